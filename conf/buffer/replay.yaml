@@ -1,0 +1,3 @@
+_target_: rlx.buffers.replay.Replay
+capacity: 1_000_000
+n_step: 1

@@ -1,0 +1,3 @@
+# @package _global_
+# The algorithm's own defaults.
+preset: none

@@ -1,0 +1,55 @@
+# Later entries win, and the command line wins over all.
+defaults:
+  - _self_
+  - buffer: replay
+  - algo: sac
+  - env: HalfCheetah
+  - preset: auto
+  - tuned: ${preset}@${algo}@${env} # The matching entries of preset/tuned/<algo>.yaml.
+  - model: mlp
+
+steps: 1_000_000
+minutes: null
+seed: 0
+device: auto
+threads: auto
+compile: auto
+init_from: null
+init_part: all
+
+env:
+  id: ???
+  num_envs: 1
+  kwargs: {}
+  wrappers: []
+  max_episode_steps: null
+  frame_stack: 1
+  resume: replay
+
+model:
+  hidden: [256, 256]
+  activation: relu
+  normalize_obs: false
+
+eval:
+  every: 10_000
+  episodes: 10
+  deterministic: true
+  max_steps: null
+  env: {}
+
+log:
+  every: 1000
+
+checkpoint:
+  every: 50_000
+  minutes: 10
+  keep: 2
+  buffer: true
+
+wandb:
+  mode: auto
+  project: rlx
+  entity: null
+  group: null
+  tags: []

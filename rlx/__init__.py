@@ -1,0 +1,48 @@
+"""Deep reinforcement learning from Hydra configs: compiled updates, exact resume.
+
+Importing this module is instant: torch loads when it is first needed.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rlx.core.errors import RlxError, RunError, UsageError
+
+if TYPE_CHECKING:
+    from rlx.jobs.plan import Run
+    from rlx.jobs.policy import TrainedPolicy
+
+__all__ = ["RlxError", "RunError", "UsageError", "__version__", "load", "train"]
+__version__ = "0.1.0"
+
+
+def train(*arguments: str, callback: Callable[[dict[str, float]], Any] | None = None) -> Run:
+    """Train one run in this process, from the arguments that `rlx train` takes.
+
+    `callback` sees each metrics row; if it returns False, the run saves and stops. After Ctrl-C
+    the run saves, and KeyboardInterrupt is raised; after another signal, SystemExit.
+    """
+    began = time.monotonic()
+    from rlx.jobs import training
+
+    if not all(isinstance(argument, str) for argument in arguments):
+        raise UsageError("rlx.train takes one string for each argument: 'algo=sac', 'seed=1'.")
+    try:
+        return training.train_one(arguments, began, callback)
+    except training.Signalled as stopped:
+        if stopped.number == signal.SIGINT:
+            raise KeyboardInterrupt from None
+        raise
+
+
+def load(path: str | os.PathLike[str], checkpoint: int | str = "latest") -> TrainedPolicy:
+    """The policy of a run, on the CPU. `checkpoint` is "latest", "best" or a step."""
+    from rlx.jobs.policy import SavedAgent, TrainedPolicy
+
+    return TrainedPolicy(SavedAgent(Path(path), checkpoint))

@@ -1,0 +1,20 @@
+"""One file per update rule. The names listed here are public: what an algorithm is made of."""
+
+from rlx.core.agent import Agent, Model, OffPolicyConfig, OnPolicyConfig
+from rlx.core.batch import Batch, Obs, Rollout
+from rlx.core.schedule import Rate
+from rlx.core.spec import EnvSpec
+from rlx.core.steps import step
+
+__all__ = [
+    "Agent",
+    "Batch",
+    "EnvSpec",
+    "Model",
+    "Obs",
+    "OffPolicyConfig",
+    "OnPolicyConfig",
+    "Rate",
+    "Rollout",
+    "step",
+]

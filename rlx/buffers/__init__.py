@@ -1,0 +1,1 @@
+"""What holds experience, and decides which batches are due."""

@@ -1,0 +1,27 @@
+"""Decides where a buffer can live, before training rather than hours into it."""
+
+import torch
+
+from rlx.core.errors import UsageError, say
+from rlx.core.machine import usable_memory
+
+_SHARE_OF_FREE_GPU_MEMORY = 0.6  # The rest is for networks, graphs and other jobs.
+
+
+def placement(size: int, device: torch.device) -> torch.device:
+    """The device for `size` bytes of experience: the GPU if they fit there, else the host."""
+    if device.type == "cuda":
+        if size <= _SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0]:
+            return device
+        say(f"The buffer ({size / 1e9:.1f} GB) does not fit on the GPU, so it stays on the host.")
+    require_memory(size, "buffer.capacity")
+    return device if device.type == "meta" else torch.device("cpu")
+
+
+def require_memory(size: int, key: str) -> None:
+    usable = usable_memory()
+    if size > usable:
+        raise UsageError(
+            f"The buffer would need {size / 1e9:,.1f} GB, and this process can use "
+            f"{usable / 1e9:,.1f} GB more. Lower {key}."
+        )

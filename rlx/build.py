@@ -1,0 +1,185 @@
+"""From a config to live objects. Combinations that cannot work are refused here."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from rlx.collect.local import LocalCollector
+from rlx.collect.player import AgentPlayer
+from rlx.core.agent import Agent, Model
+from rlx.core.batch import obs_from
+from rlx.core.device import RandomStreams
+from rlx.core.errors import UsageError, nearest, say
+from rlx.core.imports import locate
+from rlx.core.protocols import Buffer, Clock, Demand, Row
+from rlx.core.randomness import Stream, derive_seed
+from rlx.core.run_config import RunConfig
+from rlx.core.settings import Settings
+from rlx.core.spec import ActionSpec, Columns, EnvSpec
+from rlx.envs.evaluation import Evaluation
+from rlx.envs.group import EnvGroup
+from rlx.nn import Policy
+from rlx.trainer.learner import Learner
+
+# Every model has these keys. A class that does not take one leaves it to the presets alone.
+_COMMON_MODEL_KEYS = ("hidden", "activation")
+
+
+class _Normalization(Settings):
+    normalize_obs: bool
+
+
+class RunJudge:
+    """Implements the trainer's `Judge`."""
+
+    def __init__(self, config: RunConfig, agent: Agent, envs: EnvGroup) -> None:
+        self._agent, self._envs = agent, envs
+        self._evaluation = Evaluation(config.env, config.eval, config.seed, envs.boundary)
+        if config.eval.every:
+            self._evaluation.check()
+
+    def evaluate(self, interrupted: Callable[[], bool]) -> Row | None:
+        player, env_state = AgentPlayer(self._agent), self._envs.lasting_state()
+        scores = self._evaluation.play(player, env_state, interrupted=interrupted)
+        return None if scores is None else scores.summary()
+
+    def surroundings(self) -> dict[str, Any]:
+        return {"spaces": self._envs.boundary.describe(), "env": self._envs.lasting_state()}
+
+
+@dataclass(frozen=True)
+class Parts:
+    learner: Learner
+    judge: RunJudge
+    envs: EnvGroup
+    collector: LocalCollector
+    demand: Demand
+
+
+def build(config: RunConfig, device: torch.device, cleanup: ExitStack) -> Parts:
+    """Everything that a run needs, seeded and not yet started. `cleanup` closes the envs."""
+    demand = agent_config(config).demand(config.env.num_envs)
+    envs = cleanup.enter_context(closing(EnvGroup(config.env, config.seed)))
+    agent = build_agent(config, envs.spec, device)
+    buffer = _build_buffer(config, envs.spec, demand, device)
+    collector = LocalCollector(envs, agent, demand, config.seed)
+    observers = [_normalizer_of(agent)] if config.model["normalize_obs"] else []
+    learner = Learner(Clock(config.steps), agent, collector, buffer, observers)
+    if demand.warmup >= config.steps:
+        say(f"There will be no updates: algo.learning_starts, {demand.warmup}, covers all steps.")
+    return Parts(learner, RunJudge(config, agent, envs), envs, collector, demand)
+
+
+def agent_class(algo: Mapping[str, Any]) -> type[Agent]:
+    found = _target(algo, "algo")
+    if not (isinstance(found, type) and issubclass(found, Agent)):
+        raise UsageError(f"algo._target_: {algo['_target_']} is not a subclass of Agent.")
+    lacking = [
+        *found.__abstractmethods__,
+        *(k for k in ("Config", "actions") if not hasattr(found, k)),
+    ]
+    if lacking:
+        raise UsageError(f"{found.__name__} must define {', '.join(sorted(lacking))}.")
+    return found
+
+
+def agent_config(config: RunConfig) -> Any:
+    return agent_class(config.algo).Config.parse(_without(config.algo, "_target_", "name"), "algo")
+
+
+def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device) -> Agent:
+    """Seeds the process-wide streams, which the agent then goes on drawing from."""
+    kind, model = agent_class(config.algo), _build_model(config.model)
+    _check_actions(config.algo["name"], kind, spec.action)
+    RandomStreams(device).seed(derive_seed(config.seed, Stream.AGENT))
+    with device:
+        agent = kind(agent_config(config), spec, model)
+    for network in agent.networks().values():
+        network.eval()
+    return agent
+
+
+def not_compilable(config: RunConfig) -> str | None:
+    """The name of the agent or model class that has not opted in to compilation, if any."""
+    for part in (agent_class(config.algo), _target(config.model, "model")):
+        if not vars(part).get("compilable", False):
+            return str(part.__name__)
+    return None
+
+
+def unused_model_keys(model: Mapping[str, Any]) -> list[str]:
+    parameters = inspect.signature(_target(model, "model")).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return []
+    return [key for key in _COMMON_MODEL_KEYS if key in model and key not in parameters]
+
+
+def _build_model(section: Mapping[str, Any]) -> Model:
+    encoder = _target(section, "model")
+    shared = _Normalization.parse({"normalize_obs": section.get("normalize_obs")}, "model")
+    arguments = _without(section, "_target_", "normalize_obs", *unused_model_keys(section))
+    if "Config" in vars(encoder):
+        arguments = dict(encoder.Config.parse(arguments, "model"))
+    signature = inspect.signature(encoder)
+    try:
+        signature.bind(1, **arguments)
+    except TypeError as error:
+        strays = [key for key in arguments if key not in signature.parameters]
+        hint = nearest(strays[0], signature.parameters) if strays else ""
+        raise UsageError(f"model: {encoder.__name__}{signature}: {error}.{hint}") from None
+    return Model(lambda in_features: encoder(in_features, **arguments), shared.normalize_obs)
+
+
+def _build_buffer(config: RunConfig, spec: EnvSpec, demand: Demand, device: torch.device) -> Buffer:
+    kind = _target(config.buffer, "buffer")
+    if not isinstance(demand, kind.serves):
+        raise UsageError(
+            f"algo={config.algo['name']} cannot learn from a {kind.__name__}. "
+            "Leave buffer unset, and the algorithm picks its own."
+        )
+    settings = kind.Config.parse(_without(config.buffer, "_target_"), "buffer")
+    return kind(settings, spec, demand, device, config.seed, config.steps)
+
+
+def _check_actions(name: str, kind: type[Agent], action: ActionSpec) -> None:
+    if action.choices and "discrete" not in kind.actions:
+        raise UsageError(
+            f"algo={name} takes no discrete actions, and this env has some. "
+            "algo=ppo takes every action space; `rlx list algos` shows the rest."
+        )
+    if action.continuous and not {"bounded", "unbounded"} & set(kind.actions):
+        raise UsageError(
+            f"algo={name} takes no continuous actions, and this env has some. "
+            "algo=ppo takes every action space; `rlx list algos` shows the rest."
+        )
+    if action.unbounded and "unbounded" not in kind.actions:
+        raise UsageError(
+            f"algo={name} squashes actions into their bounds, and {action.unbounded[0]} has an "
+            "infinite one. Give the action space finite bounds, or use algo=ppo."
+        )
+
+
+def _normalizer_of(agent: Agent) -> Callable[[Columns], None]:
+    if not isinstance(agent.policy, Policy):
+        raise UsageError("model.normalize_obs needs a policy derived from rlx.nn.Policy.")
+    features, names = agent.policy.features, [leaf.name for leaf in agent.spec.obs]
+
+    def observe(chunk: Columns) -> None:
+        columns = {name: torch.tensor(chunk[name], device=agent.device) for name in names}
+        features.observe(obs_from(columns))
+
+    return observe
+
+
+def _target(section: Mapping[str, Any], key: str) -> Any:
+    if not isinstance(section.get("_target_"), str):
+        raise UsageError(f"{key}._target_ must name a class, as module:Name.")
+    return locate(section["_target_"], f"{key}._target_")
+
+
+def _without(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if key not in keys}

@@ -1,0 +1,59 @@
+"""`rlx eval`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+from rlx.cli.usage import split_flag, split_path
+from rlx.config import overrides
+from rlx.core.nested import merged
+from rlx.core.run_config import EvalConfig
+from rlx.core.settings import Settings, Whole
+
+_KEYS = ("checkpoint", "seed", "episodes", "deterministic", "max_steps")
+
+
+class _Choice(Settings):
+    checkpoint: Whole | str = "latest"
+    seed: Whole | None = None
+
+
+def evaluate(arguments: list[str]) -> None:
+    as_json, arguments = split_flag(arguments, "--json")
+    path, changes = split_path(arguments, "eval")
+    changes = [f"++{change}" if change.startswith("env.") else change for change in changes]
+    values = overrides.apply(dict.fromkeys(_KEYS), changes)
+    given: dict[str, Any] = {key: value for key, value in values.items() if value is not None}
+    choice = _Choice.parse({key: given.pop(key) for key in _Choice.model_fields if key in given})
+
+    from rlx.jobs.policy import SavedAgent  # Imports torch.
+    from rlx.loggers.console import number
+
+    with redirect_stdout(sys.stderr):  # An env may print.
+        saved = SavedAgent(path, choice.checkpoint)
+        settings = EvalConfig.parse(merged(saved.config.eval.model_dump(), given))
+        seed = saved.config.seed if choice.seed is None else choice.seed
+        scores = saved.score(settings, seed)
+    summary = scores.summary()
+    if as_json:
+        document = {
+            "checkpoint": str(saved.path),
+            "step": saved.step,
+            "seed": seed,
+            "deterministic": settings.deterministic,
+            "return_mean": summary["return"],
+            "return_std": summary["return_std"],
+            "returns": scores.returns,
+            "lengths": scores.lengths,
+            "success": summary.get("success"),
+            "capped": scores.capped,
+        }
+        print(json.dumps(document))
+        return
+    success = f", success {summary['success']:.0%}" if "success" in summary else ""
+    print(
+        f"{saved.config.algo['name']} on {saved.config.env.id} at step {saved.step:,}: return "
+        f"{number(summary['return'])} ± {number(summary['return_std'])} over "
+        f"{len(scores.returns)} episodes of {number(summary['length'])} steps{success}"
+    )

@@ -1,0 +1,60 @@
+"""The `rlx` command. It imports a command's module only when that command runs."""
+
+import sys
+import time
+from collections.abc import Sequence
+
+import rlx
+from rlx.cli import usage
+from rlx.core.errors import UsageError, nearest, report_failure
+
+
+def run() -> None:
+    sys.exit(main(sys.argv[1:]))
+
+
+def main(arguments: Sequence[str]) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        _dispatch(list(arguments), began=time.monotonic())
+    except SystemExit as stopped:
+        if not isinstance(stopped.code, int):
+            raise
+        return stopped.code
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        return report_failure(error)
+    return 0
+
+
+def _dispatch(arguments: list[str], began: float) -> None:
+    command, *rest = arguments or ["--help"]
+    if command in ("-sc", "--shell-completion"):  # The shell asks without a subcommand.
+        command, rest = "train", arguments
+    if command in ("-h", "--help", "help"):
+        print(usage.COMMANDS.get(rest[0], usage.OVERVIEW) if rest else usage.OVERVIEW)
+    elif "--version" in arguments:
+        print(f"rlx {rlx.__version__}")
+    elif command not in usage.COMMANDS:
+        hint = nearest(command, usage.COMMANDS)
+        if "=" in command:
+            hint = f" Did you mean 'rlx train {' '.join(arguments)}'?"
+        raise UsageError(f"There is no command '{command}'.{hint} See rlx --help.")
+    elif "-h" in rest or "--help" in rest:
+        print(usage.COMMANDS[command])
+    elif command == "eval":
+        from rlx.cli.evaluate import evaluate
+
+        evaluate(rest)
+    elif command == "list":
+        from rlx.cli.listing import show
+
+        show(rest)
+    else:
+        from rlx.jobs.training import train
+
+        if command == "resume":
+            path, changes = usage.split_path(rest, "resume")
+            rest = [f"resume={path}", *changes]
+        train(rest, began)

@@ -1,0 +1,1 @@
+"""Who steps the envs, in training and in evaluation."""

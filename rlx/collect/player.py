@@ -1,0 +1,33 @@
+"""Acts in one env, outside training."""
+
+import torch
+
+from rlx.collect.local import checked_actions
+from rlx.core.agent import Agent
+from rlx.core.batch import obs_from
+from rlx.core.device import RandomStreams
+from rlx.core.spec import Array, Columns
+
+
+class AgentPlayer:
+    """Implements `Player`. It runs eagerly, so a score does not depend on the compile mode."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._carry = agent.initial_carry(1)
+
+    def reset(self, seed: int | None = None) -> None:
+        if seed is not None:
+            RandomStreams(self._agent.device).seed(seed)
+        self._carry = self._agent.initial_carry(1)
+
+    @torch.no_grad()
+    def act(self, obs: Columns, deterministic: bool) -> Array:
+        """The policy's best action, or else one drawn as in training."""
+        agent = self._agent
+        batch = obs_from({k: torch.tensor(v[None], device=agent.device) for k, v in obs.items()})
+        if deterministic:
+            action = agent.policy(batch)
+        else:
+            action, self._carry = type(agent).act(agent, batch, self._carry)
+        return checked_actions(action, (1, agent.spec.action.size))[0]

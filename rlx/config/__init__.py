@@ -1,0 +1,1 @@
+"""Composes configs. Hydra and OmegaConf stop here, and nothing here imports torch."""

@@ -1,0 +1,78 @@
+"""Command-line overrides: their shorthands, and what to say when one is wrong."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+
+from rlx.core.errors import UsageError, closest
+from rlx.core.nested import merged
+
+# Mappings that take any key, so that adding one needs no plus sign.
+_OPEN = re.compile(r"(env\.kwargs|eval\.env)[.=]")
+
+
+def expand(override: str) -> str:
+    """The override as Hydra should see it."""
+    if _OPEN.match(override):
+        return f"++{override}"
+    return re.sub(r"^algo\.optimizer=(?!\{)", "algo.optimizer.name=", override)
+
+
+def parse(overrides: Iterable[str]) -> list[Override]:
+    parser, parsed = OverridesParser.create(), []
+    for text in overrides:
+        try:
+            parsed += parser.parse_overrides([expand(text)])
+        except HydraException:
+            raise UsageError(
+                f"Cannot read '{text}'. An override is key=value, as in algo.lr=1e-3 or "
+                "model.hidden=[64,64]; a value with brackets or commas in it needs inner quotes."
+            ) from None
+    return parsed
+
+
+def apply(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Lay `overrides` over a config that is already composed."""
+    result = dict(values)
+    for override in parse(overrides):
+        key = override.key_or_group
+        if override.is_sweep_override() or override.is_delete():
+            raise UsageError(f"'{override.input_line}' must set one key to one value here.")
+        if not override.is_force_add() and not has_key(result, key):
+            raise no_such_key(key, values)
+        change: Any = override.value()
+        for part in reversed(key.split(".")):
+            change = {part: change}
+        result = merged(result, change)
+    return result
+
+
+def has_key(values: Any, key: str) -> bool:
+    for part in key.split("."):
+        if isinstance(values, list) and part.isdigit():
+            values = dict(zip(map(str, range(len(values))), values, strict=True))
+        if not isinstance(values, Mapping) or part not in values:
+            return False
+        values = values[part]
+    return True
+
+
+def no_such_key(key: str, values: Mapping[str, Any]) -> UsageError:
+    keys = _all_keys(values)
+    by_name = {known.rpartition(".")[2]: known for known in reversed(keys)}
+    # Perhaps the right name in the wrong section: lr for algo.lr.
+    moved = by_name.get(closest(key.rpartition(".")[2], by_name, cutoff=0.8) or "")
+    match = closest(key, keys, cutoff=0.85) or moved or closest(key, keys)
+    return UsageError(f"There is no key {key}." + (f" Did you mean '{match}'?" if match else ""))
+
+
+def _all_keys(values: Mapping[str, Any], prefix: str = "") -> list[str]:
+    keys = [f"{prefix}{key}" for key in values]
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            keys += _all_keys(value, f"{prefix}{key}.")
+    return keys

@@ -1,0 +1,1 @@
+"""Protocols and mechanisms that every other package shares."""

@@ -1,0 +1,48 @@
+"""Errors that are shown without a traceback, and the notices that are not errors."""
+
+import difflib
+import sys
+import traceback
+from collections.abc import Iterable
+
+
+class RlxError(Exception):
+    """A failure whose message says all there is to say."""
+
+    exit_status = 1
+
+
+class UsageError(RlxError):
+    """Bad usage, config or input file."""
+
+    exit_status = 2
+
+
+class RunError(RlxError):
+    """The run could not go on: a diverged loss, a NaN from the env, a full disk."""
+
+
+def say(message: str) -> None:
+    """Tell the user something, on stderr so that stdout stays parseable."""
+    print(f"rlx: {message}", file=sys.stderr, flush=True)
+
+
+def report_failure(error: Exception) -> int:
+    """Print rlx's own errors as their message, and any other with its traceback."""
+    if isinstance(error, RlxError):
+        say(f"error: {error}")
+        return error.exit_status
+    traceback.print_exception(error)
+    return 1
+
+
+def closest(word: str, options: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_spelling = {option.lower(): option for option in options}
+    close = difflib.get_close_matches(word.lower(), by_spelling, n=1, cutoff=cutoff)
+    return by_spelling[close[0]] if close else None
+
+
+def nearest(word: str, options: Iterable[str]) -> str:
+    """A sentence, with a leading space, naming the option closest to `word`; or nothing."""
+    match = closest(word, options)
+    return f" Did you mean '{match}'?" if match else ""

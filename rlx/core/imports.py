@@ -1,0 +1,52 @@
+"""Finds the code that a config names."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rlx.core.errors import UsageError, nearest
+
+
+_searched: list[str] = []
+
+
+def searched_folders() -> list[str]:
+    """Where modules named by configs were looked for, beyond Python's own path."""
+    return list(_searched)
+
+
+def search_folder(folder: Path) -> None:
+    """Let configs name modules in `folder`. It comes last, so it shadows no installed package."""
+    for folders in (sys.path, _searched):
+        if os.fspath(folder) not in folders:
+            folders.append(os.fspath(folder))
+
+
+def import_module(name: str, key: str) -> ModuleType:
+    """Import a module named by the config's `key`, also one in the working directory."""
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"{key}: '{name}' is not a module name. Write it as you would import it.")
+    search_folder(Path.cwd())
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name is None or not f"{name}.".startswith(f"{error.name}."):
+            raise  # The module exists, and one of its own imports failed.
+        raise UsageError(
+            f"{key}: there is no module '{name}'. Install it, or run from the folder that holds it."
+        ) from None
+
+
+def locate(target: str, key: str) -> Any:
+    """The object that `module:Name` or `module.Name` refers to."""
+    module_name, _, name = target.rpartition(":" if ":" in target else ".")
+    if not module_name:
+        raise UsageError(f"{key}: '{target}' needs its module, as in my_module:{target}.")
+    module = import_module(module_name, key)
+    if not hasattr(module, name):
+        raise UsageError(f"{key}: '{module_name}' has no '{name}'.{nearest(name, dir(module))}")
+    return getattr(module, name)

@@ -1,0 +1,67 @@
+"""What this process may really use: affinity masks and container limits included."""
+
+import math
+import os
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def usable_cpus() -> int:
+    """Physical cores: a second thread on one core only slows matrix multiplication."""
+    logical = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else logical
+    limits = [allowed, psutil.cpu_count(logical=False) or logical]
+    for group in _cgroups("cpu"):
+        old_style = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        quota = _numbers(group / "cpu.max") or old_style
+        if len(quota) == 2:
+            limits.append(math.floor(quota[0] / quota[1]))
+    return max(1, min(limits))
+
+
+def usable_memory() -> int:
+    """Bytes that this process could still take."""
+    own = psutil.Process().memory_info().rss
+    limits = [psutil.virtual_memory().available]
+    for group in _cgroups("memory"):
+        found = _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+        limits += [limit - own for limit in found]
+    return max(0, min(limits))
+
+
+def cpu_name() -> str:
+    return _cpu_info("model name") or platform.processor() or platform.machine()
+
+
+def cpu_features() -> str:
+    return _cpu_info("flags") or _cpu_info("Features")
+
+
+def _cpu_info(field: str) -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's control groups and their ancestors, of both cgroup versions."""
+    lines = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []
+    for line in lines:
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(name.lstrip("/"))
+            yield from (CGROUP_ROOT / controllers / group for group in (own, *own.parents))
+
+
+def _numbers(file: Path) -> list[int]:
+    """The file's whole numbers. "No limit" is written as max or -1, so it gives none."""
+    try:
+        return [int(word) for word in file.read_text().split() if word.isdigit()]
+    except OSError:
+        return []

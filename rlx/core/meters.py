@@ -1,0 +1,98 @@
+"""Numbers that pass between Python and a compiled step, which sees only tensors."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlx.core.protocols import Clock, Row
+from rlx.core.schedule import Schedule, parse_schedule
+
+
+class Metrics:
+    """Means of scalars since the last report. Adding never waits for the device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._dtype = torch.float32 if device.type == "mps" else torch.float64
+        self._sum_and_count: dict[str, Tensor] = {}
+
+    def add(self, name: str, value: Tensor) -> None:
+        """Count the mean of `value` toward `name`."""
+        total = self._total(name)
+        value = value.detach().to(self._dtype).mean()
+        total.add_(torch.stack([value, torch.ones_like(value)]))
+
+    def first_not_finite(self) -> str | None:
+        broken = [name for name, mean in self._means().items() if not math.isfinite(mean)]
+        return min(broken, key=lambda name: (not name.startswith("loss/"), name), default=None)
+
+    def report(self) -> Row:
+        """The means, which then start again. A name with nothing added is left out."""
+        means = self._means()
+        for total in self._sum_and_count.values():
+            total.zero_()
+        return means
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self._sum_and_count)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.report()
+        for name, saved in state.items():
+            self._total(name).copy_(saved.to(self._dtype))
+
+    def _total(self, name: str) -> Tensor:
+        if name not in self._sum_and_count:
+            self._sum_and_count[name] = torch.zeros(2, dtype=self._dtype, device=self._device)
+        return self._sum_and_count[name]
+
+    def _means(self) -> Row:
+        totals = {name: total.tolist() for name, total in self._sum_and_count.items()}
+        return {name: total / count for name, (total, count) in totals.items() if count}
+
+
+class Rates:
+    """Scheduled values, as tensors that change in place."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._tensors: dict[str, Tensor] = {}
+        self._schedules: dict[str, Schedule] = {}
+        self._written: dict[str, float] = {}
+
+    def add(self, name: str, schedule: Schedule | float) -> Tensor:
+        """A scalar that follows `schedule`, and is logged as `rate/<name>`."""
+        if name in self._tensors:
+            raise ValueError(f"There is already a rate called {name}.")
+        self._schedules[name] = schedule = parse_schedule(schedule)
+        self._tensors[name] = torch.tensor(schedule.start, device=self._device)
+        return self._tensors[name]
+
+    def follow(self, clock: Clock) -> None:
+        for name, schedule in self._schedules.items():
+            value = schedule.at(clock.step, clock.budget)
+            if value != self._written.get(name):
+                self._written[name] = value
+                self._tensors[name].fill_(value)
+
+    def follows(self, schedule: Schedule) -> bool:
+        return any(schedule is own for own in self._schedules.values())
+
+    def tied_to_budget(self) -> list[str]:
+        """The rates whose course depends on `steps`."""
+        return [k for k, s in self._schedules.items() if not s.constant and s.steps is None]
+
+    def report(self) -> Row:
+        # Seven digits are all that a float32 has; more would log 3e-4 as 0.00030000001.
+        return {f"rate/{k}": float(f"{rate.item():.7g}") for k, rate in self._tensors.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self._tensors)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._written.clear()
+        for name, tensor in self._tensors.items():
+            tensor.copy_(state[name])

@@ -1,0 +1,111 @@
+"""Optimisers in plain tensor operations, because torch's own do not trace."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from rlx.core.settings import AnyCase, NonNegative, Positive, Real, Settings
+from rlx.core.state import Stateful
+
+Decay = Annotated[Real, Field(ge=0, lt=1)]
+
+# The settings that each optimiser has, with torch.optim's defaults.
+_USUAL: dict[str, dict[str, Any]] = {
+    "adam": {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0},
+    "adamw": {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.01},
+    "rmsprop": {"alpha": 0.99, "eps": 1e-8, "momentum": 0.0, "weight_decay": 0.0},
+    "sgd": {"momentum": 0.0, "weight_decay": 0.0},
+}
+
+
+class OptimizerConfig(Settings):
+    name: Annotated[Literal["adam", "adamw", "rmsprop", "sgd"], AnyCase] = "adam"
+    betas: tuple[Decay, Decay] | None = None
+    eps: Positive | None = None
+    alpha: Decay | None = None
+    momentum: Decay | None = None
+    weight_decay: NonNegative | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _only_its_own(self) -> Self:
+        if foreign := self.settings().keys() - _USUAL[self.name].keys():
+            own = ", ".join(_USUAL[self.name])
+            raise ValueError(f"{self.name} has no setting {min(foreign)}; it has {own}")
+        return self
+
+    def settings(self) -> dict[str, Any]:
+        return _USUAL[self.name] | self.model_dump(exclude={"name"}, exclude_none=True)
+
+
+class Optimizer(Stateful):
+    """Takes gradients, clips them and moves the parameters, as `torch.optim` would."""
+
+    transient = ("params", "lr", "max_grad_norm", "_name", "_settings")
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        config: OptimizerConfig,
+        lr: Tensor,
+        max_grad_norm: float | None = None,
+    ) -> None:
+        self.params = [param for param in params if param.requires_grad]
+        self.lr = lr
+        self.max_grad_norm = max_grad_norm
+        self._name, self._settings = config.name, config.settings()
+        self.count = torch.zeros((), dtype=torch.int64, device=lr.device)
+        has_mean = "betas" in self._settings or self._settings["momentum"] > 0
+        self.mean = [torch.zeros_like(param) for param in self.params if has_mean]
+        self.square = [torch.zeros_like(param) for param in self.params if config.name != "sgd"]
+
+    def minimize(self, loss: Tensor) -> Tensor:
+        """Take one step down `loss`. Returns the gradient's norm before clipping."""
+        grads: Sequence[Tensor] = torch.autograd.grad(loss, self.params, materialize_grads=True)
+        with torch.no_grad():
+            norm = torch.stack([torch.linalg.vector_norm(grad) for grad in grads]).norm()
+            if self.max_grad_norm is not None:
+                shrink = (self.max_grad_norm / (norm + 1e-6)).clamp(max=1)
+                grads = torch._foreach_mul(list(grads), shrink)
+            if decay := self._settings["weight_decay"]:
+                if self._name == "adamw":
+                    torch._foreach_mul_(self.params, 1 - self.lr * decay)
+                else:
+                    grads = torch._foreach_add(list(grads), self.params, alpha=decay)
+            self.count += 1
+            rule = self._adam if "betas" in self._settings else self._descent
+            torch._foreach_sub_(self.params, rule(list(grads)))
+        return norm
+
+    def _adam(self, grads: list[Tensor]) -> list[Tensor]:
+        beta1, beta2 = self._settings["betas"]
+        torch._foreach_lerp_(self.mean, grads, 1 - beta1)
+        root = self._root_mean_square(grads, beta2)
+        torch._foreach_mul_(root, (1 - beta2**self.count).rsqrt())
+        torch._foreach_add_(root, self._settings["eps"])
+        change = list(torch._foreach_div(self.mean, root))
+        torch._foreach_mul_(change, self.lr / (1 - beta1**self.count))
+        return change
+
+    def _descent(self, grads: list[Tensor]) -> list[Tensor]:
+        """SGD, and RMSprop, which first divides by the gradient's running size."""
+        if self.square:
+            root = self._root_mean_square(grads, self._settings["alpha"])
+            torch._foreach_add_(root, self._settings["eps"])
+            grads = list(torch._foreach_div(grads, root))
+        if self.mean:
+            torch._foreach_mul_(self.mean, self._settings["momentum"])
+            torch._foreach_add_(self.mean, grads)
+        return list(torch._foreach_mul(self.mean or grads, self.lr))
+
+    def _root_mean_square(self, grads: list[Tensor], decay: float) -> list[Tensor]:
+        torch._foreach_mul_(self.square, decay)
+        torch._foreach_addcmul_(self.square, grads, grads, 1 - decay)
+        return list(torch._foreach_sqrt(self.square))

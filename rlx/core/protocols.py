@@ -1,0 +1,116 @@
+"""How the parts of a run meet."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from rlx.core.spec import Array, Columns, EnvSpec
+
+Row = dict[str, float]  # One line of metrics.jsonl.
+
+
+@dataclass
+class Clock:
+    """Where a run stands, in env steps over all envs."""
+
+    budget: int
+    step: int = 0
+
+    @property
+    def done(self) -> bool:
+        return self.step >= self.budget
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What an algorithm asks of the loop. Each kind of demand has the buffers that serve it."""
+
+    chunk_steps: int  # Steps of each env between two rounds of updates.
+    warmup: int  # Env steps before the first update.
+    batch_size: int
+    update_ratio: float  # Gradient steps per env step.
+
+
+@dataclass(frozen=True)
+class ReplayDemand(Demand):
+    gamma: float
+    update_every: int
+    gradient_steps: int
+
+
+@dataclass(frozen=True)
+class RolloutDemand(Demand):
+    pass
+
+
+class Savable(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+
+class Envs(Savable, Protocol):
+    """Several envs that reset themselves."""
+
+    spec: EnvSpec
+    obs: Columns  # What each env shows now, [env, ...].
+    first: Array  # Which envs stand at the start of an episode.
+
+    def start(self) -> None: ...
+
+    def step(self, actions: Array, into: Columns, time: int) -> None:
+        """Step every env, and write the transitions to row `time` of `into`."""
+
+    def report(self) -> Row:
+        """Statistics of the episodes that ended since the last report."""
+
+
+class Player(Protocol):
+    """An agent that plays one env."""
+
+    def reset(self, seed: int | None = None) -> None:
+        """Begin an episode; `seed` reseeds the streams that sampled actions come from."""
+
+    def act(self, obs: Columns, deterministic: bool) -> Array: ...
+
+
+class Collector(Savable, Protocol):
+    def start(self) -> None:
+        """Begin a run that has no state to load."""
+
+    def collect(self, clock: Clock) -> Iterator[Columns]:
+        """Advance the clock, and yield the experience gained, each [time, env, ...]."""
+
+    def report(self) -> Row: ...
+
+
+class Table(Protocol):
+    """Rows, numbered from the start of the run, that never change once written."""
+
+    row_bytes: int
+
+    def span(self) -> range:
+        """The rows still held."""
+
+    def read(self, rows: range) -> Columns: ...
+
+    def append(self, columns: Columns) -> None: ...
+
+    def seek(self, row: int) -> None:
+        """Forget everything, and number the next row `row`."""
+
+
+class Buffer(Savable, Protocol):
+    @property
+    def table(self) -> Table | None:
+        """Experience that outlives a round of updates, and so belongs in checkpoints."""
+
+    def add(self, chunk: Columns) -> None: ...
+
+    def batches_due(self) -> Iterator[Any]: ...
+
+
+class Logger(Protocol):
+    def log(self, row: Row) -> None: ...
+
+    def close(self, succeeded: bool) -> None: ...

@@ -1,0 +1,104 @@
+"""The settings that every run has. Algorithms, models and buffers declare their own."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, PlainValidator
+
+from rlx.core.settings import AnyCase, Count, Positive, Settings, Whole
+
+
+def _device(value: Any) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value).lower()):
+        raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
+    return str(value).lower()
+
+
+def _threads(value: Any) -> Any:
+    if value != "auto" and not (type(value) is int and value >= 1):
+        raise ValueError("should be auto or a whole number from 1")
+    return value
+
+
+def _compile(value: Any) -> Any:
+    if value != "auto" and not isinstance(value, bool):
+        raise ValueError("should be auto, true or false")
+    return value
+
+
+def _wrapper(value: Any) -> dict[str, Any]:
+    entry = {"_target_": value} if isinstance(value, str) else value
+    if not isinstance(entry, dict) or not isinstance(entry.get("_target_"), str):
+        raise ValueError("should be module:Name, or a mapping with _target_ and the arguments")
+    return entry
+
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+def _off_is_disabled(value: Any) -> Any:
+    return "disabled" if value is False or value == "off" else value  # YAML reads off as false.
+
+
+class EnvConfig(Settings):
+    id: str
+    num_envs: Count
+    kwargs: dict[str, Any]
+    wrappers: Annotated[
+        tuple[Annotated[dict[str, Any], PlainValidator(_wrapper)], ...], BeforeValidator(_as_list)
+    ]
+    max_episode_steps: Count | None
+    frame_stack: Count
+    resume: Annotated[Literal["replay", "reset"], AnyCase]
+
+
+class EvalConfig(Settings):
+    every: Whole
+    episodes: Count
+    deterministic: bool
+    max_steps: Count | None
+    env: dict[str, Any]
+
+
+class LogConfig(Settings):
+    every: Whole
+
+
+class CheckpointConfig(Settings):
+    every: Whole
+    minutes: Annotated[Positive | None, BeforeValidator(lambda value: value or None)]
+    keep: Count | None
+    buffer: bool
+
+
+class WandbConfig(Settings):
+    mode: Annotated[
+        Literal["auto", "online", "offline", "disabled"], BeforeValidator(_off_is_disabled), AnyCase
+    ]
+    project: str
+    entity: str | None
+    group: str | None
+    tags: Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+
+
+class RunConfig(Settings):
+    # These three name a class in `_target_`, which checks the rest of its section when built.
+    algo: dict[str, Any]
+    model: dict[str, Any]
+    buffer: dict[str, Any]
+
+    env: EnvConfig
+    preset: str
+    steps: Count
+    minutes: Annotated[Positive | None, BeforeValidator(lambda value: value or None)]
+    seed: Whole
+    device: Annotated[str, PlainValidator(_device)]
+    threads: Annotated[int | Literal["auto"], PlainValidator(_threads)]
+    compile: Annotated[bool | Literal["auto"], PlainValidator(_compile)]
+    init_from: str | None
+    init_part: Annotated[Literal["all", "encoder"], AnyCase]
+    eval: EvalConfig
+    log: LogConfig
+    checkpoint: CheckpointConfig
+    wandb: WandbConfig

@@ -1,0 +1,146 @@
+"""State trees: found from an object's attributes, loaded strictly and in place."""
+
+import copy
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from enum import Enum
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlx.core.errors import UsageError
+from rlx.core.settings import Settings
+
+_SCALARS = (bool, int, float, str, bytes, type(None))
+
+
+class Stateful:
+    """Saves every attribute that can change, so that subclasses keep no lists of keys.
+
+    Settings, frozen dataclasses and functions are taken as fixed. Any other attribute that cannot
+    be saved is an error, unless a class names it in `transient`.
+    """
+
+    transient: ClassVar[tuple[str, ...]] = ()
+
+    def state_dict(self) -> dict[str, Any]:
+        owner = type(self).__name__
+        return {name: _state_of(value, f"{owner}.{name}") for name, value in self._parts().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        owner, parts = type(self).__name__, self._parts()
+        if missing := parts.keys() - state.keys():
+            raise UsageError(f"The checkpoint has no {owner}.{min(missing)}; the code has changed.")
+        for name, saved in state.items():
+            if name not in parts and not _is_data(saved):
+                raise UsageError(f"The checkpoint's {owner}.{name} is gone; the code has changed.")
+            setattr(self, name, _load(parts.get(name), saved, f"{owner}.{name}"))
+
+    def _parts(self) -> dict[str, Any]:
+        skipped = {name for cls in type(self).__mro__ for name in vars(cls).get("transient", ())}
+        return {k: v for k, v in vars(self).items() if k not in skipped and not _is_fixed(v)}
+
+
+def _is_fixed(value: Any) -> bool:
+    if hasattr(value, "state_dict") and not isinstance(value, type):
+        return False
+    frozen = is_dataclass(value) and value.__dataclass_params__.frozen  # type: ignore[union-attr]
+    kinds = (Settings, Enum, torch.device, torch.dtype)
+    return frozen or callable(value) or isinstance(value, kinds)
+
+
+def _is_data(saved: Any) -> bool:
+    """Whether `saved` stands by itself, as an attribute first set after `__init__` must."""
+    return not isinstance(saved, Mapping)
+
+
+def _state_of(value: Any, path: str) -> Any:
+    if hasattr(value, "state_dict"):
+        return value.state_dict()
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    if isinstance(value, (Tensor, np.ndarray, np.generic, *_SCALARS)):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _state_of(item, f"{path}.{key}") for key, item in value.items()}
+    if isinstance(value, list | tuple | deque):
+        return [_state_of(item, f"{path}[{index}]") for index, item in enumerate(value)]
+    raise UsageError(
+        f"{path} is a {type(value).__name__}, which a checkpoint cannot hold. Give it state_dict "
+        "and load_state_dict, or name it in the class's `transient` if it never changes."
+    )
+
+
+def _load(live: Any, saved: Any, path: str) -> Any:
+    """Put `saved` into `live`, in place where that is possible, and return the result."""
+    if hasattr(live, "load_state_dict"):
+        try:
+            live.load_state_dict(saved)
+        except RuntimeError as error:  # How torch reports other keys or shapes.
+            if not isinstance(live, torch.nn.Module):
+                raise
+            raise UsageError(f"The checkpoint does not fit {path}. {error}") from None
+        return live
+    if isinstance(live, np.random.Generator):
+        live.bit_generator.state = saved
+        return live
+    if isinstance(live, Tensor):
+        if live.shape != saved.shape:
+            shapes = f"{tuple(saved.shape)} in the checkpoint and {tuple(live.shape)} here"
+            raise UsageError(f"{path} has shape {shapes}.")
+        live.detach().copy_(saved)
+        return live
+    if isinstance(live, dict) and isinstance(saved, Mapping):
+        loaded = {key: _load(live.get(key), item, f"{path}.{key}") for key, item in saved.items()}
+        live.clear()
+        live.update(loaded)
+        return live
+    if isinstance(live, list | tuple | deque) and isinstance(saved, list):
+        known = list(live) if len(live) == len(saved) else [None] * len(saved)
+        items = [_load(old, new, f"{path}[]") for old, new in zip(known, saved, strict=True)]
+        if isinstance(live, tuple):
+            return live._make(items) if hasattr(live, "_make") else tuple(items)
+        live.clear()
+        live.extend(items)
+        return live
+    return copy.deepcopy(saved)
+
+
+def pack(tree: Any, path: str = "state") -> Any:
+    """A copy of `tree`, on the CPU, of only the types that `torch.load(weights_only=True)` reads."""
+    if isinstance(tree, Tensor):
+        return tree.detach().to("cpu", copy=True)
+    if isinstance(tree, np.ndarray | np.generic) and tree.dtype.kind in "biufc":
+        tag = "__ndarray__" if isinstance(tree, np.ndarray) else "__scalar__"
+        return {tag: torch.from_numpy(np.array(tree, order="C"))}
+    if type(tree) in _SCALARS:
+        return tree
+    if isinstance(tree, Mapping) and all(type(key) in _SCALARS for key in tree):
+        return {key: pack(item, f"{path}.{key}") for key, item in tree.items()}
+    if type(tree) in (list, tuple):
+        return type(tree)(pack(item, f"{path}[{index}]") for index, item in enumerate(tree))
+    raise UsageError(
+        f"{path} is a {type(tree).__name__}, which a checkpoint cannot hold. A state_dict may hold "
+        "tensors, numeric arrays, numbers and strings, in lists, tuples and dicts with plain keys."
+    )
+
+
+def unpack(tree: Any) -> Any:
+    """The inverse of `pack`."""
+    if isinstance(tree, dict):
+        if "__ndarray__" in tree:
+            return tree["__ndarray__"].numpy()
+        if "__scalar__" in tree:
+            return tree["__scalar__"].numpy()[()]
+        return {key: unpack(item) for key, item in tree.items()}
+    if isinstance(tree, list | tuple):
+        return type(tree)(unpack(item) for item in tree)
+    return tree
+
+
+def snapshot(tree: Any, path: str = "state") -> Any:
+    """A copy of a state tree that later training leaves alone."""
+    return unpack(pack(tree, path))

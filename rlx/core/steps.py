@@ -1,0 +1,124 @@
+"""`@step`: a method that runs as written, or captured whole, with the same result."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeVar
+
+from torch import Tensor
+
+from rlx.core.capture import Backend, Flat, capture
+from rlx.core.errors import say
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def step(method: Method) -> Method:
+    """Mark a method of an agent for compilation.
+
+    It takes tensors, alone or in tuples, lists and dicts, and changes state only in place. Python
+    values are frozen at the first call, so one that varies is an argument: each bool, int or
+    string, like each shape, gets its own compiled version.
+    """
+    method.is_step = True  # type: ignore[attr-defined]
+    return method
+
+
+class Compiler:
+    """Swaps an object's steps for captured ones, and remembers any that stayed eager."""
+
+    def __init__(self, backend: Backend, eager: Iterable[str] = ()) -> None:
+        self.backend = backend
+        self.eager = set(eager)
+
+    def attach(self, owner: object) -> None:
+        for name, _ in inspect.getmembers(type(owner), lambda m: getattr(m, "is_step", False)):
+            setattr(owner, name, _CapturedStep(owner, name, self))
+
+
+class _CapturedStep:
+    capturing: ClassVar[bool] = False  # A step that another one calls is part of its graph.
+
+    def __init__(self, owner: object, name: str, compiler: Compiler) -> None:
+        self._owner, self._name, self._compiler = owner, name, compiler
+        self._method = getattr(owner, name)
+        self._versions: dict[Hashable, Callable[[list[Tensor]], Any]] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if _CapturedStep.capturing:
+            return self._method(*args, **kwargs)
+        tensors: list[Tensor] = []
+        layout = _flatten(args, tensors), _flatten(kwargs, tensors) if kwargs else (dict, (), ())
+        version = self._versions.get(layout)
+        if version is None:
+            version = self._versions[layout] = self._capture(layout, tensors)
+        return version(tensors)
+
+    def _capture(self, layout: Any, example: list[Tensor]) -> Callable[[list[Tensor]], Any]:
+        result_layout: Any = None
+
+        def eager(tensors: list[Tensor]) -> Any:
+            source = iter(tensors)
+            return self._method(*_unflatten(layout[0], source), **_unflatten(layout[1], source))
+
+        def flat(tensors: list[Tensor]) -> list[Tensor]:
+            nonlocal result_layout
+            results: list[Tensor] = []
+            with _no_rebinding(self._owner):
+                result_layout = _flatten(eager(tensors), results)
+            return [result.detach() for result in results]
+
+        if self._name in self._compiler.eager:
+            return eager
+        _CapturedStep.capturing = True
+        try:
+            run: Flat = capture(flat, example, self._compiler.backend, self._name)
+        except Exception as error:  # Private torch APIs: whatever goes wrong, eager still works.
+            reason = traceback.format_exception_only(error)[0].strip().splitlines()[0][:200]
+            say(f"The step '{self._name}' runs eagerly, as it could not be compiled: {reason}")
+            self._compiler.eager.add(self._name)
+            return eager
+        finally:
+            _CapturedStep.capturing = False
+        return lambda tensors: _unflatten(result_layout, iter(run(tensors)))
+
+
+@contextmanager
+def _no_rebinding(owner: object) -> Iterator[None]:
+    """`self.count += 1` on a Python number would happen while tracing, and never again."""
+    before = dict(vars(owner))
+    try:
+        yield
+    finally:
+        rebound = [k for k, v in vars(owner).items() if k not in before or before[k] is not v]
+        vars(owner).clear()
+        vars(owner).update(before)
+    if rebound:
+        raise ValueError(f"it assigns to self.{rebound[0]}; change a tensor in place instead")
+
+
+def _flatten(tree: Any, tensors: list[Tensor]) -> Any:
+    """Append the tensors in `tree`; return a hashable record of all the rest."""
+    if isinstance(tree, Tensor):
+        tensors.append(tree.contiguous())  # Compiled code assumes the strides it was traced with.
+        return Tensor, tree.shape, tree.dtype
+    if isinstance(tree, tuple | list):
+        return type(tree), None, tuple([_flatten(item, tensors) for item in tree])
+    if tree is None or isinstance(tree, bool | int | str):
+        return None, tree, None
+    if isinstance(tree, dict):
+        return dict, tuple(tree), tuple([_flatten(item, tensors) for item in tree.values()])
+    raise TypeError(f"A step cannot take or return a {type(tree).__name__}; make it a tensor.")
+
+
+def _unflatten(layout: Any, tensors: Iterator[Tensor]) -> Any:
+    kind, detail, children = layout
+    if kind is Tensor:
+        return next(tensors)
+    if kind is None:
+        return detail
+    items = [_unflatten(child, tensors) for child in children]
+    if kind is dict:
+        return dict(zip(detail, items, strict=True))
+    return kind(items) if kind in (tuple, list) else kind(*items)

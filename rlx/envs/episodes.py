@@ -1,0 +1,148 @@
+"""One env behind the boundary: seeded episodes, checked values, and state that can be replayed."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rlx.core.errors import RlxError, RunError, UsageError
+from rlx.core.randomness import Stream, derive_seed, own_globals, watch_globals
+from rlx.core.spec import Array
+from rlx.core.state import snapshot
+from rlx.envs.boundary import Boundary
+from rlx.envs.make import Env, layers
+
+_WATCHED_CALLS = 200  # An env that draws from no global stream in this many is taken never to.
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class EpisodeRunner:
+    """Plays episodes that depend on nothing but their seed and their actions."""
+
+    def __init__(self, env: Env, frames: int, name: str) -> None:
+        self.env, self.name = env, name
+        self.boundary = Boundary(env.observation_space, env.action_space, frames)
+        self._reader, self._decode = self.boundary.reader, self.boundary.writer.decode
+        self.obs: list[Array] = []
+        self.info: Any = {}
+        self.episode_return, self.length = 0.0, 0
+        self._seed = 0
+        # Many envs call np.random or random directly. Such an env gets those streams to itself,
+        # seeded for each call. That is slow, so it ends once the env has shown no need of it.
+        self.watched_calls = _WATCHED_CALLS
+        self.draws_globally = False
+
+        all_layers = list(layers(env))
+        found = [s for e in all_layers for s in (e.action_space, e.observation_space)]
+        self._spaces = list({id(space): space for space in found}.values())
+        self._stateful: dict[str, Any] = {}
+        seen: Counter[str] = Counter()
+        for layer in all_layers:
+            if hasattr(type(layer), "state_dict") != hasattr(type(layer), "load_state_dict"):
+                kind = type(layer).__name__
+                raise UsageError(f"{kind} needs both state_dict and load_state_dict, or neither.")
+            if hasattr(type(layer), "state_dict"):
+                kind = "env" if layer is all_layers[-1] else type(layer).__name__
+                self._stateful[f"{kind}#{seen[kind]}"] = layer
+                seen[kind] += 1
+
+    def reset(self, seed: int) -> None:
+        self._seed, self.episode_return, self.length = seed, 0.0, 0
+        try:
+            for offset, space in enumerate(self._spaces):  # Some envs and wrappers sample these.
+                space.seed(seed + (offset + 1 << 32))
+            result = self._call(lambda: self.env.reset(seed=seed), 0)
+            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+                raise UsageError("reset must return (observation, info), as in Gymnasium's API.")
+            self._reader.reset()
+            self.obs, self.info = self._reader.read(result[0]), result[1]
+        except Exception as error:
+            self._locate(error, "at reset")
+            raise
+
+    def step(self, action: Array) -> tuple[float, bool, bool]:
+        """Returns the reward, `terminated` and `truncated`; the observation goes to `obs`."""
+        self.length += 1
+        try:
+            decoded = self._decode(action)
+            if self.watched_calls or self.draws_globally:
+                result = self._call(lambda: self.env.step(decoded), self.length)
+            else:
+                result = self.env.step(decoded)
+            if not isinstance(result, tuple | list) or len(result) != 5:
+                raise _old_step_api()
+            observation, reward, terminated, truncated, self.info = result
+            self.obs = self._reader.read(observation)
+            reward = float(reward if isinstance(reward, float) else _scalar(reward, "reward"))
+            if not math.fabs(reward) <= _FLOAT32_MAX:
+                raise RunError(f"the reward is {reward}.")
+            self.episode_return += reward
+            if type(terminated) is bool and type(truncated) is bool:
+                return reward, terminated, truncated
+            return reward, _flag(terminated, "terminated"), _flag(truncated, "truncated")
+        except Exception as error:
+            self._locate(error, f"at step {self.length} of an episode")
+            if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
+                raise _old_step_api() from None  # A wrapper met the old API first.
+            raise
+
+    def success(self) -> float | None:
+        """Whether the episode that just ended succeeded, if the env says."""
+        info = self.info if isinstance(self.info, Mapping) else {}
+        value = info.get("is_success", info.get("success"))
+        return None if value is None else float(np.mean(value))
+
+    def lasting_state(self) -> dict[str, Any]:
+        """What the env and its wrappers keep from one episode to the next."""
+        return {key: snapshot(layer.state_dict(), key) for key, layer in self._stateful.items()}
+
+    def load_lasting_state(self, state: Mapping[str, Any]) -> None:
+        for key, layer in self._stateful.items():
+            if key in state:
+                layer.load_state_dict(snapshot(state[key]))
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _call(self, call: Callable[[], Any], index: int) -> Any:
+        if not (self.watched_calls or self.draws_globally):
+            return call()
+        with own_globals(derive_seed(self._seed, Stream.ENV_GLOBALS, index)):
+            if self.draws_globally:
+                return call()
+            has_drawn = watch_globals()
+            result = call()
+            self.draws_globally = has_drawn()
+            self.watched_calls -= 1
+            return result
+
+    def _locate(self, error: Exception, moment: str) -> None:
+        if isinstance(error, RlxError):
+            error.args = (f"In {self.name}, {moment}: {error}",)
+        else:
+            error.add_note(f"Raised by {self.name}, {moment}.")
+
+
+def wrappers_only(lasting_state: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a lasting state that still applies when the env underneath is another."""
+    return {key: state for key, state in lasting_state.items() if not key.startswith("env#")}
+
+
+def _old_step_api() -> UsageError:
+    return UsageError(
+        "step must return (observation, reward, terminated, truncated, info). The old Gym API's "
+        "`done` is `terminated` when the task ended, and `truncated` when time ran out."
+    )
+
+
+def _scalar(value: Any, name: str) -> float:
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise UsageError(f"{name} must be a single number, and is {value!r}.")
+    return float(array.item())
+
+
+def _flag(value: Any, name: str) -> bool:
+    return bool(value if isinstance(value, bool | np.bool_) else _scalar(value, name))

@@ -1,0 +1,57 @@
+"""Finds the env that a name refers to."""
+
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import parse_env_id
+
+from rlx.core.errors import UsageError, nearest
+from rlx.core.imports import import_module
+
+# Entry points that need an extra: the module to look for, and the extra that brings it.
+_EXTRAS = {"gymnasium.envs.box2d": ("Box2D", "box2d")}
+
+
+def resolve(name: str) -> tuple[str, Callable[..., Any] | None]:
+    """The exact id for `name`; and its class or factory, unless it is a registered env."""
+    module_name, _, env_name = name.rpartition(":")
+    module = import_module(module_name, "env") if module_name else None
+    if module and callable(factory := getattr(module, env_name, None)):
+        return name, factory
+    if env_id := _registered(env_name):
+        _check_installed(env_id)
+        return (f"{module_name}:{env_id}" if module else env_id), None
+
+    known = [*gym.registry, *(_without_version(env_id) for env_id in gym.registry)]
+    if module:
+        own = [key for key, value in vars(module).items() if callable(value)]
+        hint = nearest(env_name, [*known, *own])
+        raise UsageError(f"env: '{module_name}' neither defines nor registers '{env_name}'.{hint}")
+    raise UsageError(
+        f"There is no env '{name}'.{nearest(name, known)}\n"
+        "`rlx list envs` shows them. For your own, or another package's, write env=module:Name."
+    )
+
+
+def _registered(name: str) -> str | None:
+    if name in gym.registry:
+        return name
+    spellings = {name.lower()}
+    matches = [i for i in gym.registry if spellings & {i.lower(), _without_version(i).lower()}]
+    return max(matches, key=lambda env_id: gym.registry[env_id].version or 0, default=None)
+
+
+def _without_version(env_id: str) -> str:
+    namespace, name, _ = parse_env_id(env_id)
+    return f"{namespace}/{name}" if namespace else name
+
+
+def _check_installed(env_id: str) -> None:
+    entry_point = str(gym.registry[env_id].entry_point)
+    for prefix, (module, extra) in _EXTRAS.items():
+        if entry_point.startswith(prefix) and importlib.util.find_spec(module) is None:
+            raise UsageError(
+                f"{env_id} needs rlx's extra '{extra}'. In a clone: pip install '.[{extra}]'"
+            )

@@ -1,0 +1,99 @@
+"""Converts an env's observations, once, into the arrays that the rest of rlx works with."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlx.core.errors import RunError, UsageError
+from rlx.core.spec import Array, ObsLeaf, all_finite
+from rlx.envs.spaces import Leaf, Path, categories, label, leaves
+
+
+class ObservationReader:
+    """Copies, converts and checks one env's observations, and stacks the last `frames`."""
+
+    def __init__(self, space: spaces.Space[Any], frames: int) -> None:
+        self._readers = [_LeafReader(path, leaf) for path, leaf in leaves(space, "observation")]
+        self._readers = [reader for reader in self._readers if 0 not in reader.shape]
+        if not self._readers:
+            raise UsageError("The observation space is empty.")
+        self._frames = frames
+        self._stack: list[Array] | None = None
+        self.leaves = tuple(reader.leaf(frames) for reader in self._readers)
+        if len({leaf.name for leaf in self.leaves}) < len(self.leaves):
+            raise UsageError("Two observation keys read the same once joined by '/'. Rename one.")
+
+    def reset(self) -> None:
+        """The next observation starts an episode, and fills the whole stack."""
+        self._stack = None
+
+    def read(self, observation: Any) -> list[Array]:
+        """One fresh array for each of `leaves`."""
+        arrays = [reader.read(observation) for reader in self._readers]
+        if self._frames == 1:
+            return arrays
+        stack = self._stack or [np.stack([array] * self._frames) for array in arrays]
+        pairs = zip(stack, arrays, strict=True)
+        self._stack = [np.concatenate([older[1:], array[None]]) for older, array in pairs]
+        return self._stack
+
+
+class _LeafReader:
+    def __init__(self, path: Path, space: Leaf) -> None:
+        self._path, self._label = path, label("observation", path)
+        self.shape = tuple(space.shape or ())
+        self._categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        if self._categorical:
+            self._start, self._count = (part.reshape(self.shape) for part in categories(space))
+        if isinstance(space, spaces.Box) and _is_image(space):
+            raise UsageError(
+                f"{self._label} looks like an image, {space}, and rlx has no model for images. To "
+                "use it as a vector, add env.wrappers=[gymnasium.wrappers.FlattenObservation]."
+            )
+
+    def leaf(self, frames: int) -> ObsLeaf:
+        name = "/".join(["obs", *map(str, self._path)])
+        shape = self.shape if frames == 1 else (frames, *self.shape)
+        if self._categorical:
+            return ObsLeaf(name, shape, "int64", tuple(self._count.ravel().tolist()) * frames)
+        return ObsLeaf(name, shape, "float32")
+
+    def read(self, observation: Any) -> Array:
+        try:
+            for key in self._path:
+                observation = observation[key]
+        except (KeyError, IndexError, TypeError):
+            raise UsageError(
+                f"{self._label} is in the space, but not in the observation."
+            ) from None
+        try:
+            array = np.array(observation, np.float64 if self._categorical else np.float32)
+        except (TypeError, ValueError):
+            kind = type(observation).__name__
+            raise UsageError(f"{self._label} is a {kind}, not an array of numbers.") from None
+        if array.shape != self.shape:
+            if array.size != 1 or any(size != 1 for size in self.shape):
+                raise UsageError(
+                    f"{self._label} has shape {array.shape}, and its space says {self.shape}. "
+                    "Correct the observation or observation_space."
+                )
+            array = array.reshape(self.shape)  # A scalar and an array of one are the same thing.
+        if not all_finite(array):
+            raise RunError(f"{self._label} holds NaN, infinity or a value beyond float32.")
+        return self._indices(array) if self._categorical else array
+
+    def _indices(self, array: Array) -> Array:
+        indices = np.asarray(array - self._start).astype(np.int64)
+        if ((indices < 0) | (indices >= self._count) | (array != np.floor(array))).any():
+            raise UsageError(
+                f"{self._label} is {array}, outside its space of {self._count} values from "
+                f"{self._start}. Correct the observation or observation_space."
+            )
+        return indices
+
+
+def _is_image(space: spaces.Box) -> bool:
+    if len(space.shape) not in (2, 3) or sorted(space.shape)[-2] < 16:
+        return False
+    return space.dtype == np.uint8 or bool((space.low == 0).all() and (space.high == 1).all())

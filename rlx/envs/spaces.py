@@ -1,0 +1,80 @@
+"""Walks nested spaces, and stores them as plain data so that a policy loads without its env."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlx.core.errors import UsageError
+
+Path = tuple[Any, ...]
+Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+
+
+def leaves(space: Any, what: str, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
+    """Each array of `space` with the keys that lead to it, in an order fixed by their names."""
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces, key=str):
+            yield from leaves(space[key], what, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from leaves(part, what, (*path, index))
+    elif isinstance(space, Leaf):
+        yield path, space
+    elif type(space).__module__.startswith("gym."):
+        raise UsageError(f"The {what} space is from the old gym package. Use gymnasium.spaces.")
+    else:
+        raise UsageError(
+            f"{label(what, path)} has a {type(space).__name__} space. rlx takes Box, Discrete, "
+            "MultiDiscrete and MultiBinary, nested in Dict and Tuple; convert it with a wrapper."
+        )
+
+
+def label(what: str, path: Path) -> str:
+    """A leaf as the user's code would index it: `action['arm']`."""
+    return what + "".join(f"[{key!r}]" for key in path)
+
+
+def categories(space: Leaf) -> tuple[np.ndarray, np.ndarray]:
+    """For each element of a discrete space, flattened: its first value, and how many it has."""
+    if isinstance(space, spaces.MultiBinary):
+        start, count = np.zeros(space.shape), np.full(space.shape, 2)
+    elif isinstance(space, spaces.Box):
+        start, count = space.low, space.high.astype(np.float64) - space.low + 1
+    else:
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        start, count = np.asarray(space.start), np.asarray(sizes)
+    return start.astype(np.int64).ravel(), count.clip(max=2**62).astype(np.int64).ravel()
+
+
+def describe(space: Any) -> dict[str, Any]:
+    """The inverse of `rebuild`."""
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "parts": {key: describe(part) for key, part in space.items()}}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": [describe(part) for part in space]}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "shape": [int(size) for size in space.shape]}
+    if isinstance(space, spaces.Box):
+        return {"type": "Box", "low": space.low, "high": space.high}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": space.n, "start": space.start}
+    return {"type": "MultiDiscrete", "n": space.nvec, "start": space.start}
+
+
+def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
+    match description:
+        case {"type": "Dict", "parts": parts}:
+            return spaces.Dict([(key, rebuild(part)) for key, part in parts.items()])
+        case {"type": "Tuple", "parts": parts}:
+            return spaces.Tuple(map(rebuild, parts))
+        case {"type": "MultiBinary", "shape": shape}:
+            return spaces.MultiBinary(shape)
+        case {"type": "Box", "low": low, "high": high}:
+            return spaces.Box(low, high, low.shape, low.dtype)
+        case {"type": "Discrete", "n": n, "start": start}:
+            return spaces.Discrete(n, start=start, dtype=n.dtype)
+        case {"type": "MultiDiscrete", "n": n, "start": start}:
+            return spaces.MultiDiscrete(n, n.dtype, start=start)
+    raise UsageError(f"The checkpoint holds an unknown kind of space: {description.get('type')}.")

@@ -1,0 +1,1 @@
+"""What the commands and the Python API do: train, resume, load and score runs."""

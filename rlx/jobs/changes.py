@@ -1,0 +1,34 @@
+"""Which settings a run may change when it resumes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rlx.core.errors import UsageError
+from rlx.core.nested import dotted
+
+_FREE_KEYS = {"steps", "minutes", "device", "threads", "compile", "env.resume"}
+_FREE_KEYS |= {"eval.every", "eval.episodes", "eval.max_steps", "wandb.mode", "wandb.tags"}
+_FREE_SECTIONS = ("log.", "checkpoint.")
+
+
+def check_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """Refuse by name a change that could not take effect. Returns the keys that changed."""
+    old, new = dotted(before), dotted(after)
+    keys = [key for key in new | old if key not in old or key not in new or old[key] != new[key]]
+    for key in keys:
+        if not (key in _FREE_KEYS or key.startswith(_FREE_SECTIONS) or _is_rate(key, before)):
+            raise UsageError(
+                f"{key} cannot change when a run resumes. These can: the algorithm's rates and "
+                f"other scheduled values, log.*, checkpoint.*, {', '.join(sorted(_FREE_KEYS))}.\n"
+                "For anything else, start a new run from this one's weights with init_from=RUN."
+            )
+    return keys
+
+
+def _is_rate(key: str, values: Mapping[str, Any]) -> bool:
+    section, _, name = key.partition(".")
+    if section != "algo" or name not in values["algo"]:
+        return False
+    from rlx.build import agent_class  # Imports torch.
+
+    return name in agent_class(values["algo"]).Config.rates()

@@ -1,0 +1,215 @@
+"""Carries a plan out: builds the run, opens its folder, and trains."""
+
+import secrets
+import shlex
+import shutil
+import subprocess
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import torch
+
+from rlx.build import build, unused_model_keys
+from rlx.config.files import write_config
+from rlx.core.device import RandomStreams
+from rlx.core.errors import RlxError, UsageError, say
+from rlx.core.files import link_or_copy, replace_file, replacing_folder, reporting_disk_errors
+from rlx.core.imports import searched_folders
+from rlx.core.protocols import Clock, Logger
+from rlx.core.run_config import RunConfig
+from rlx.core.state import pack
+from rlx.jobs import runtime
+from rlx.jobs.changes import check_changes
+from rlx.jobs.plan import Caller, Plan, Run
+from rlx.jobs.weights import init_from
+from rlx.loggers.console import open_console
+from rlx.loggers.curve import CurveLogger
+from rlx.loggers.guard import Guarded
+from rlx.loggers.wandb import WandbLogger
+from rlx.trainer.checkpoints import FORMAT_VERSION, Checkpoint
+from rlx.trainer.folder import RunFolder
+from rlx.trainer.loop import Trainer
+
+
+def execute(plan: Plan, caller: Caller) -> Run:
+    with ExitStack() as cleanup:
+        run = _Execution(plan, caller, cleanup)  # Every refusal comes before the folder is made.
+        if plan.is_new:
+            cleanup.enter_context(plan.folder.locked())
+        run.open_folder()
+        return run.train()
+
+
+class _Execution:
+    def __init__(self, plan: Plan, caller: Caller, cleanup: ExitStack) -> None:
+        self._plan, self._caller, self._folder = plan, caller, plan.folder
+        self._config = config = RunConfig.parse(plan.values)
+        for key in unused_model_keys(config.model):
+            if f"model.{key}" in plan.typed:
+                raise UsageError(f"model.{key} has no effect: {config.model['_target_']} lacks it.")
+        state = plan.checkpoint.state() if plan.checkpoint else None
+        earlier = self._earlier(state)
+
+        self._device = runtime.choose_device(config.device, earlier)
+        cleanup.enter_context(runtime.torch_settings(self._device))
+        cleanup.enter_context(RandomStreams(self._device).aside())
+        parts = build(config, self._device, cleanup)
+        learner = parts.learner
+        self._compiler = runtime.choose_compiler(config, self._device, parts.demand, earlier)
+        self._trainer = Trainer(
+            learner, parts.judge, self._folder, config, self._provenance, caller.began
+        )
+        if plan.checkpoint and state:
+            parts.envs.boundary.require_saved(state["spaces"], "The env", "the checkpoint")
+            self._restore(plan.checkpoint, state)
+        else:
+            if config.init_from is not None:
+                init_from(config, parts)
+            learner.collector.start()
+        torch.set_num_threads(runtime.choose_threads(config, learner.agent, parts.demand, earlier))
+        self._runtime = runtime.describe_runtime(self._device, self._compiler)
+        if state:
+            runtime.announce_changes(self._runtime, earlier)
+        pack(learner.state_dict())  # State that cannot be saved is refused now, not hours later.
+        if self._compiler is not None:
+            self._compiler.attach(learner.agent)
+
+    def open_folder(self) -> None:
+        plan, folder = self._plan, self._folder
+        if plan.is_new:
+            folder.require_unused()
+        now = {"status": "running", "step": self._clock.step, "budget": self._clock.budget}
+        record = self._new_record() if plan.is_new else folder.record()
+        record.pop("error", None)
+        if not plan.is_new:
+            record["resumes"].append({"command": self._caller.command, "step": self._clock.step})
+        elif plan.checkpoint is not None:
+            self._copy_history(plan.checkpoint)
+            record["forked_from"] = str(plan.checkpoint.path)
+        folder.write_record(record | now | self._runtime)
+        write_config(folder.config_file, plan.values)
+        with reporting_disk_errors(f"write to {folder.path}"):
+            self._trainer.rewind_folder()
+
+    def train(self) -> Run:
+        trainer, folder, runs_on = self._trainer, self._folder, self._runtime
+        mode = "compiled" if runs_on["compile"] else "eager"
+        verb = f"Resuming at step {self._clock.step:,}" if self._plan.checkpoint else "Training"
+        threads = f"{runs_on['threads']} thread{'s' * (runs_on['threads'] > 1)}"
+        say(f"{verb}: {self._title}, {runs_on['device']}, {threads}, {mode}, in {folder.path}")
+        trainer.callback, trainer.loggers = self._caller.callback, self._open_loggers()
+        status = "failed"
+        try:
+            status = "finished" if trainer.run(self._caller.stop) else "stopped"
+            folder.update_record(status=status, step=self._clock.step, **self._runtime_now())
+        except Exception as error:
+            with suppress(RlxError):  # The disk may be what failed.
+                reason = f"{type(error).__name__}: {error}"
+                folder.update_record(status="failed", step=self._clock.step, error=reason)
+            raise
+        finally:
+            for logger in reversed(trainer.loggers):
+                logger.close(succeeded=status != "failed")
+        where = shlex.quote(str(folder.path))
+        if status == "finished":
+            say(f"Finished at step {self._clock.step:,}. To score it: rlx eval {where}")
+        else:
+            say(f"Saved at step {self._clock.step:,}. To continue: rlx resume {where}")
+        return Run(folder.path, status, self._clock.step)
+
+    @property
+    def _clock(self) -> Clock:
+        return self._trainer.learner.clock
+
+    @property
+    def _title(self) -> str:
+        return f"{self._config.algo['name']} on {self._config.env.id}, seed {self._config.seed}"
+
+    def _earlier(self, state: dict[str, Any] | None) -> runtime.Earlier:
+        plan = self._plan
+        if state is not None:
+            # config.yaml may have been edited, or changed by a resume that never got to save.
+            changed = check_changes(state["config"], plan.values)
+            return runtime.Earlier(state["runtime"], plan.typed.union(changed))
+        return runtime.NEW_RUN if plan.is_new else runtime.Earlier(plan.folder.record(), plan.typed)
+
+    def _restore(self, checkpoint: Checkpoint, state: dict[str, Any]) -> None:
+        steps, former = self._config.steps, RunConfig.parse(state["config"]).steps
+        if steps != former and steps < checkpoint.step:
+            raise UsageError(f"steps={steps} is behind the run, which is at {checkpoint.step:,}.")
+        agent = self._trainer.learner.agent
+        for name, value in self._config.algo.items():
+            if value is not None and value != state["config"]["algo"].get(name):
+                if not agent.rates.follows(getattr(agent.config, name)):
+                    raise UsageError(f"algo.{name} cannot change: this run no longer reads it.")
+        self._trainer.restore(checkpoint, state)
+        if steps != former and (rates := agent.rates.tied_to_budget()):
+            say(
+                f"These schedules now run over {steps:,} steps, not {former:,}: {', '.join(rates)}."
+            )
+
+    def _runtime_now(self) -> dict[str, Any]:
+        """A step that fails to compile does so at its first call, well after the start."""
+        return self._runtime | {
+            "eager_steps": sorted(self._compiler.eager if self._compiler else ())
+        }
+
+    def _provenance(self) -> dict[str, Any]:
+        values, folders = self._plan.values, searched_folders()
+        return {"config": values, "runtime": self._runtime_now(), "module_folders": folders}
+
+    def _new_record(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT_VERSION,
+            "status": "running",
+            "command": self._caller.command,
+            "started": datetime.now(UTC).isoformat(timespec="seconds"),
+            "git_commit": _git_commit(),
+            "wandb_id": secrets.token_hex(6),
+            "resumes": [],
+            "module_folders": searched_folders(),
+            "started_with": self._plan.values,
+        }
+
+    def _copy_history(self, checkpoint: Checkpoint) -> None:
+        """Give a fork its own copy of the checkpoint, and of the metrics up to there."""
+        folder, parent = self._folder, RunFolder(checkpoint.path.parent.parent)
+        if checkpoint.path.parent == parent.checkpoints:
+            lines = parent.metrics.lines_through(self._trainer.last_row_step)
+            replace_file(folder.metrics.path, b"".join(lines))
+        target = folder.checkpoint_path(checkpoint.step)
+        with reporting_disk_errors(f"write {target}"), replacing_folder(target) as partial:
+            shutil.copytree(
+                checkpoint.path, partial, copy_function=link_or_copy, dirs_exist_ok=True
+            )
+
+    def _open_loggers(self) -> list[Logger]:
+        folder, title, settings = self._folder, self._title, self._config.wandb
+        rows, values = folder.metrics.rows, self._plan.values
+        loggers: list[Logger] = []
+        with self._trainer.learner.streams.aside():
+            if settings.mode != "disabled":
+                run_id = folder.record()["wandb_id"]
+                loggers.append(
+                    Guarded(
+                        "W&B", lambda: WandbLogger(settings, run_id, title, values, folder.path)
+                    )
+                )
+            loggers.append(
+                Guarded("curve.png", lambda: CurveLogger(folder.curve_file, title, rows))
+            )
+            loggers.append(Guarded("The console", lambda: open_console(title, self._clock, rows())))
+        return loggers
+
+
+def _git_commit() -> str | None:
+    """The commit of the working directory, which is where the user's own code is."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return (
+            subprocess.run(command, capture_output=True, text=True, timeout=5).stdout.strip()
+            or None
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None

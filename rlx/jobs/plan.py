@@ -1,0 +1,44 @@
+"""What to run and where, settled before torch is imported."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rlx.core.protocols import Row
+from rlx.trainer.checkpoints import Checkpoint
+from rlx.trainer.folder import RunFolder
+from rlx.trainer.signals import StopRequest
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who asked for a run."""
+
+    command: str
+    stop: StopRequest
+    callback: Callable[[Row], Any] | None = None
+    began: float = field(default_factory=time.monotonic)
+
+
+@dataclass(frozen=True)
+class Plan:
+    values: dict[str, Any]
+    folder: RunFolder
+    is_new: bool  # Otherwise the folder holds the run already, and is locked.
+    checkpoint: Checkpoint | None = None
+    typed: frozenset[str] = frozenset()  # The keys that this command sets.
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run, as `rlx.train` left it."""
+
+    path: Path
+    status: str  # `finished`, or `stopped` if it can be resumed.
+    step: int
+
+    def metrics(self) -> list[Row]:
+        """The rows of metrics.jsonl."""
+        return list(RunFolder(self.path).metrics.rows())

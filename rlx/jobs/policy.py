@@ -1,0 +1,71 @@
+"""A trained policy, outside its run."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlx.build import build_agent
+from rlx.collect.player import AgentPlayer
+from rlx.core.device import RandomStreams
+from rlx.core.errors import say
+from rlx.core.run_config import EvalConfig, RunConfig
+from rlx.envs.boundary import Boundary
+from rlx.envs.evaluation import Evaluation, Scores
+from rlx.jobs.launch import find_user_code
+from rlx.jobs.runtime import torch_settings
+from rlx.jobs.weights import find_checkpoint
+
+_CPU = torch.device("cpu")
+
+
+class SavedAgent:
+    """An agent as a checkpoint holds it, on the CPU, with no env and no buffer."""
+
+    def __init__(self, path: Path, which: int | str) -> None:
+        checkpoint = find_checkpoint(path, which)
+        state = checkpoint.state()
+        find_user_code(state)
+        self.path, self.step = checkpoint.path, checkpoint.step
+        self.config = RunConfig.parse(state["config"])
+        self.boundary = Boundary.rebuild(state["spaces"])
+        self.env_state: dict[str, Any] = state["env"]
+        with RandomStreams(_CPU).aside():
+            agent = build_agent(self.config, self.boundary.spec(self.config.env.num_envs), _CPU)
+        agent.load_state_dict(state["agent"])
+        self.player = AgentPlayer(agent)
+
+    def score(self, settings: EvalConfig, seed: int) -> Scores:
+        """With the run's own settings and seed, these are the episodes that training evaluated."""
+        evaluation = Evaluation(self.config.env, settings, self.config.seed, self.boundary)
+        with torch_settings(_CPU), RandomStreams(_CPU).aside():
+            scores = evaluation.play(self.player, self.env_state, seed)
+        assert scores is not None
+        return scores
+
+
+class TrainedPolicy:
+    """What `rlx.load` returns."""
+
+    def __init__(self, saved: SavedAgent) -> None:
+        self.observation_space = saved.boundary.observation_space
+        self.action_space = saved.boundary.action_space
+        self.step = saved.step
+        self._player, self._boundary = saved.player, saved.boundary
+        if wrappers := [entry["_target_"] for entry in saved.config.env.wrappers]:
+            say(f"This policy acts in the env as wrapped by {', '.join(wrappers)}.")
+
+    def act(self, observation: Any, *, deterministic: bool = True) -> Any:
+        """One observation as the env gives it in; one action as the env takes it out.
+
+        With `deterministic=False` the action is drawn as in training, from torch's global stream.
+        """
+        reader = self._boundary.reader
+        names = [leaf.name for leaf in reader.leaves]
+        obs = dict(zip(names, reader.read(observation), strict=True))
+        return self._boundary.writer.decode(self._player.act(obs, deterministic))
+
+    def reset(self) -> None:
+        """Forget the episode so far: stacked frames, and exploration noise."""
+        self._boundary.reader.reset()
+        self._player.reset()

@@ -1,0 +1,152 @@
+"""Settles `device`, `threads` and `compile`, and keeps them across a resume."""
+
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+import rlx
+from rlx.build import not_compilable
+from rlx.core import backends
+from rlx.core.agent import Agent
+from rlx.core.errors import UsageError, say
+from rlx.core.machine import cpu_name, usable_cpus
+from rlx.core.protocols import Demand
+from rlx.core.run_config import RunConfig
+from rlx.core.steps import Compiler
+
+_MAY_DIFFER = "The run goes on, but its result may differ from an unbroken one's."
+_MOST_THREADS = 8
+_WORK_PER_THREAD = (
+    2_000_000  # Batch rows times weights; below it, a thread costs more than it adds.
+)
+# Compiling saves about a millisecond an update, and a twentieth of that an action. A cold build
+# takes half a minute or so.
+_UPDATES_THAT_REPAY_COMPILING = 15_000
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What a resumed run last ran with. `fresh` names the keys that the user has set anew."""
+
+    runtime: Mapping[str, Any]
+    fresh: frozenset[str]
+
+    def kept(self, key: str) -> Any:
+        return None if key in self.fresh else self.runtime.get(key)
+
+
+NEW_RUN = Earlier({}, frozenset())
+
+
+def choose_device(asked: str, earlier: Earlier = NEW_RUN) -> torch.device:
+    kept = earlier.kept("device")
+    name = kept if kept and asked == "auto" else asked
+    best = (
+        "cuda" if torch.cuda.is_available() else "cpu"
+    )  # MPS is slower than the CPU at this size.
+    device = torch.device(best if name == "auto" else name)
+    if not _is_available(device):
+        if not kept:
+            raise UsageError(f"device={name} is not available to torch {torch.__version__} here.")
+        device = torch.device(best)
+    return device
+
+
+def choose_threads(config: RunConfig, agent: Agent, demand: Demand, earlier: Earlier) -> int:
+    if config.threads != "auto":
+        return config.threads
+    cpus = usable_cpus()
+    if kept := earlier.kept("threads"):
+        return int(min(kept, cpus))
+    if agent.device.type != "cpu":
+        return 1
+    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+        cpus = min(cpus, int(asked))
+    parameters = [p for network in agent.networks().values() for p in network.parameters()]
+    work = demand.batch_size * sum(p.numel() for p in parameters if p.requires_grad)
+    return max(1, min(work // _WORK_PER_THREAD, cpus, _MOST_THREADS))
+
+
+def choose_compiler(
+    config: RunConfig, device: torch.device, demand: Demand, earlier: Earlier
+) -> Compiler | None:
+    kept, wanted = earlier.kept("compile"), config.compile
+    if wanted == "auto" and kept is not None:
+        wanted = kept
+    elif wanted == "auto":
+        learning_steps = max(0, config.steps - demand.warmup)
+        wanted = learning_steps * (demand.update_ratio + 0.05) >= _UPDATES_THAT_REPAY_COMPILING
+    if not wanted:
+        return None
+    if obstacle := _obstacle_to_compiling(config, device):
+        if config.compile is True and kept is None:
+            raise UsageError(f"compile=true cannot be met: {obstacle}.")
+        say(f"Running eagerly, which is slower: {obstacle}.")
+        return None
+    backend = backends.cuda_graph if device.type == "cuda" else backends.cpp
+    return Compiler(backend, earlier.runtime.get("eager_steps", ()) if kept else ())
+
+
+def describe_runtime(device: torch.device, compiler: Compiler | None) -> dict[str, Any]:
+    versions = {name: version(name) for name in ("torch", "numpy", "gymnasium", "mujoco")}
+    is_gpu = device.type == "cuda"
+    return {
+        "device": str(device),
+        "hardware": torch.cuda.get_device_name(device) if is_gpu else cpu_name(),
+        "threads": torch.get_num_threads(),
+        "compile": compiler is not None,
+        "eager_steps": sorted(compiler.eager) if compiler else [],
+        "versions": {"rlx": rlx.__version__, "python": platform.python_version()} | versions,
+    }
+
+
+def announce_changes(now: Mapping[str, Any], earlier: Earlier) -> None:
+    if earlier.runtime:
+        before = {**earlier.runtime, **earlier.runtime["versions"]}
+        after = {**now, **now["versions"]}
+        keys = ["device", "hardware", "threads", "compile", *now["versions"]]
+        if changes := [
+            f"{k} from {before.get(k)} to {after[k]}" for k in keys if before.get(k) != after[k]
+        ]:
+            say(f"Changed since this run was saved: {'; '.join(changes)}. {_MAY_DIFFER}")
+
+
+@contextmanager
+def torch_settings(device: torch.device) -> Iterator[None]:
+    """Set torch up for a repeatable run on one thread, and put it back afterwards."""
+    threads = torch.get_num_threads()
+    with ExitStack() as undo:
+        undo.callback(torch.set_num_threads, threads)
+        torch.set_num_threads(1)  # Initial weights must not depend on the machine's cores.
+        undo.callback(torch.set_flush_denormal, False)
+        torch.set_flush_denormal(True)  # Adam's moments for dead units decay into slow denormals.
+        undo.enter_context(torch.enable_grad())
+        if device.type == "cuda":
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            undo.enter_context(torch.cuda.device(device))
+            if not torch.are_deterministic_algorithms_enabled():
+                undo.callback(torch.use_deterministic_algorithms, False)
+                torch.use_deterministic_algorithms(True, warn_only=True)
+        yield
+
+
+def _is_available(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_available() and (device.index or 0) < torch.cuda.device_count()
+    return device.type != "mps" or torch.backends.mps.is_available()
+
+
+def _obstacle_to_compiling(config: RunConfig, device: torch.device) -> str | None:
+    if name := not_compilable(config):
+        return f"{name} has not opted in with `compilable = True`"
+    if device.type == "mps":
+        return "steps are not compiled on MPS"
+    if device.type == "cpu" and not backends.has_cpp_compiler():
+        return "there is no C++ compiler (install g++ or clang++, or set CXX)"
+    return None

@@ -1,0 +1,93 @@
+"""Finds a run's saved agent, and starts a new run from it."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from rlx.build import Parts
+from rlx.core.errors import UsageError, nearest, say
+from rlx.core.run_config import RunConfig
+from rlx.envs.episodes import wrappers_only
+from rlx.jobs.launch import not_a_run
+from rlx.nn import Policy, Target
+from rlx.trainer.checkpoints import Checkpoint
+from rlx.trainer.folder import RunFolder
+
+
+def find_checkpoint(path: Path, which: int | str = "latest") -> Checkpoint:
+    """`which` checkpoint of the run at `path`; or `path` itself, if it is a checkpoint."""
+    path = path.expanduser().absolute()
+    if (path / "manifest.json").exists():
+        if which != "latest":
+            raise UsageError(
+                f"{path} is a checkpoint already, so checkpoint={which} has no effect."
+            )
+        return Checkpoint(path)
+    folder = RunFolder(path)
+    if not folder.is_run():
+        raise not_a_run(path)
+    if which == "latest":
+        if latest := folder.latest_whole("state.pt"):
+            return latest
+        raise UsageError(f"{path} has no checkpoint yet.")
+    choices = {str(step): folder.checkpoint_path(step) for step in folder.steps()}
+    choices |= {"best": folder.best} if folder.best.exists() else {}
+    if str(which) not in choices:
+        names = ["latest", *choices]
+        hint = "" if str(which).isdigit() else nearest(str(which), names)
+        raise UsageError(f"{path} has no checkpoint '{which}'; it has {', '.join(names)}.{hint}")
+    return Checkpoint(choices[str(which)])
+
+
+def init_from(config: RunConfig, parts: Parts) -> None:
+    """Load weights alone: optimisers, schedules and the buffer start afresh."""
+    checkpoint = find_checkpoint(Path(str(config.init_from)))
+    state, agent = checkpoint.state(), parts.learner.agent
+    saved, boundary = state["agent"], parts.envs.boundary
+    whole = config.init_part == "all"
+    boundary.require_saved(state["spaces"], "This env", "init_from's", with_actions=whole)
+    if state["config"]["model"].get("activation") != config.model.get("activation"):
+        theirs = state["config"]["model"].get("activation")
+        raise UsageError(f"init_from's networks were trained with model.activation={theirs}.")
+
+    if whole:
+        if state["config"]["algo"]["_target_"] != config.algo["_target_"]:
+            raise UsageError(
+                f"init_from is a run of {state['config']['algo']['name']}, whose networks mean "
+                f"something else to {config.algo['name']}. init_part=encoder takes its encoder."
+            )
+        for name, network in agent.networks().items():
+            if name in saved:
+                _load(network, saved[name], name)
+        for name, parameter in vars(agent).items():
+            if isinstance(parameter, nn.Parameter) and name in saved:
+                parameter.detach().copy_(saved[name])
+        parts.envs.load_lasting_state(wrappers_only(state["env"]))
+        parts.collector.random_until = 0
+    elif isinstance(agent.policy, Policy):
+        for name in ("features", "network.encoder"):
+            own = {
+                k.removeprefix(f"{name}."): v
+                for k, v in saved["policy"].items()
+                if k.startswith(f"{name}.")
+            }
+            _load(agent.policy.get_submodule(name), own, f"policy.{name}")
+        for target in agent.networks().values():
+            if isinstance(target, Target):
+                target.follow()
+    else:
+        raise UsageError("init_part=encoder needs a policy derived from rlx.nn.Policy.")
+    say(f"Starting from the {'weights' if whole else 'encoder'} of {checkpoint.path}.")
+
+
+def _load(network: nn.Module, saved: dict[str, Any], name: str) -> None:
+    shapes = {key: tuple(tensor.shape) for key, tensor in network.state_dict().items()}
+    saved_shapes = {key: tuple(tensor.shape) for key, tensor in saved.items()}
+    for key in shapes | saved_shapes:
+        if shapes.get(key) != saved_shapes.get(key):
+            raise UsageError(
+                f"init_from does not fit: {name}.{key} is {saved_shapes.get(key, 'absent')} there "
+                f"and {shapes.get(key, 'absent')} here. Give this run the same model settings."
+            )
+    network.load_state_dict(saved)

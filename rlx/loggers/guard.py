@@ -1,0 +1,40 @@
+"""A mirror that fails never takes the run with it."""
+
+from collections.abc import Callable
+
+from rlx.core.errors import say
+from rlx.core.protocols import Logger, Row
+
+
+class Guarded:
+    """Opens a logger, and drops it with one line of explanation when it first raises."""
+
+    def __init__(self, name: str, open_logger: Callable[[], Logger]) -> None:
+        self._name, self._has_failed = name, False
+        self._logger: Logger | None = None
+        try:
+            self._logger = open_logger()
+        except Exception as error:
+            self._fail(error)
+
+    def log(self, row: Row) -> None:
+        try:
+            if self._logger is not None and not self._has_failed:
+                self._logger.log(row)
+        except Exception as error:
+            self._fail(error)
+
+    def close(self, succeeded: bool) -> None:
+        try:
+            if self._logger is not None:
+                self._logger.close(succeeded)
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        if not self._has_failed:
+            self._has_failed = True
+            reason = f"{type(error).__name__}: {error}"
+            say(
+                f"{self._name} failed ({reason}). The run goes on, and metrics.jsonl has every row."
+            )

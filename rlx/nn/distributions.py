@@ -1,0 +1,98 @@
+"""Action distributions in plain tensor operations. Each reduces over the action's dimensions."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """Independent normals; `mean` and `log_std` are [..., dimensions]."""
+
+    mean: Tensor
+    log_std: Tensor
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def sample(self) -> Tensor:
+        return self.mean + self.log_std.exp() * torch.randn_like(self.mean)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        noise = (value - self.mean) * (-self.log_std).exp()
+        return (-0.5 * noise.square() - self.log_std - _LOG_SQRT_2PI).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return (self.log_std + 0.5 + _LOG_SQRT_2PI).sum(-1)
+
+
+@dataclass(frozen=True)
+class TanhGaussian:
+    """A `Gaussian` squashed into [-1, 1]."""
+
+    mean: Tensor
+    log_std: Tensor
+
+    def mode(self) -> Tensor:
+        return self.mean.tanh()
+
+    def sample_with_log_prob(self) -> tuple[Tensor, Tensor]:
+        """A reparameterised sample and its log density."""
+        noise = torch.randn_like(self.mean)
+        raw = self.mean + self.log_std.exp() * noise
+        # log(1 - tanh(x)^2), in a form that does not saturate.
+        log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
+        log_prob = -0.5 * noise.square() - self.log_std - _LOG_SQRT_2PI - log_slope
+        return raw.tanh(), log_prob.sum(-1)
+
+
+@dataclass(frozen=True)
+class Categoricals:
+    """Independent choices; `log_probs` is [..., choices, options]. Values are float indices."""
+
+    log_probs: Tensor
+
+    def mode(self) -> Tensor:
+        return self.log_probs.argmax(-1).float()
+
+    def sample(self) -> Tensor:
+        uniform = torch.rand_like(self.log_probs).clamp(min=1e-20)
+        return (self.log_probs - (-uniform.log()).log()).argmax(-1).float()  # The Gumbel-max trick.
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return select(self.log_probs, value).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return -(self.log_probs.exp() * self.log_probs).sum((-2, -1))
+
+
+@dataclass(frozen=True)
+class Product:
+    """Independent parts, each over `size` consecutive dimensions of the action."""
+
+    parts: tuple[Gaussian | Categoricals, ...]
+    sizes: tuple[int, ...]
+
+    def mode(self) -> Tensor:
+        return torch.cat([part.mode() for part in self.parts], -1)
+
+    def sample(self) -> Tensor:
+        return torch.cat([part.sample() for part in self.parts], -1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        pairs = zip(self.parts, value.split(list(self.sizes), -1), strict=True)
+        return torch.stack([part.log_prob(piece) for part, piece in pairs]).sum(0)
+
+    def entropy(self) -> Tensor:
+        return torch.stack([part.entropy() for part in self.parts]).sum(0)
+
+
+def select(values: Tensor, index: Tensor) -> Tensor:
+    """values[..., index], by a mask: unlike `gather`, its gradient needs no atomic adds."""
+    options = torch.arange(values.shape[-1], device=values.device)
+    return torch.where(options == index.unsqueeze(-1), values, 0).sum(-1)

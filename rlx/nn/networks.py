@@ -1,0 +1,103 @@
+"""Encoders, the networks built on them, and target copies."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from rlx.core.agent import Model
+from rlx.core.settings import AnyCase, Count, Settings
+
+_ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "mish": nn.Mish,
+    "leaky_relu": nn.LeakyReLU,
+}
+Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "mish", "leaky_relu"]
+
+
+class MLP(nn.Sequential):
+    """Linear layers of the `hidden` widths, each followed by the activation."""
+
+    compilable = True
+
+    class Config(Settings):
+        hidden: tuple[Count, ...]
+        activation: Annotated[Activation, AnyCase]
+
+    def __init__(self, in_features: int, hidden: Sequence[int], activation: str) -> None:
+        super().__init__()
+        for width in hidden:
+            self.extend([nn.Linear(in_features, width), _ACTIVATIONS[activation]()])  # type: ignore[arg-type]
+            in_features = width
+
+
+class Network(nn.Module):
+    """The configured encoder, and a linear head. Inputs may have any leading dimensions."""
+
+    def __init__(self, model: Model, in_features: int, out_features: int) -> None:
+        super().__init__()
+        self.encoder = model.encoder(in_features).eval()
+        with torch.no_grad():
+            width = self.encoder(torch.zeros(2, in_features)).shape[-1]
+        self.head = nn.Linear(width, out_features)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.ndim == 2:
+            return self.head(self.encoder(inputs))
+        return self(inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
+
+    def initialize_orthogonally(self, head_gain: float) -> None:
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                gain = head_gain if layer is self.head else math.sqrt(2)
+                weight = torch.empty_like(layer.weight, device="cpu")  # MPS has no QR.
+                layer.weight.detach().copy_(nn.init.orthogonal_(weight, gain))  # type: ignore[arg-type]
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)
+
+
+class Critics(nn.Module):
+    """`count` independent Q functions of features and a continuous action."""
+
+    def __init__(self, model: Model, features: int, action_size: int, count: int) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(
+            Network(model, features + action_size, 1) for _ in range(count)
+        )
+
+    def forward(self, features: Tensor, action: Tensor) -> Tensor:
+        """Returns [count, batch]."""
+        inputs = torch.cat([features, action], -1)
+        return torch.stack([member(inputs).squeeze(-1) for member in self.members])
+
+    def first(self, features: Tensor, action: Tensor) -> Tensor:
+        """The first critic's values alone, [batch]."""
+        return self.members[0](torch.cat([features, action], -1)).squeeze(-1)
+
+
+class Target(nn.Module):
+    """A copy of `source` that takes no gradients, and follows it when told to."""
+
+    def __init__(self, source: nn.Module) -> None:
+        super().__init__()
+        self.copy = copy.deepcopy(source).requires_grad_(False)
+        self._source = (source,)  # In a tuple, so that its weights are not saved here again.
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.copy(*inputs)
+
+    @torch.no_grad()
+    def follow(self, tau: float = 1.0) -> None:
+        """Move the share `tau` of the way to the source. Buffers are copied outright."""
+        (source,) = self._source
+        torch._foreach_lerp_(list(self.copy.parameters()), list(source.parameters()), tau)
+        for own, theirs in zip(self.copy.buffers(), source.buffers(), strict=True):
+            own.copy_(theirs)

@@ -1,0 +1,42 @@
+"""Discounted sums along time. Every argument is [time, env] unless it says otherwise."""
+
+import torch
+from torch import Tensor
+
+
+def discounted_sum(value: Tensor, discount: Tensor) -> Tensor:
+    """Solve y[t] = value[t] + discount[t] * y[t + 1], with y = 0 after the last step.
+
+    Each pass doubles the horizon, so a traced graph has log(time) stages rather than time.
+    """
+    reach = 1
+    while reach < len(value):
+        beyond = torch.zeros_like(value[:reach])
+        value = value + discount * torch.cat([value[reach:], beyond])
+        discount = discount * torch.cat([discount[reach:], beyond])
+        reach *= 2
+    return value
+
+
+def running_return(reward: Tensor, first: Tensor, before: Tensor, gamma: float) -> Tensor:
+    """The discounted sum of each episode's rewards so far; `before`, [env], precedes step 0."""
+    discount = gamma * ~first
+    reward = torch.cat([reward[:1] + discount[:1] * before, reward[1:]])
+    return discounted_sum(reward.flip(0), discount.flip(0)).flip(0)
+
+
+def gae(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    gae_lambda: float,
+) -> Tensor:
+    """Generalised advantage estimates (Schulman et al. 2016).
+
+    Termination cuts the bootstrap from `next_value`; either kind of episode end cuts the trace.
+    """
+    error = reward + gamma * ~terminated * next_value - value
+    return discounted_sum(error, gamma * gae_lambda * ~(terminated | truncated))

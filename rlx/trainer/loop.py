@@ -1,0 +1,201 @@
+"""The training loop, with the logging, evaluation and saving that fall between its turns."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from rlx.core.errors import RunError, say
+from rlx.core.files import remove_folder
+from rlx.core.protocols import Logger, Row
+from rlx.core.run_config import RunConfig
+from rlx.core.state import snapshot
+from rlx.trainer.checkpoints import Checkpoint, write_checkpoint
+from rlx.trainer.folder import RunFolder
+from rlx.trainer.learner import Learner
+from rlx.trainer.signals import StopRequest
+
+_LOSS_CHECK_EVERY = 2000  # Env steps; a diverged run stops even when nothing is logged.
+
+
+class Judge(Protocol):
+    """Evaluates the agent, and knows what a policy needs beside it to stand alone."""
+
+    def evaluate(self, interrupted: Callable[[], bool]) -> Row | None: ...
+
+    def surroundings(self) -> dict[str, Any]: ...
+
+
+@dataclass
+class Interval:
+    """Due at the first loop boundary at or after each multiple of `every`; never if that is 0."""
+
+    every: int
+    last: int = 0
+
+    def is_due(self, step: int) -> bool:
+        return self.every > 0 and step // self.every > self.last // self.every
+
+
+class Trainer:
+    def __init__(
+        self,
+        learner: Learner,
+        judge: Judge,
+        folder: RunFolder,
+        config: RunConfig,
+        provenance: Callable[[], dict[str, Any]],
+        began: float,
+    ) -> None:
+        self.learner, self._judge, self._folder = learner, judge, folder
+        self._config, self._provenance = config, provenance
+        self._log, self._eval = Interval(config.log.every), Interval(config.eval.every)
+        self._save, self._check = Interval(config.checkpoint.every), Interval(_LOSS_CHECK_EVERY)
+        self._best: dict[str, Any] | None = None
+        self._latest: Checkpoint | None = None
+        self._began, self._earlier_seconds = began, 0.0  # Clocks are time.monotonic's.
+        self._saved_at = self._lap_began = time.monotonic()
+        self._lap_step = 0
+        self._stop_asked_by_callback = False
+        self.loggers: Sequence[Logger] = ()
+        self.callback: Callable[[Row], Any] | None = None
+
+    def restore(self, checkpoint: Checkpoint, state: dict[str, Any]) -> None:
+        """Take up the run in memory. Nothing on disk changes until `rewind_folder`."""
+        table = self.learner.buffer.table
+        if table is not None and checkpoint.has_buffer:
+            checkpoint.fill(table)
+        elif table is not None:
+            say(
+                "The checkpoint has no buffer, so the resume is not exact. The loaded policy "
+                "refills it for algo.learning_starts steps, and then updates go on as before."
+            )
+        self.learner.load_state_dict(state, with_buffer=table is None or checkpoint.has_buffer)
+        own = state["trainer"]
+        self._log.last, self._eval.last = own["logged_at"], own["evaluated_at"]
+        self._save.last = self._check.last = self._lap_step = checkpoint.step
+        self._best, self._earlier_seconds = own["best"], own["elapsed"]
+        self._latest = checkpoint
+
+    def rewind_folder(self) -> None:
+        """Take out of the folder whatever happened after the state that was restored."""
+        self._folder.metrics.rewind(self.last_row_step)
+        self._folder.set_aside_after(self.learner.clock.step)
+        if self._best is not None:
+            self._write_best(self._best)
+        elif self._folder.best.exists():
+            remove_folder(self._folder.best)
+
+    @property
+    def last_row_step(self) -> int:
+        return max(self._log.last, self._eval.last)
+
+    def run(self, stop: StopRequest) -> bool:
+        """Train until the budget is spent, or something asks to stop. Returns whether finished."""
+        clock, minutes = self.learner.clock, self._config.minutes
+        deadline = self._began + 60 * minutes if minutes else float("inf")
+        self._lap_began, first_step = time.monotonic(), clock.step
+        try:
+            while self._report_if_due(stop) and not clock.done:
+                now = time.monotonic()
+                # One turn at least, or a limit shorter than start-up would never get anywhere.
+                out_of_time = now >= deadline and clock.step > first_step
+                if stop.signal or out_of_time or self._stop_asked_by_callback:
+                    break
+                if self._save_is_due(now):
+                    self.save()
+                self.learner.turn()
+            self.save()
+        except RunError as error:
+            raise RunError(f"{error}\nThis happened at step {clock.step:,} of the run.") from None
+        return clock.done and self._log.last == clock.step
+
+    def save(self) -> None:
+        self.learner.check_losses()
+        self.learner.check_weights()
+        self._folder.metrics.sync()
+        step, settings = self.learner.clock.step, self._config.checkpoint
+        table = self.learner.buffer.table if settings.buffer else None
+        path = self._folder.checkpoint_path(step)
+        self._latest = write_checkpoint(path, step, self.state(), table, self._latest)
+        self._folder.prune(settings.keep)
+        self._save.last, self._saved_at = step, time.monotonic()
+
+    def state(self) -> dict[str, Any]:
+        own = {
+            "logged_at": self._log.last,
+            "evaluated_at": self._eval.last,
+            "best": self._best,
+            "elapsed": self._elapsed(),
+        }
+        return self.learner.state_dict() | self._context() | {"trainer": own}
+
+    def _context(self) -> dict[str, Any]:
+        """What lets a checkpoint stand alone: the config, the runtime, and the env's spaces."""
+        return self._provenance() | self._judge.surroundings()
+
+    def _save_is_due(self, now: float) -> bool:
+        minutes = self._config.checkpoint.minutes
+        overdue = minutes is not None and now - self._saved_at >= 60 * minutes
+        return overdue or self._save.is_due(self.learner.clock.step)
+
+    def _report_if_due(self, stop: StopRequest) -> bool:
+        """Write the row that this step owes. False if a signal cut it short: it stays owed."""
+        learner, step = self.learner, self.learner.clock.step
+        is_last = learner.clock.done and self._log.last < step
+        logs = is_last or self._log.is_due(step)
+        evaluates = self._eval.is_due(step) or (is_last and self._eval.every > 0)
+        if logs or evaluates or self._check.is_due(step):
+            learner.check_losses()
+            self._check.last = step
+        if not (logs or evaluates):
+            return True
+
+        row: Row = {"updates": learner.agent.updates}
+        with learner.streams.aside():
+            if evaluates:
+                scores = self._evaluate(stop)
+                if scores is None:
+                    return False
+                row |= scores
+            if logs:
+                row |= learner.report() | self._lap()
+                self._log.last = step
+            row["time/elapsed"] = round(self._elapsed(), 3)
+            self._publish({"step": step} | dict(sorted(row.items())))
+        return True
+
+    def _evaluate(self, stop: StopRequest) -> Row | None:
+        began, step = time.monotonic(), self.learner.clock.step
+        self.learner.check_weights()
+        scores = self._judge.evaluate(lambda: stop.signal is not None)
+        if scores is None:
+            return None
+        self._eval.last = step
+        if self._best is None or scores["return"] > self._best["return"]:
+            policy = {"agent": self.learner.agent.state_dict()} | self._context()
+            self._best = snapshot(policy | {"step": step, "return": scores["return"]})
+            self._write_best(self._best)
+        self._lap_began += time.monotonic() - began
+        return {f"eval/{name}": value for name, value in scores.items()}
+
+    def _write_best(self, best: dict[str, Any]) -> None:
+        write_checkpoint(self._folder.best, best["step"], best)
+
+    def _publish(self, row: Row) -> None:
+        self._folder.metrics.append(row)
+        for logger in self.loggers:
+            logger.log(row)
+        if self.callback is not None:
+            answer = self.callback(dict(row))
+            self._stop_asked_by_callback = answer is not None and not answer
+
+    def _lap(self) -> Row:
+        """The speed since the last log row, evaluation left out."""
+        now, step = time.monotonic(), self.learner.clock.step
+        speed = (step - self._lap_step) / max(now - self._lap_began, 1e-9)
+        self._lap_began, self._lap_step = now, step
+        return {"time/steps_per_second": round(speed, 1)}
+
+    def _elapsed(self) -> float:
+        return self._earlier_seconds + time.monotonic() - self._began

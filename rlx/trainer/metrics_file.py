@@ -1,0 +1,50 @@
+"""metrics.jsonl, the record of a run."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from rlx.core.files import replace_file, reporting_disk_errors
+from rlx.core.protocols import Row
+
+
+class MetricsFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def append(self, row: Row) -> None:
+        with reporting_disk_errors(f"write {self.path}"), self.path.open("ab") as file:
+            file.write(json.dumps(row).encode() + b"\n")
+
+    def sync(self) -> None:
+        """Called before a save: a checkpoint must never be ahead of the record."""
+        with reporting_disk_errors(f"write {self.path}"), self.path.open("ab") as file:
+            os.fsync(file.fileno())
+
+    def rows(self) -> Iterator[Row]:
+        return (row for _, row in self._lines() if row is not None)
+
+    def lines_through(self, step: int) -> list[bytes]:
+        return [line for line, row in self._lines() if row is not None and row["step"] <= step]
+
+    def rewind(self, step: int) -> None:
+        """Set aside rows later than `step`, and any torn one, leaving a single history."""
+        later = [line for line, row in self._lines() if row is None or row["step"] > step]
+        if later:
+            aside = self.path.with_name("metrics.abandoned.jsonl")
+            with reporting_disk_errors(f"write {aside}"), aside.open("ab") as file:
+                file.writelines(line.rstrip(b"\n") + b"\n" for line in later)
+            replace_file(self.path, b"".join(self.lines_through(step)))
+
+    def _lines(self) -> Iterator[tuple[bytes, Row | None]]:
+        if not self.path.exists():
+            return
+        with self.path.open("rb") as file:
+            for line in file:
+                try:
+                    row = json.loads(line)
+                except ValueError:
+                    row = None
+                whole = line.endswith(b"\n") and isinstance(row, dict) and "step" in row
+                yield line, row if whole else None
