@@ -9,11 +9,13 @@ import sys
 import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from rlx.core import matmul
 from rlx.core.capture import Flat, Trace
 from rlx.core.errors import say
 from rlx.core.machine import cpu_features, cpu_name
@@ -58,6 +60,8 @@ def cuda_graph(trace: Trace) -> Flat:
 
 def cpp(trace: Trace) -> Flat:
     """Compile the graph with AOTInductor into a shared library, which is cached on disk."""
+    if matmul.prefers_onednn():
+        matmul.reroute(trace.module)
     entry = cache_folder() / _cache_key(trace)
     if entry.exists():
         try:
@@ -109,7 +113,8 @@ def _build(trace: Trace, entry: Path, threads: int) -> None:
             "cpp.threads": threads,
             "aot_inductor.output_path": str(Path(scratch) / "step.so"),
         }
-        with torch.no_grad(), warnings.catch_warnings():
+        lowering = matmul.lowering_onednn_products if matmul.prefers_onednn() else nullcontext
+        with torch.no_grad(), lowering(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             built = aot_compile(trace.module, (*trace.example, *trace.state), options=options)
         shutil.copy(str(built), staged / "step.so")

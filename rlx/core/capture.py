@@ -1,6 +1,6 @@
 """Turns a function that changes tensors in place into a graph, and checks what runs that graph.
 
-This module and `backends` hold every use of torch's private tracing and compiler APIs.
+This module, `backends` and `matmul` hold every use of torch's private tracing and compiler APIs.
 """
 
 from collections.abc import Callable, Iterator
@@ -141,5 +141,10 @@ def _trace(function: Flat, example: list[Tensor], name: str) -> Trace:
     for node in traced.graph.nodes:
         if node not in nodes:
             nodes[node] = graph.node_copy(node, nodes.__getitem__)
-            nodes[node].meta.clear()
+    for node, copy in nodes.items():
+        # The tracer's own annotations would mislead the compiler, which makes its own.
+        value = node.meta.get("val")
+        copy.meta = (
+            {"shape": value.shape, "dtype": value.dtype} if isinstance(value, Tensor) else {}
+        )
     return Trace(name, fx.GraphModule(torch.nn.Module(), graph), example, state)

@@ -1,5 +1,6 @@
 """What this process may really use: affinity masks and container limits included."""
 
+import ctypes
 import math
 import os
 import platform
@@ -33,6 +34,15 @@ def usable_memory() -> int:
         found = _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
         limits += [limit - own for limit in found]
     return max(0, min(limits))
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's temporaries back to the system, only to fault them in."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 128 << 20)
+        mallopt(mmap_threshold, 32 << 20)
 
 
 def cpu_name() -> str:

@@ -61,7 +61,9 @@ class Optimizer(Stateful):
         self.lr = lr
         self.max_grad_norm = max_grad_norm
         self._name, self._settings = config.name, config.settings()
-        self.count = torch.zeros((), dtype=torch.int64, device=lr.device)
+        # Adam's bias corrections, 1 - beta^t. A power would be recomputed inside compiled loops.
+        betas = self._settings.get("betas", ())
+        self.corrections = [torch.zeros((), device=lr.device) for _ in betas]
         has_mean = "betas" in self._settings or self._settings["momentum"] > 0
         self.mean = [torch.zeros_like(param) for param in self.params if has_mean]
         self.square = [torch.zeros_like(param) for param in self.params if config.name != "sgd"]
@@ -79,19 +81,20 @@ class Optimizer(Stateful):
                     torch._foreach_mul_(self.params, 1 - self.lr * decay)
                 else:
                     grads = torch._foreach_add(list(grads), self.params, alpha=decay)
-            self.count += 1
             rule = self._adam if "betas" in self._settings else self._descent
             torch._foreach_sub_(self.params, rule(list(grads)))
         return norm
 
     def _adam(self, grads: list[Tensor]) -> list[Tensor]:
         beta1, beta2 = self._settings["betas"]
+        for correction, beta in zip(self.corrections, (beta1, beta2), strict=True):
+            correction.mul_(beta).add_(1 - beta)
         torch._foreach_lerp_(self.mean, grads, 1 - beta1)
         root = self._root_mean_square(grads, beta2)
-        torch._foreach_mul_(root, (1 - beta2**self.count).rsqrt())
+        torch._foreach_mul_(root, self.corrections[1].rsqrt())
         torch._foreach_add_(root, self._settings["eps"])
         change = list(torch._foreach_div(self.mean, root))
-        torch._foreach_mul_(change, self.lr / (1 - beta1**self.count))
+        torch._foreach_mul_(change, self.lr / self.corrections[0])
         return change
 
     def _descent(self, grads: list[Tensor]) -> list[Tensor]:

@@ -15,7 +15,7 @@ from rlx.build import not_compilable
 from rlx.core import backends
 from rlx.core.agent import Agent
 from rlx.core.errors import UsageError, say
-from rlx.core.machine import cpu_name, usable_cpus
+from rlx.core.machine import cpu_name, keep_freed_memory, usable_cpus
 from rlx.core.protocols import Demand
 from rlx.core.run_config import RunConfig
 from rlx.core.steps import Compiler
@@ -120,6 +120,7 @@ def announce_changes(now: Mapping[str, Any], earlier: Earlier) -> None:
 @contextmanager
 def torch_settings(device: torch.device) -> Iterator[None]:
     """Set torch up for a repeatable run on one thread, and put it back afterwards."""
+    keep_freed_memory()
     threads = torch.get_num_threads()
     with ExitStack() as undo:
         undo.callback(torch.set_num_threads, threads)
