@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlx.core.errors import RlxError, RunError, UsageError
+from rlx.core.version import __version__
 
 if TYPE_CHECKING:
     from rlx.jobs.plan import Run
     from rlx.jobs.policy import TrainedPolicy
 
 __all__ = ["RlxError", "RunError", "UsageError", "__version__", "load", "train"]
-__version__ = "0.1.0"
 
 
 def train(*arguments: str, callback: Callable[[dict[str, float]], Any] | None = None) -> Run:

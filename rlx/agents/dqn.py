@@ -39,7 +39,7 @@ class DQN(Agent):
         self.epsilon = self.rates.add("epsilon", config.epsilon)
 
     @step
-    def act(self, obs: Obs, carry: None) -> tuple[Tensor, None]:
+    def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
         q = self.policy.network(self.policy.features(obs))
         coin, pick = torch.rand(2, len(q), device=q.device)
         index = torch.where(coin < self.epsilon, (pick * q.shape[-1]).long(), q.argmax(-1))

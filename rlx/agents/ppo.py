@@ -78,7 +78,7 @@ class PPO(Agent):
         self.entropy_coef = self.rates.add("entropy_coef", config.entropy_coef)
 
     @step
-    def act(self, obs: Obs, carry: None) -> tuple[Tensor, None]:
+    def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
         return self.policy.distribution(self.policy.features(obs)).sample(), None
 
     def update(self, rollout: Rollout) -> None:

@@ -78,7 +78,7 @@ class SAC(Agent):
         return self.log_alpha.detach().exp() if self.config.learn_alpha else self.fixed_alpha
 
     @step
-    def act(self, obs: Obs, carry: None) -> tuple[Tensor, None]:
+    def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
         action, _ = self.policy.distribution(self.policy.features(obs)).sample_with_log_prob()
         return action, None
 

@@ -4,9 +4,9 @@ import sys
 import time
 from collections.abc import Sequence
 
-import rlx
 from rlx.cli import usage
 from rlx.core.errors import UsageError, nearest, report_failure
+from rlx.core.version import __version__
 
 
 def run() -> None:
@@ -35,7 +35,7 @@ def _dispatch(arguments: list[str], began: float) -> None:
     if command in ("-h", "--help", "help"):
         print(usage.COMMANDS.get(rest[0], usage.OVERVIEW) if rest else usage.OVERVIEW)
     elif "--version" in arguments:
-        print(f"rlx {rlx.__version__}")
+        print(f"rlx {__version__}")
     elif command not in usage.COMMANDS:
         hint = nearest(command, usage.COMMANDS)
         if "=" in command:

@@ -9,7 +9,6 @@ from typing import Any
 
 from rlx.core.errors import UsageError, nearest
 
-
 _searched: list[str] = []
 
 

@@ -110,7 +110,7 @@ def _load(live: Any, saved: Any, path: str) -> Any:
 
 
 def pack(tree: Any, path: str = "state") -> Any:
-    """A copy of `tree`, on the CPU, of only the types that `torch.load(weights_only=True)` reads."""
+    """A copy of `tree` on the CPU, in types that `torch.load(weights_only=True)` reads."""
     if isinstance(tree, Tensor):
         return tree.detach().to("cpu", copy=True)
     if isinstance(tree, np.ndarray | np.generic) and tree.dtype.kind in "biufc":

@@ -12,7 +12,9 @@ from rlx.envs.spaces import describe, rebuild
 
 
 class Boundary:
-    def __init__(self, observation: spaces.Space[Any], action: spaces.Space[Any], frames: int):
+    def __init__(
+        self, observation: spaces.Space[Any], action: spaces.Space[Any], frames: int
+    ) -> None:
         self.observation_space, self.action_space, self._frames = observation, action, frames
         self.reader = ObservationReader(observation, frames)
         self.writer = ActionWriter(action)

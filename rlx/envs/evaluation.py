@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from rlx.core.errors import UsageError, say
 from rlx.core.nested import merged
 from rlx.core.protocols import Player, Row
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import EnvConfig, EvalConfig
-from rlx.core.errors import UsageError, say
 from rlx.envs.boundary import Boundary
 from rlx.envs.episodes import EpisodeRunner, wrappers_only
 from rlx.envs.make import has_time_limit, make_env
@@ -44,7 +44,9 @@ class Evaluation:
     def __init__(self, env: EnvConfig, config: EvalConfig, seed: int, trained: Boundary) -> None:
         if fixed := config.env.keys() & {"num_envs", "resume", "frame_stack"}:
             raise UsageError(f"eval.env.{min(fixed)} cannot be set: it concerns training alone.")
-        base = env.model_dump() | ({"kwargs": {}} if config.env.get("id", env.id) != env.id else {})
+        base = env.model_dump()
+        if config.env.get("id", env.id) != env.id:
+            base["kwargs"] = {}  # They were another env's.
         self._env = EnvConfig.parse(merged(base, config.env), "eval.env")
         self._same_task = (self._env.id, self._env.kwargs) == (env.id, env.kwargs)
         self._config, self._seed, self._trained = config, seed, trained

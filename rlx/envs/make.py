@@ -65,7 +65,7 @@ def _construct(factory: Callable[..., Any], config: EnvConfig) -> Env:
 def _make_registered(env_id: str, config: EnvConfig) -> Env:
     spec = gym.spec(env_id.rpartition(":")[2])
     try:
-        creator = spec.entry_point
+        creator: Any = spec.entry_point
         if isinstance(creator, str):
             creator = gym.envs.registration.load_env_creator(creator)
         if isinstance(creator, type) and not issubclass(creator, gym.Env):
@@ -74,8 +74,9 @@ def _make_registered(env_id: str, config: EnvConfig) -> Env:
 
         def make(**kwargs: Any) -> Env:
             # rlx checks what the env returns by itself, at every step.
-            limit = {"max_episode_steps": config.max_episode_steps, "disable_env_checker": True}
-            return gym.make(spec, **limit | kwargs)
+            usual = {"max_episode_steps": config.max_episode_steps, "disable_env_checker": True}
+            arguments: dict[str, Any] = usual | kwargs
+            return gym.make(spec, **arguments)
 
         return _call(make, "env.kwargs", config.kwargs, described_by=creator)
     except (gym.error.DependencyNotInstalled, ImportError) as error:

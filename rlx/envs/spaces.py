@@ -38,6 +38,7 @@ def label(what: str, path: Path) -> str:
 
 def categories(space: Leaf) -> tuple[np.ndarray, np.ndarray]:
     """For each element of a discrete space, flattened: its first value, and how many it has."""
+    start: np.ndarray
     if isinstance(space, spaces.MultiBinary):
         start, count = np.zeros(space.shape), np.full(space.shape, 2)
     elif isinstance(space, spaces.Box):

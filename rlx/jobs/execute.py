@@ -140,9 +140,9 @@ class _Execution:
             raise UsageError(f"steps={steps} is behind the run, which is at {checkpoint.step:,}.")
         agent = self._trainer.learner.agent
         for name, value in self._config.algo.items():
-            if value is not None and value != state["config"]["algo"].get(name):
-                if not agent.rates.follows(getattr(agent.config, name)):
-                    raise UsageError(f"algo.{name} cannot change: this run no longer reads it.")
+            is_new = value is not None and value != state["config"]["algo"].get(name)
+            if is_new and not agent.rates.follows(getattr(agent.config, name)):
+                raise UsageError(f"algo.{name} cannot change: it has no effect on this run now.")
         self._trainer.restore(checkpoint, state)
         if steps != former and (rates := agent.rates.tied_to_budget()):
             say(

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-import rlx
 from rlx.build import not_compilable
 from rlx.core import backends
 from rlx.core.agent import Agent
@@ -19,6 +18,7 @@ from rlx.core.machine import cpu_name, keep_freed_memory, usable_cpus
 from rlx.core.protocols import Demand
 from rlx.core.run_config import RunConfig
 from rlx.core.steps import Compiler
+from rlx.core.version import __version__
 
 _MAY_DIFFER = "The run goes on, but its result may differ from an unbroken one's."
 _MOST_THREADS = 8
@@ -102,7 +102,7 @@ def describe_runtime(device: torch.device, compiler: Compiler | None) -> dict[st
         "threads": torch.get_num_threads(),
         "compile": compiler is not None,
         "eager_steps": sorted(compiler.eager) if compiler else [],
-        "versions": {"rlx": rlx.__version__, "python": platform.python_version()} | versions,
+        "versions": {"rlx": __version__, "python": platform.python_version()} | versions,
     }
 
 

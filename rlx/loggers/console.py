@@ -102,7 +102,7 @@ class LiveDisplay:
         for key, value in latest.items():
             if key.startswith("loss/") or key in ("q", "alpha", "entropy", "kl", "updates"):
                 details.append(f"{key}\xa0", "dim").append(f"{number(value)}   ")
-        parts = [self._progress(), returns, *self._curve(width - 15), details]
+        parts: list[RenderableType] = [self._progress(), returns, *self._curve(width - 15), details]
         shown = Group(*(part for part in parts if part))
         return Panel(shown, title=Text(self._title), title_align="left", width=width)
 

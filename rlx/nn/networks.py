@@ -35,7 +35,7 @@ class MLP(nn.Sequential):
     def __init__(self, in_features: int, hidden: Sequence[int], activation: str) -> None:
         super().__init__()
         for width in hidden:
-            self.extend([nn.Linear(in_features, width), _ACTIVATIONS[activation]()])  # type: ignore[arg-type]
+            self.extend([nn.Linear(in_features, width), _ACTIVATIONS[activation]()])
             in_features = width
 
 
@@ -59,7 +59,7 @@ class Network(nn.Module):
             if isinstance(layer, nn.Linear):
                 gain = head_gain if layer is self.head else math.sqrt(2)
                 weight = torch.empty_like(layer.weight, device="cpu")  # MPS has no QR.
-                layer.weight.detach().copy_(nn.init.orthogonal_(weight, gain))  # type: ignore[arg-type]
+                layer.weight.detach().copy_(nn.init.orthogonal_(weight, gain))
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-import rlx
 from rlx.core.errors import UsageError
 from rlx.core.files import (
     durable,
@@ -21,6 +20,7 @@ from rlx.core.files import (
     reporting_disk_errors,
 )
 from rlx.core.protocols import Table
+from rlx.core.version import __version__
 
 FORMAT_VERSION = 1
 SEGMENT_BYTES = 8_000_000
@@ -35,7 +35,7 @@ class DamagedCheckpoint(UsageError):
 def require_known_format(version: Any, path: Path) -> None:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UsageError(
-            f"{path} has format version {version}, and rlx {rlx.__version__} reads up to "
+            f"{path} has format version {version}, and rlx {__version__} reads up to "
             f"{FORMAT_VERSION}. Upgrade rlx."
         )
 
@@ -134,7 +134,7 @@ def write_checkpoint(
             files |= dict(_write_segments(folder, table, previous))
         manifest = {
             "format": FORMAT_VERSION,
-            "rlx": rlx.__version__,
+            "rlx": __version__,
             "step": step,
             "buffer_rows": None if table is None else [table.span().start, table.span().stop],
             "files": files,

@@ -1,0 +1,111 @@
+"""What holds for every recipe in conf/algo."""
+
+import pytest
+import torch
+
+import rlx
+from rlx.core import backends
+from rlx.core.batch import obs_from
+from rlx.core.state import snapshot
+from rlx.core.steps import Compiler
+from rlx.nn import Target
+from tests import toys
+from tests.helpers import (
+    RECIPES,
+    assert_identical,
+    built,
+    defaults,
+    is_off_policy,
+    leaves,
+    small,
+    takes,
+    train,
+    turns,
+)
+
+NEEDS = {
+    "lopsided": {"bounded"},
+    "scalar": {"bounded"},
+    "boxes": {"bounded"},
+    "infinite": {"bounded", "unbounded"},
+    "discrete": {"discrete"},
+    "choices": {"discrete"},
+    "hybrid": {"bounded", "discrete"},
+}
+
+
+@pytest.mark.parametrize("algo", RECIPES)
+def test_targets_start_as_copies_and_every_weight_moves(algo):
+    options = "algo.target_every=5" if algo == "dqn" else ""
+    with built(small(algo, options)) as parts:
+        agent = parts.learner.agent
+        for network in agent.networks().values():
+            if isinstance(network, Target):
+                assert_identical(network.copy.state_dict(), network._source[0].state_dict())
+        before = snapshot({name: net.state_dict() for name, net in agent.networks().items()})
+        after, _ = turns(parts.learner)
+    assert agent.updates == ((240 - 20) // 4 if is_off_policy(algo) else 12 * 2 * 3)
+    for name, weights in before.items():
+        assert not any(torch.equal(after[name][key], value) for key, value in weights.items())
+
+
+@pytest.mark.parametrize("action", NEEDS)
+@pytest.mark.parametrize("algo", RECIPES)
+def test_each_action_space_works_throughout_or_is_refused(algo, action, tmp_path):
+    options = f"env=tests.toys:Spaces env.kwargs={{obs:everything,action:{action}}} steps=40"
+    if not all(takes(algo, kind) for kind in NEEDS[action]):
+        with pytest.raises(rlx.UsageError, match=f"algo={algo} .*algo=ppo"):
+            train(algo, options)
+        assert list(tmp_path.iterdir()) == []
+        return
+    run = train(algo, options, "model.normalize_obs=true env.frame_stack=2")
+    assert run.metrics()[-1]["updates"] > 0
+    policy, env = rlx.load(run.path), toys.Spaces("everything", action)
+    for deterministic in (True, False):
+        chosen = policy.act(env.observation_space.sample(), deterministic=deterministic)
+        toys.assert_belongs(chosen, env.action_space)
+
+
+@pytest.mark.parametrize(("ending", "value"), [("truncated", 10), ("terminated", 1), ("both", 1)])
+@pytest.mark.parametrize("algo", RECIPES)
+def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value):
+    action = "box" if takes(algo, "bounded") else "discrete"
+    options = [
+        f"env=tests.toys:Constant env.kwargs={{ending:{ending},action:{action},length:1}}",
+        f"algo.gamma=0.9 steps={1400 if value == 10 else 400}",
+        # Linear regression by plain descent settles on the fixed point, where Adam would jitter.
+        "model.hidden=[] algo.optimizer=sgd algo.lr=0.25 algo.max_grad_norm=null",
+        "algo.tau=1" if is_off_policy(algo) else "",
+        # The actions must vary, for the critic to learn that they do not matter.
+        "algo.noise_std=1" if "noise_std" in defaults(algo)["algo"] else "",
+        {"sac": "algo.learn_alpha=false algo.alpha=0", "dqn": "algo.target_every=2"}.get(algo, ""),
+    ]
+    with built(small(algo, *options)) as parts:
+        learner = parts.learner
+        while not learner.clock.done:
+            learner.turn()
+            report = learner.report()
+    assert report.get("q", report.get("value")) == pytest.approx(value, rel=0.02)
+
+
+@pytest.mark.parametrize("captured", [False, True])
+@pytest.mark.parametrize("algo", RECIPES)
+def test_no_tensor_is_left_on_the_cpu(algo, captured):
+    """The meta device refuses to mix with the CPU, as a GPU does, and needs no hardware."""
+    action = (
+        "hybrid" if takes(algo, "unbounded") else "boxes" if takes(algo, "bounded") else "choices"
+    )
+    options = f"env=tests.toys:Spaces env.kwargs={{obs:everything,action:{action}}} steps=32"
+    with built(small(algo, options, "model.normalize_obs=true"), device="meta") as parts:
+        agent, compiler = parts.learner.agent, Compiler(backends.interpret)
+        if captured:
+            compiler.attach(agent)
+        parts.collector.random_until = 1000  # A meta tensor has no values to act on.
+        while not parts.learner.clock.done:
+            parts.learner.turn()
+        obs = obs_from({k: torch.tensor(v, device="meta") for k, v in parts.envs.obs.items()})
+        outputs = [agent.act(obs, agent.initial_carry(2))[0], agent.policy(obs)]
+    held = [leaf for leaf in leaves(agent.state_dict()).values() if torch.is_tensor(leaf)]
+    assert agent.updates > 0
+    assert compiler.eager == set()
+    assert all(tensor.is_meta for tensor in [*outputs, *held])

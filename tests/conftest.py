@@ -1,0 +1,54 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _hermetic(tmp_path_factory):
+    """No network, no login and no cache of the developer's, in this process or its children."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("WANDB_")]:
+            patch.delenv(name)
+        for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "RLX_CACHE_DIR"):
+            patch.setenv(name, str(home / name.lower()))
+        patch.setenv("NETRC", str(home / "netrc"))
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        patch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+        patch.delenv("FORCE_COLOR", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("rlx.core.imports._searched", [])
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process. Returns its status, stdout and stderr."""
+    from rlx.cli.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([word for argument in arguments for word in _words(argument)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def _words(argument):
+    if isinstance(argument, list):
+        return argument
+    return argument.split() if isinstance(argument, str) else [str(argument)]

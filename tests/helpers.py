@@ -1,0 +1,168 @@
+"""Small runs of every recipe in conf/algo, and ways to compare them."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import rlx
+from rlx.build import agent_class, build
+from rlx.config.compose import TrainCommand
+from rlx.core.nested import dotted
+from rlx.core.run_config import RunConfig
+from rlx.core.state import snapshot
+from rlx.jobs.runtime import torch_settings
+from rlx.jobs.weights import find_checkpoint
+
+ROOT = Path(__file__).parent.parent
+RECIPES = sorted(path.stem for path in (ROOT / "conf" / "algo").glob("*.yaml"))
+RLX = [sys.executable, "-m", "rlx"]
+
+
+@cache
+def defaults(algo):
+    return TrainCommand([f"algo={algo}", "preset=none"]).job().values
+
+
+def takes(algo, kind):
+    return kind in agent_class(defaults(algo)["algo"]).actions
+
+
+def is_off_policy(algo):
+    return "learning_starts" in defaults(algo)["algo"]
+
+
+def small(algo, *overrides):
+    """A run of a second or less. Episodes end, schedules move, and the ring wraps."""
+    settings = {
+        "algo": algo,
+        "env": "Pendulum" if takes(algo, "bounded") else "CartPole",
+        "preset": "none",
+        "steps": 240,
+        "device": "cpu",
+        "env.num_envs": 2,
+        "env.max_episode_steps": 17,
+        "model.hidden": "[16]",
+        "algo.batch_size": 8,
+        "algo.lr": "linear:3e-3:1e-3",
+        "eval.every": 100,
+        "eval.episodes": 2,
+        "log.every": 60,
+        "checkpoint.every": 0,
+        "wandb.mode": "disabled",
+    }
+    if is_off_policy(algo):
+        settings |= {"algo.learning_starts": 20, "algo.update_every": 4}
+        settings |= {"buffer.capacity": 70, "buffer.n_step": 3}
+    else:
+        settings |= {"algo.rollout_steps": 10, "algo.epochs": 2}
+    settings |= dict(o.split("=", 1) for text in overrides for o in text.split())
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
+def train(algo, *overrides, folder="run", stop_at=None):
+    callback = None if stop_at is None else lambda row: row["step"] < stop_at
+    return rlx.train(*small(algo, *overrides), f"hydra.run.dir={folder}", callback=callback)
+
+
+def resume(path, *overrides, stop_at=None):
+    callback = None if stop_at is None else lambda row: row["step"] < stop_at
+    return rlx.train(f"resume={path}", *overrides, callback=callback)
+
+
+@contextmanager
+def built(arguments, device="cpu"):
+    """A run's parts, started, with no folder."""
+    config = RunConfig.parse(TrainCommand(arguments).job().values)
+    with ExitStack() as cleanup:
+        cleanup.enter_context(torch_settings(torch.device(device)))
+        parts = build(config, torch.device(device), cleanup)
+        parts.learner.collector.start()
+        yield parts
+
+
+def turns(learner):
+    """Train to the budget; return the agent's state and what it measured."""
+    while not learner.clock.done:
+        learner.turn()
+    return snapshot(learner.agent.state_dict()), learner.report()
+
+
+def saved(path, which="latest"):
+    return find_checkpoint(Path(path), which).state()
+
+
+def record(path):
+    return json.loads((Path(path) / "run.json").read_text())
+
+
+def rows(path):
+    """The metrics, less what depends on the wall clock."""
+    lines = (Path(path) / "metrics.jsonl").read_text().splitlines()
+    return [{k: v for k, v in json.loads(x).items() if not k.startswith("time/")} for x in lines]
+
+
+def leaves(tree):
+    def as_dicts(node):
+        if isinstance(node, list | tuple):
+            node = dict(enumerate(node))
+        return {k: as_dicts(v) for k, v in node.items()} if isinstance(node, dict) else node
+
+    return dotted(as_dicts(tree))
+
+
+def assert_identical(actual, expected):
+    actual, expected = leaves(actual), leaves(expected)
+    assert actual.keys() == expected.keys()
+    for key, value in expected.items():
+        assert np.array_equal(np.asarray(actual[key]), np.asarray(value)), key
+
+
+def assert_close(actual, expected, tolerance):
+    actual, expected = leaves(actual), leaves(expected)
+    assert actual.keys() == expected.keys()
+    for key, value in expected.items():
+        if not isinstance(value, dict):
+            np.testing.assert_allclose(actual[key], value, tolerance, tolerance, err_msg=key)
+
+
+def assert_same_run(actual, expected):
+    assert rows(actual) == rows(expected)
+    ours, theirs = saved(actual), saved(expected)
+    assert ours["agent"]["updates"] > 0
+    for part in ("step", "agent", "collector", "buffer", "streams"):
+        assert_identical({part: ours[part]}, {part: theirs[part]})
+    if (Path(expected) / "best").exists():
+        assert_identical(saved(actual, "best")["agent"], saved(expected, "best")["agent"])
+
+
+@contextmanager
+def process(*arguments):
+    """`rlx ARGUMENTS` in a process group of its own, with its output in `process.log`."""
+    with Path("process.log").open("w") as log:
+        child = subprocess.Popen([*RLX, *arguments], stdout=log, stderr=log, start_new_session=True)
+    try:
+        yield child
+    finally:
+        child.kill()
+        child.wait()
+
+
+def wait_for(condition, child, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert child.poll() is None, Path("process.log").read_text()
+        assert time.monotonic() < deadline
+        time.sleep(0.0005)
+
+
+def logged_step(path):
+    file = Path(path) / "metrics.jsonl"
+    lines = file.read_bytes().split(b"\n")[:-1] if file.exists() else []
+    return json.loads(lines[-1])["step"] if lines else 0

@@ -1,0 +1,40 @@
+import torch
+from torch.testing import assert_close
+
+from rlx.core.spec import ObsLeaf
+from rlx.nn.normalizers import RunningMoments
+from rlx.nn.observations import Features
+
+LEAVES = (
+    ObsLeaf("obs/grid", (2, 2), "float32"),
+    ObsLeaf("obs/kinds", (2,), "int64", (2, 3)),
+    ObsLeaf("obs/speed", (), "float32"),
+)
+
+
+def observation(speed):
+    grid = torch.tensor([[[1.0, 2.0], [3.0, 4.0]]])
+    return {"speed": torch.tensor([speed]), "kinds": torch.tensor([[1, 2]]), "grid": grid}
+
+
+def test_leaves_are_flattened_by_name_and_categories_are_one_hot():
+    features = Features(LEAVES, normalize=False)
+    assert features.size == 10
+    assert features(observation(9.0)).tolist() == [[1, 2, 3, 4, 9, 0, 1, 0, 0, 1]]
+
+
+def test_only_real_values_are_normalised_and_they_are_clipped():
+    features = Features(LEAVES, normalize=True)
+    features.observe(observation(2.0))
+    features.observe(observation(6.0))
+    assert features(observation(8.0)).tolist() == [[0, 0, 0, 0, 2, 0, 1, 0, 0, 1]]
+    assert features(observation(1e6))[0, 4] == 10
+
+
+def test_running_moments_equal_those_of_all_rows():
+    torch.manual_seed(0)
+    rows, moments = 1000 + torch.randn(60, 3), RunningMoments(3)
+    for part in rows.split([1, 9, 50]):
+        moments.update(part)
+    assert_close(moments.mean, rows.double().mean(0))
+    assert_close(moments.variance, rows.double().var(0, correction=0))
