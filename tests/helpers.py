@@ -39,7 +39,10 @@ def is_off_policy(algo):
 
 
 def small(algo, *overrides):
-    """A run of a second or less. Episodes end, schedules move, and the ring wraps."""
+    """A run of a second or less. Episodes end, schedules move, and the ring wraps.
+
+    An override with no value leaves its key to the config.
+    """
     settings = {
         "algo": algo,
         "env": "Pendulum" if takes(algo, "bounded") else "CartPole",
@@ -63,7 +66,7 @@ def small(algo, *overrides):
     else:
         settings |= {"algo.rollout_steps": 10, "algo.epochs": 2}
     settings |= dict(o.split("=", 1) for text in overrides for o in text.split())
-    return [f"{key}={value}" for key, value in settings.items()]
+    return [f"{key}={value}" for key, value in settings.items() if value != ""]
 
 
 def train(algo, *overrides, folder="run", stop_at=None):

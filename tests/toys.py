@@ -136,10 +136,10 @@ class Faulty(Spaces):
             raise ZeroDivisionError("the simulator fell over")
         if self.fault == "old_step":
             return obs, reward, terminated, info
-        obs = {"nan": [0, np.nan, 0], "shape": [0, 0], "range": 99, "none": "x"}.get(
+        obs = {"nan_obs": [0, np.nan, 0], "shape": [0, 0], "range": 99, "none": "x"}.get(
             self.fault, obs
         )
-        reward = {"inf": np.inf, "vector": [1.0, 2.0], "vast": 1e30}.get(self.fault, reward)
+        reward = {"inf_reward": np.inf, "vector": [1.0, 2.0], "vast": 1e30}.get(self.fault, reward)
         return obs, reward, terminated, truncated, info
 
 

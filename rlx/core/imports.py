@@ -10,11 +10,13 @@ from typing import Any
 from rlx.core.errors import UsageError, nearest
 
 _searched: list[str] = []
+_named: set[str] = set()
 
 
-def searched_folders() -> list[str]:
-    """Where modules named by configs were looked for, beyond Python's own path."""
-    return list(_searched)
+def module_folders() -> list[str]:
+    """The searched folders that hold a module which a config has named."""
+    files = [file for name in _named - {"rlx"} for file in (name, f"{name}.py")]
+    return [folder for folder in _searched if any(Path(folder, f).exists() for f in files)]
 
 
 def search_folder(folder: Path) -> None:
@@ -29,6 +31,7 @@ def import_module(name: str, key: str) -> ModuleType:
     if not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(f"{key}: '{name}' is not a module name. Write it as you would import it.")
     search_folder(Path.cwd())
+    _named.add(name.partition(".")[0])
     importlib.invalidate_caches()
     try:
         return importlib.import_module(name)

@@ -15,7 +15,7 @@ from rlx.config.files import write_config
 from rlx.core.device import RandomStreams
 from rlx.core.errors import RlxError, UsageError, say
 from rlx.core.files import link_or_copy, replace_file, replacing_folder, reporting_disk_errors
-from rlx.core.imports import searched_folders
+from rlx.core.imports import module_folders
 from rlx.core.protocols import Clock, Logger
 from rlx.core.run_config import RunConfig
 from rlx.core.state import pack
@@ -156,7 +156,7 @@ class _Execution:
         }
 
     def _provenance(self) -> dict[str, Any]:
-        values, folders = self._plan.values, searched_folders()
+        values, folders = self._plan.values, module_folders()
         return {"config": values, "runtime": self._runtime_now(), "module_folders": folders}
 
     def _new_record(self) -> dict[str, Any]:
@@ -168,7 +168,7 @@ class _Execution:
             "git_commit": _git_commit(),
             "wandb_id": secrets.token_hex(6),
             "resumes": [],
-            "module_folders": searched_folders(),
+            "module_folders": module_folders(),
             "started_with": self._plan.values,
         }
 

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: train test test-slow test-gpu bench lint format
+
+train: ARGS ?= algo=sac env=HalfCheetah steps=50_000 eval.every=5000 eval.episodes=5
+train: $(VENV)/.has-core
+	$(BIN)/rlx train $(ARGS)
+
+test: $(VENV)/.has-dev
+	$(BIN)/pytest -q -n 2 $(ARGS)
+
+test-slow: $(VENV)/.has-dev
+	$(BIN)/pytest -n 2 -m slow $(ARGS)
+
+test-gpu: $(VENV)/.has-dev
+	$(BIN)/pytest -m gpu $(ARGS)
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python scripts/bench.py $(ARGS)
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.has-dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# .has-core is rlx itself; .has-NAME adds the extra NAME.
+.PRECIOUS: $(VENV)/.has-%
+$(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.$(if $(filter core,$*),,[$*])'
+	@touch $@
