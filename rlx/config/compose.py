@@ -150,6 +150,12 @@ def _job(config: DictConfig, hydra: Any, folder: str) -> Job:
     with open_dict(config):
         config.pop("hydra", None)
     values = to_values(config)
+    for group in ("algo", "env", "model", "buffer"):
+        if isinstance(values.get(group), dict) and group in values[group]:
+            raise UsageError(
+                f"There is no key {group}.{group}. A file in {group}/ that has a section called "
+                f"{group} needs '# @package _global_' as its very first line."
+            )
     if isinstance(values.get("algo"), dict):
         values["algo"] = {"name": choices.get("algo", "agent")} | values["algo"]
     RunConfig.parse(values)

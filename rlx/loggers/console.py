@@ -92,7 +92,8 @@ class LiveDisplay:
         self._live.stop()
 
     def _render(self) -> RenderableType:
-        width, latest = min(self._console.width, 100), self._latest
+        # The terminal echoes ^C beside the panel; wrapped to a new line, it would shift the panel.
+        width, latest = min(self._console.width - 3, 100), self._latest
         returns = Text()
         if "train/return" in latest:
             returns.append("train return ", "dim").append(f"{number(latest['train/return'])}   ")

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
 
+from rlx.core.errors import say
+
 _NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _SHOW_CURSOR = b"\x1b[?25h"
 
@@ -24,13 +26,14 @@ def catching_signals() -> Iterator[StopRequest]:
 
     def handle(number: int, frame: FrameType | None) -> None:
         nonlocal has_had_ctrl_c
-        # os.write, since the handler may have interrupted a print.
         if number == signal.SIGINT:
             if has_had_ctrl_c:
                 os.write(2, _SHOW_CURSOR + b"\n" if os.isatty(2) else b"")
                 os._exit(128 + number)
             has_had_ctrl_c = True
-            os.write(2, b"\nrlx: Saving after this step. Ctrl-C again exits at once.\n")
+            # From a thread, since the handler may have interrupted a print.
+            notice = "Saving after this step. Ctrl-C again exits at once."
+            threading.Thread(target=say, args=[notice]).start()
         request.signal = request.signal or number
 
     # Only the main thread may handle signals; a run in another one goes without.

@@ -121,6 +121,10 @@ def test_a_users_folder_adds_envs_and_recipes():
     assert (values["algo"]["name"], values["algo"]["critics"]) == ("own", 3)
     assert values["env"]["kwargs"] == {"length": 4}
 
+    Path("mine/algo/own.yaml").write_text("defaults: [sac, _self_]\nalgo: {critics: 3}")
+    with pytest.raises(rlx.UsageError, match="needs '# @package _global_'"):
+        job("algo=own --config-dir mine")
+
 
 def test_a_folder_that_holds_other_work_is_not_overwritten():
     Path("run").mkdir()
