@@ -16,6 +16,7 @@ threads: auto
 compile: auto
 init_from: null
 init_part: all
+jobs: 1 # Runs at a time, in a sweep.
 
 env:
   id: ???
@@ -37,9 +38,13 @@ eval:
   deterministic: true
   max_steps: null
   env: {}
+  video: false
+  video_episodes: 1
 
 log:
   every: 1000
+  info: []
+  tensorboard: false
 
 checkpoint:
   every: 50_000

@@ -29,13 +29,15 @@ def train(*arguments: str, callback: Callable[[dict[str, float]], Any] | None = 
     the run saves, and KeyboardInterrupt is raised; after another signal, SystemExit.
     """
     began = time.monotonic()
-    from rlx.jobs import training
+    from rlx.config.compose import TrainCommand
+    from rlx.jobs.training import train_one
+    from rlx.trainer.signals import Signalled
 
     if not all(isinstance(argument, str) for argument in arguments):
         raise UsageError("rlx.train takes one string for each argument: 'algo=sac', 'seed=1'.")
     try:
-        return training.train_one(arguments, began, callback)
-    except training.Signalled as stopped:
+        return train_one(TrainCommand(arguments), began, callback)
+    except Signalled as stopped:
         if stopped.number == signal.SIGINT:
             raise KeyboardInterrupt from None
         raise

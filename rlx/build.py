@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,7 +21,8 @@ from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import RunConfig
 from rlx.core.settings import Settings
 from rlx.core.spec import ActionSpec, Columns, EnvSpec
-from rlx.envs.evaluation import Evaluation
+from rlx.core.state import snapshot
+from rlx.envs.evaluation import Evaluation, Interrupted, Subject
 from rlx.envs.group import EnvGroup
 from rlx.nn import Policy
 from rlx.trainer.learner import Learner
@@ -37,18 +39,41 @@ class RunJudge:
     """Implements the trainer's `Judge`."""
 
     def __init__(self, config: RunConfig, agent: Agent, envs: EnvGroup) -> None:
-        self._agent, self._envs = agent, envs
-        self._evaluation = Evaluation(config.env, config.eval, config.seed, envs.boundary)
+        self._agent, self._envs, self._seed = agent, envs, config.seed
+        self._evaluation = Evaluation(
+            config.env, config.eval, config.seed, envs.boundary, config.log.info
+        )
+        self._films = config.eval.video
         if config.eval.every:
             self._evaluation.check()
 
-    def evaluate(self, interrupted: Callable[[], bool]) -> Row | None:
-        player, env_state = AgentPlayer(self._agent), self._envs.lasting_state()
-        scores = self._evaluation.play(player, env_state, interrupted=interrupted)
-        return None if scores is None else scores.summary()
+    def evaluate(self, interrupted: Callable[[], bool], video: Path) -> Row | None:
+        agent = self._agent
+        subject = Subject(AgentPlayer(agent), self._envs.lasting_state(), self._seed, interrupted)
+        before = snapshot(agent.state_dict())  # An agent may count or adapt as it acts.
+        try:
+            scores = self._evaluation.score(subject)
+            if self._films:
+                self._film(subject, video)
+        except Interrupted:
+            return None
+        finally:
+            agent.load_state_dict(before)
+        return scores.summary()
 
     def surroundings(self) -> dict[str, Any]:
         return {"spaces": self._envs.boundary.describe(), "env": self._envs.lasting_state()}
+
+    def _film(self, subject: Subject, video: Path) -> None:
+        try:
+            self._evaluation.film(subject, video)
+        except Interrupted:
+            raise
+        except Exception as error:
+            if subject.interrupted():  # The signal reached ffmpeg too.
+                raise Interrupted from None
+            self._films = False
+            say(f"Video failed ({type(error).__name__}: {error}). The run goes on without.")
 
 
 @dataclass(frozen=True)
@@ -63,7 +88,7 @@ class Parts:
 def build(config: RunConfig, device: torch.device, cleanup: ExitStack) -> Parts:
     """Everything that a run needs, seeded and not yet started. `cleanup` closes the envs."""
     demand = agent_config(config).demand(config.env.num_envs)
-    envs = cleanup.enter_context(closing(EnvGroup(config.env, config.seed)))
+    envs = cleanup.enter_context(closing(EnvGroup(config.env, config.seed, config.log.info)))
     agent = build_agent(config, envs.spec, device)
     buffer = _build_buffer(config, envs.spec, demand, device)
     collector = LocalCollector(envs, agent, demand, config.seed)
@@ -98,6 +123,8 @@ def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device) -> Agent
     RandomStreams(device).seed(derive_seed(config.seed, Stream.AGENT))
     with device:
         agent = kind(agent_config(config), spec, model)
+    if not isinstance(getattr(agent, "policy", None), torch.nn.Module):
+        raise UsageError(f"{kind.__name__}.__init__ must set self.policy to a torch module.")
     for network in agent.networks().values():
         network.eval()
     return agent
@@ -109,6 +136,13 @@ def not_compilable(config: RunConfig) -> str | None:
         if not vars(part).get("compilable", False):
             return str(part.__name__)
     return None
+
+
+def idle_keys(agent: Agent) -> list[str]:
+    """The keys that, given the others and the env's spaces, have no effect on this run."""
+    has_real_values = any(not leaf.choices for leaf in agent.spec.obs)
+    keys = [f"algo.{key}" for key in agent.idle_settings()]
+    return keys if has_real_values else [*keys, "model.normalize_obs"]
 
 
 def unused_model_keys(model: Mapping[str, Any]) -> list[str]:

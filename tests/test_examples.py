@@ -22,10 +22,12 @@ def test_an_outside_algorithm_resumes_sweeps_and_traces(cli, monkeypatch):
     resume("eager")
     monkeypatch.setattr(backends, "cpp", backends.interpret)
     monkeypatch.setattr(backends, "has_cpp_compiler", lambda: True)
-    assert cli("train -m", [*REINFORCE], options, "compile=true seed=0,1 hydra.sweep.dir=s")[0] == 0
-    assert (record("s/0")["compile"], record("s/0")["eager_steps"]) == (True, [])
+    reinforce("traced", f"{options} compile=true")
+    assert (record("traced")["compile"], record("traced")["eager_steps"]) == (True, [])
+    assert_same_run("eager", "traced")
+    assert cli("train -m", [*REINFORCE], options, "hydra.sweep.dir=s")[0] == 0
     assert_same_run("eager", "s/0")
-    assert rlx.load("s/1").act([0, 0, 0, 0]) in (0, 1)
+    assert rlx.load("s/0").act([0, 0, 0, 0]) in (0, 1)
     assert "reinforce" in cli(f"list algos --config-dir={EXAMPLES}")[1]
 
 

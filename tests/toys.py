@@ -94,6 +94,7 @@ class Counting(gym.Env):
         self.array[1] += 1
         over = self.array[1] == self.length
         self.info["is_success"] = self.array[0] % 2 == 0
+        self.info |= {"arm": {"height": 10 * self.array[1]}, "mood": "fine"}
         return self.array, int(self.array[1]), over, False, self.info
 
 
@@ -213,6 +214,36 @@ class Noisy(nn.Sequential):
 
 class CompilableNoisy(Noisy):
     compilable = True
+
+
+class Spectral(nn.Sequential):
+    """Its power iteration runs only in training mode."""
+
+    def __init__(self, in_features):
+        super().__init__(nn.utils.parametrizations.spectral_norm(nn.Linear(in_features, 8)))
+
+
+class Forgetful(Walk):
+    """Draws from its own generator, and never passes the seed on to it."""
+
+    def __init__(self):
+        super().__init__()
+        self.draw = lambda: self.np_random.random()
+
+
+class Filmed(Counting):
+    """Its picture, with an odd side, grows brighter with each step."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
+
+    def __init__(self, render_mode=None, breaks_after=np.inf):
+        super().__init__()
+        self.render_mode, self.frames_left = render_mode, breaks_after
+
+    def render(self):
+        self.frames_left -= 1
+        assert self.frames_left >= 0, "the camera broke"
+        return np.full((15, 20, 3), 60 * self.array[1], np.uint8)
 
 
 def factory(length=5):

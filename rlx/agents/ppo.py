@@ -1,6 +1,6 @@
 """Proximal policy optimisation with the clipped objective (Schulman et al. 2017)."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -48,6 +48,7 @@ class PPO(Agent):
     Config = PPOConfig
     actions = ("bounded", "unbounded", "discrete")
     compilable = True
+    starting_values: ClassVar = {"initial_std": "policy.log_std"}
 
     config: PPOConfig
     policy: ProductPolicy
@@ -76,6 +77,9 @@ class PPO(Agent):
             self.return_so_far = torch.zeros(spec.num_envs)
         self.clip = self.rates.add("clip", config.clip)
         self.entropy_coef = self.rates.add("entropy_coef", config.entropy_coef)
+
+    def idle_settings(self) -> list[str]:
+        return super().idle_settings() + ([] if self.spec.action.continuous else ["initial_std"])
 
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:

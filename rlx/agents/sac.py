@@ -1,7 +1,7 @@
 """Soft actor-critic (Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications")."""
 
 import math
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from pydantic import model_validator
@@ -51,6 +51,7 @@ class SAC(Agent):
     Config = SACConfig
     actions = ("bounded",)
     compilable = True
+    starting_values: ClassVar = {"alpha": "log_alpha"}
 
     config: SACConfig
     policy: TanhGaussianPolicy

@@ -61,6 +61,10 @@ class TD3(Agent):
         self.noise_std = self.rates.add("noise_std", config.noise_std or usual_std)
         self.target_noise = self.rates.add("target_noise", config.target_noise)
 
+    def idle_settings(self) -> list[str]:
+        noise = self.config.target_noise
+        return super().idle_settings() + ([] if noise.start or noise.end else ["target_noise_clip"])
+
     def initial_carry(self, num_envs: int) -> Tensor | None:
         if self.config.noise == "gaussian":
             return None

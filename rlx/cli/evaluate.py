@@ -3,20 +3,34 @@
 import json
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 from rlx.cli.usage import split_flag, split_path
 from rlx.config import overrides
+from rlx.core.errors import UsageError, say
 from rlx.core.nested import merged
 from rlx.core.run_config import EvalConfig
 from rlx.core.settings import Settings, Whole
 
-_KEYS = ("checkpoint", "seed", "episodes", "deterministic", "max_steps")
+_KEYS = (
+    "checkpoint",
+    "seed",
+    "episodes",
+    "deterministic",
+    "max_steps",
+    "video",
+    "video_episodes",
+    "window",
+    "out",
+)
 
 
 class _Choice(Settings):
     checkpoint: Whole | str = "latest"
     seed: Whole | None = None
+    window: bool = False
+    out: str | None = None
 
 
 def evaluate(arguments: list[str]) -> None:
@@ -32,9 +46,20 @@ def evaluate(arguments: list[str]) -> None:
 
     with redirect_stdout(sys.stderr):  # An env may print.
         saved = SavedAgent(path, choice.checkpoint)
-        settings = EvalConfig.parse(merged(saved.config.eval.model_dump(), given))
+        settings = EvalConfig.parse(
+            merged(saved.config.eval.model_dump(), {"video": False} | given)
+        )
         seed = saved.config.seed if choice.seed is None else choice.seed
-        scores = saved.score(settings, seed)
+        video = Path(
+            choice.out or saved.run / "videos" / f"eval-{saved.step}-seed{seed}.mp4"
+        ).expanduser()
+        if not settings.video and (choice.out or "video_episodes" in given):
+            raise UsageError("out= and video_episodes= have no effect without video=true.")
+        if video.suffix != ".mp4":
+            raise UsageError(f"out={video} must end in .mp4.")
+        scores = saved.score(settings, seed, video, choice.window)
+    if settings.video:
+        say(f"Wrote {video}")
     summary = scores.summary()
     if as_json:
         document = {
@@ -48,6 +73,8 @@ def evaluate(arguments: list[str]) -> None:
             "lengths": scores.lengths,
             "success": summary.get("success"),
             "capped": scores.capped,
+            "info": {key: summary[key] for key in scores.info},
+            "video": str(video) if settings.video else None,
         }
         print(json.dumps(document))
         return

@@ -1,5 +1,6 @@
 """The `rlx` command. It imports a command's module only when that command runs."""
 
+import importlib
 import sys
 import time
 from collections.abc import Sequence
@@ -7,6 +8,14 @@ from collections.abc import Sequence
 from rlx.cli import usage
 from rlx.core.errors import UsageError, nearest, report_failure
 from rlx.core.version import __version__
+
+_HANDLERS = {
+    "eval": "rlx.cli.evaluate:evaluate",
+    "export": "rlx.cli.export:export",
+    "list": "rlx.cli.listing:show",
+    "report": "rlx.cli.report:report",
+    "tune": "rlx.tuning.study:start",
+}
 
 
 def run() -> None:
@@ -43,18 +52,13 @@ def _dispatch(arguments: list[str], began: float) -> None:
         raise UsageError(f"There is no command '{command}'.{hint} See rlx --help.")
     elif "-h" in rest or "--help" in rest:
         print(usage.COMMANDS[command])
-    elif command == "eval":
-        from rlx.cli.evaluate import evaluate
-
-        evaluate(rest)
-    elif command == "list":
-        from rlx.cli.listing import show
-
-        show(rest)
-    else:
-        from rlx.jobs.training import train
+    elif command in ("train", "resume"):
+        from rlx.cli.train import train
 
         if command == "resume":
             path, changes = usage.split_path(rest, "resume")
             rest = [f"resume={path}", *changes]
         train(rest, began)
+    else:
+        module, function = _HANDLERS[command].split(":")
+        getattr(importlib.import_module(module), function)(rest)

@@ -2,15 +2,18 @@
 
 from pathlib import Path
 
-from rlx.core.errors import UsageError
+from rlx.core.errors import UsageError, nearest
 
 OVERVIEW = """\
 rlx trains deep reinforcement learning agents on Gymnasium envs.
 
   rlx train algo=sac env=HalfCheetah    train one run
   rlx train -m algo=sac,td3 seed=0,1    train a sweep
-  rlx resume RUN [KEY=VALUE...]         continue a run, exactly where it was
-  rlx eval RUN [KEY=VALUE...]           score a policy
+  rlx resume PATH [KEY=VALUE...]        continue a run, sweep or study, exactly where it was
+  rlx eval RUN [KEY=VALUE...]           score, film or watch a policy
+  rlx report PATH...                    compare runs across seeds
+  rlx tune algo=ppo env=CartPole        search hyperparameters
+  rlx export RUN out=policy.onnx        write a standalone policy
   rlx list [algos|envs|runs]            show what there is
 
 rlx COMMAND --help says more, and rlx --version gives the version."""
@@ -31,7 +34,10 @@ rlx train [KEY=VALUE...] [FLAGS]
   hydra.run.dir=DIR          the run's folder, instead of one under outputs/
 
   --cfg job                  print every key with its value, and exit
-  -m, --multirun             sweep over comma-separated values
+  -m, --multirun             sweep over comma-separated values, in hydra.sweep.dir
+      jobs=2                 how many run at a time
+      hydra/launcher=slurm   or ray: run them on a cluster
+      --dry-run              check and list them, and exit
   --config-dir DIR           also look for configs in DIR
   --hydra-help               Hydra's other flags""",
     "resume": """\
@@ -39,7 +45,37 @@ rlx resume PATH [KEY=VALUE...]
 
 Continues the run in PATH from its latest checkpoint. PATH may also be a checkpoint's folder; one
 older than the latest forks a new run. steps=2e6 extends a run. An override that cannot take effect
-is refused.""",
+is refused.
+
+If PATH is a sweep, finished jobs are skipped, and the overrides go to every job; jobs=N may change.
+If it is a study, trials= and jobs= may change.""",
+    "report": """\
+rlx report PATH... [KEY=VALUE...] [--json]
+
+Finds the runs under each PATH, groups them by the settings that differ, and gives each group's mean
+and IQM over seeds, with bootstrap intervals.
+
+  out=DIR                    for report.html, curves.png and results.csv; by default PATH/report
+  metric=eval/return         any logged key; higher counts as better
+  --json                     print one JSON document alone""",
+    "tune": """\
+rlx tune algo=ALGO env=ENV [KEY=VALUE...] [KEY=RANGE...]
+
+  'algo.lr=tag(log,interval(1e-4,1e-2))'  'algo.epochs=int(interval(2,20))'  algo.gamma=0.9,0.99
+                             ranges; with none, the algorithm's own are searched
+  trials=30  seeds=2         how many settings to try, and on how many seeds each
+  jobs=1                     how many trials run at a time
+  prune=true                 end a trial that falls below the median
+  rescore=5                  fresh seeds for the best and the starting settings
+  hydra.sweep.dir=DIR        the study's folder, instead of one under outputs/studies/
+  --dry-run                  check the ranges, and exit
+
+Any other key of rlx train stays fixed.""",
+    "export": """\
+rlx export RUN [KEY=VALUE...]
+
+  out=RUN/policy.onnx        the suffix picks the format: .onnx, or .pt2 for torch.export
+  checkpoint=latest          or best, or a step""",
     "eval": """\
 rlx eval RUN [KEY=VALUE...] [--json]
 
@@ -47,6 +83,8 @@ rlx eval RUN [KEY=VALUE...] [--json]
   episodes=10  seed=0  deterministic=true  max_steps=1000
                              each defaults to the run's own setting
   env.kwargs.NAME=VALUE      env settings that differ from training's
+  video=true                 film the first episode, or video_episodes=N, to RUN/videos or out=FILE
+  window=true                watch the episodes
   --json                     print one JSON document alone""",
     "list": """\
 rlx list [algos|envs|runs] [--json]
@@ -57,14 +95,31 @@ rlx list [algos|envs|runs] [--json]
 }
 
 
-def split_path(arguments: list[str], command: str) -> tuple[Path, list[str]]:
-    """The run that a command names, wherever it stands, and the other arguments."""
+def split_paths(arguments: list[str]) -> tuple[list[Path], list[str]]:
+    """The folders that a command names, wherever they stand, and the other arguments."""
     paths = [a for a in arguments if not a.startswith("-") and ("=" not in a or Path(a).is_dir())]
+    return [Path(a).expanduser() for a in paths], [a for a in arguments if a not in paths]
+
+
+def split_path(arguments: list[str], command: str) -> tuple[Path, list[str]]:
+    paths, others = split_paths(arguments)
     if not paths:
         raise UsageError(f"rlx {command} needs a run's folder. `rlx list runs` shows them.")
-    others = list(arguments)
-    others.remove(paths[0])
-    return Path(paths[0]), others
+    if len(paths) > 1:
+        raise UsageError(f"rlx {command} takes one folder, and key=value. What is '{paths[1]}'?")
+    return paths[0], others
+
+
+def options(arguments: list[str], *keys: str) -> dict[str, str]:
+    """The values of `keys` as typed, so that a path needs no inner quotes."""
+    given = {key: value for key, _, value in (argument.partition("=") for argument in arguments)}
+    for key, value in given.items():
+        if key not in keys:
+            hint = nearest(key, [*keys, "--json"]) or f" It takes {', '.join(keys)}."
+            raise UsageError(f"This command takes no {key}.{hint}")
+        if not value:
+            raise UsageError(f"{key}= needs a value.")
+    return given
 
 
 def split_flag(arguments: list[str], flag: str) -> tuple[bool, list[str]]:

@@ -1,39 +1,32 @@
 """From a `train` command line to jobs, through Hydra."""
 
-import argparse
 import copy
-import re
-import secrets
 import shlex
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import yaml
-from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path, get_args_parser
-from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from rlx.config import overrides
+from rlx.config import launchers, overrides
 from rlx.config.files import to_values
+from rlx.config.hydra_setup import argument_parser, create_hydra, keeping_hydra_config
 from rlx.config.source import tuned_settings
 from rlx.core.errors import UsageError, nearest
-from rlx.core.imports import search_folder
 from rlx.core.nested import dotted
-from rlx.core.run_config import RunConfig
+from rlx.core.run_config import Parallelism, RunConfig
 
 PRIMARY_CONFIG = "rlx"
+_IGNORED_HYDRA_KEYS = ("callbacks", "job.chdir", "job.env_set", "job.env_copy")
 
 
 @dataclass(frozen=True)
@@ -46,28 +39,50 @@ class Job:
     tuned: dict[str, Any]  # The preset's settings that nothing overrode, by dotted key.
 
 
+@dataclass(frozen=True)
+class Grid:
+    """A sweep as the command line asks for it."""
+
+    folder: Path
+    jobs: list[Job]
+    parallel: int
+    launcher: dict[str, Any] | None  # A Hydra launcher's settings, unless the jobs run here.
+
+
 class TrainCommand:
-    def __init__(self, arguments: Sequence[str]) -> None:
-        self._parser = _argument_parser()
+    def __init__(self, arguments: Sequence[str], name: str = "train") -> None:
+        self._parser = argument_parser(name)
         self._flags = flags = self._parser.parse_intermixed_args(list(arguments))
-        self.line = shlex.join(["rlx", "train", *arguments])
+        self.line = shlex.join(["rlx", name, *arguments])
         self.overrides: list[str] = [o for o in flags.overrides if not o.startswith("resume=")]
         paths = [o.removeprefix("resume=") for o in flags.overrides if o.startswith("resume=")]
-        self.resume = Path(paths[0]) if paths else None
+        self.resume = Path(paths[0]).expanduser() if paths else None
         self.is_query = any((flags.hydra_help, flags.shell_completion, flags.cfg, flags.info))
-        self.is_sweep: bool = flags.multirun or "hydra.mode=MULTIRUN" in self.overrides
-        if paths and (len(paths) > 1 or self.is_query or self.is_sweep or flags.config_name):
+        self.is_dry_run: bool = flags.dry_run
+        if paths and (len(paths) > 1 or self.is_query or flags.multirun or flags.config_name):
             raise UsageError("A resume takes one run and overrides; the run has its own config.")
         if flags.resolve and not flags.cfg:
             raise UsageError("--resolve goes with --cfg.")
         self._expanded = [overrides.expand(override) for override in self.overrides]
         self._config_name = flags.config_name or PRIMARY_CONFIG
-        self._hydra = _hydra([path for path in (flags.config_path, flags.config_dir) if path])
+        names = filter(None, [flags.config_path, flags.config_dir])
+        self._folders = [Path(name).expanduser().absolute() for name in names]
+        self._hydra = create_hydra(self._folders)
+
+    def config_flags(self) -> list[str]:
+        """The flags that find the same config files from any working directory."""
+        flags = zip(("--config-dir", "--config-path"), reversed(self._folders), strict=False)
+        return [f"--config-name={self._config_name}", *(f"{k}={path}" for k, path in flags)]
+
+    def is_sweep(self) -> bool:
+        if self._flags.multirun or self.is_dry_run or "hydra.mode=MULTIRUN" in self.overrides:
+            return True
+        return bool(self._folders) and self._outline().hydra.mode == RunMode.MULTIRUN
 
     def answer_query(self) -> None:
         """Serve `--cfg`, `--info`, `--hydra-help` or shell completion."""
         flags, hydra, name = self._flags, self._hydra, self._config_name
-        with self._explaining(self._expanded), _keeping_hydra_config():
+        with self._explaining(self._expanded):
             if flags.hydra_help:
                 hydra.hydra_help(name, self._parser, flags)
             elif flags.shell_completion:
@@ -80,53 +95,110 @@ class TrainCommand:
     def options(self, group: str) -> list[str]:
         return list(self._hydra.config_loader.get_group_options(group))
 
+    def file(self, name: str) -> dict[str, Any] | None:
+        """The config file `name` by itself, if there is one on the search path."""
+        loader: Any = self._hydra.config_loader
+        with self._explaining(()):
+            found = loader.repository.load_config(f"{name}.yaml")
+            return None if found is None else to_values(found.config)
+
     def job(self) -> Job:
-        return self._compose_job(self._expanded)
+        with self._explaining(self._expanded):
+            config = self._compose(self._expanded)
+            if launchers.settings_of(config) or config.get("jobs", 1) != 1:
+                raise UsageError(
+                    "jobs= and hydra/launcher= have an effect only in a sweep: add -m."
+                )
+            return _job(config, self._folder(config, "run", unused="sweep"))
 
-    def sweep_jobs(self) -> list[Job]:
-        """The sweep's jobs, to be checked before it starts. Their folders are not yet settled."""
-        parsed = overrides.parse(o for o in self.overrides if o != "hydra.mode=MULTIRUN")
-        (batch,) = BasicSweeper.split_arguments(parsed, max_batch_size=None)
-        return [self._compose_job(job_overrides) for job_overrides in batch]
+    def study_folder(self) -> Path:
+        with self._explaining(self._expanded):
+            config = self._compose(
+                ['hydra.sweep.dir="outputs/studies/${rlx_stamp:}"', *self._expanded]
+            )
+            if launchers.settings_of(config):
+                raise UsageError("A study's trials run on this machine; it takes no launcher.")
+            return self._folder(config, "sweep", unused="run")
 
-    def sweep(self, run: Callable[[Job], None]) -> None:
-        """Hand each job to `run`, through Hydra's launcher."""
+    def grid(self) -> Grid:
+        """Every job of a sweep, composed before any of them runs."""
+        sweeper = self._outline().hydra.sweeper
+        if not sweeper._target_.endswith(".BasicSweeper"):
+            raise UsageError("rlx takes no sweeper plugin. To search settings, use rlx tune.")
+        from_file = [f"{key}={value}" for key, value in (sweeper.params or {}).items()]
+        parsed = self._parse([*from_file, *self.overrides])
+        for override in parsed:
+            if override.is_sweep_override() and not override.is_discrete_sweep():
+                raise UsageError(f"{override.input_line} is a range to search: use rlx tune.")
+            is_about_the_sweep = override.is_hydra_override() or override.key_or_group == "jobs"
+            if override.is_sweep_override() and is_about_the_sweep:
+                raise UsageError(f"{override.key_or_group} cannot be swept.")
+        batch = [job for part in BasicSweeper.split_arguments(parsed, None) for job in part]
+        if not batch:
+            raise UsageError("This sweep has no jobs: one of its ranges is empty.")
 
-        def task(config: DictConfig) -> None:
-            settings = HydraConfig.get()
-            run(_job(config, settings, settings.runtime.output_dir))
+        grid = None
+        for number, job_overrides in enumerate(batch):
+            with self._explaining(job_overrides):
+                config = self._compose([*job_overrides, f"hydra.job.num={number}"])
+                grid = grid or Grid(
+                    self._folder(config, "sweep", unused="run"),
+                    [],
+                    Parallelism.parse({"jobs": config.get("jobs", 1)}).jobs,
+                    launchers.settings_of(config),
+                )
+                job = _job(config, grid.folder / str(config.hydra.sweep.subdir))
+                grid.jobs.append(replace(job, overrides=tuple(job_overrides)))
+        assert grid is not None
+        return grid
 
-        with self._explaining(self._expanded), _keeping_hydra_config():
-            self._hydra.multirun(self._config_name, task, self._expanded)
+    def _folder(self, config: DictConfig, kind: str, unused: str) -> Path:
+        keys = {override.key_or_group for override in self._parse(self.overrides)}
+        if f"hydra.{unused}.dir" in keys and f"hydra.{kind}.dir" not in keys:
+            raise UsageError(f"hydra.{unused}.dir has no effect here. Set hydra.{kind}.dir.")
+        if not (name := str(config.hydra[kind].dir).strip()):
+            raise UsageError(f"hydra.{kind}.dir is empty. Name a folder; . is this one.")
+        return Path(name).expanduser().absolute()
 
-    def _compose_job(self, job_overrides: Sequence[str]) -> Job:
-        with self._explaining(job_overrides), _keeping_hydra_config():
-            config = self._compose(job_overrides)
-            HydraConfig.instance().set_config(config)
-            return _job(config, config.hydra, config.hydra.run.dir)
+    def _parse(self, texts: Sequence[str]) -> list[Override]:
+        return overrides.parse(texts, self._hydra.config_loader)
+
+    def _outline(self) -> DictConfig:
+        """The config with only the groups chosen and Hydra's own keys set, which any sweep has."""
+        parsed = self._parse(self.overrides)
+        kept = [o for o in parsed if o.is_hydra_override() or self.options(o.key_or_group)]
+        chosen = [str(o.input_line) for o in kept if not o.is_sweep_override()]
+        with self._explaining(chosen):
+            return self._compose(chosen)
 
     def _compose(self, job_overrides: Sequence[str]) -> DictConfig:
         loader = self._hydra.config_loader
-        return loader.load_configuration(self._config_name, list(job_overrides), RunMode.RUN)
+        config = loader.load_configuration(self._config_name, list(job_overrides), RunMode.RUN)
+        HydraConfig.instance().set_config(config)
+        return config
 
     @contextmanager
     def _explaining(self, job_overrides: Sequence[str]) -> Iterator[None]:
         """Turn Hydra's failures into short refusals."""
-        try:
-            yield
-        except MissingConfigException as error:
-            group, _, name = (error.missing_cfg_file or "").partition("/")
-            options = self.options(group) if name else []
-            if not options:
-                raise UsageError(_gist(error)) from None
-            listing = f"The choices are {', '.join(options)}; --config-dir adds your own."
-            raise UsageError(
-                f"There is no {group} '{name}'.{nearest(name, options)}\n{listing}"
-            ) from None
-        except HydraException as error:
-            raise self._unknown_key(job_overrides) or UsageError(_gist(error)) from None
-        except (OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
-            raise UsageError(f"Cannot read the config: {_gist(error)}") from None
+        with keeping_hydra_config():
+            try:
+                yield
+            except MissingConfigException as error:
+                raise self._missing_file(error) from None
+            except HydraException as error:
+                raise self._unknown_key(job_overrides) or UsageError(_gist(error)) from None
+            except (OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
+                raise UsageError(f"Cannot read the config: {_gist(error)}") from None
+
+    def _missing_file(self, error: MissingConfigException) -> UsageError:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if group == "hydra/launcher":
+            launchers.require_plugin(name)
+        options = self.options(group) if group else []
+        if not options:
+            return UsageError(_gist(error))
+        listing = f"The choices are {', '.join(options)}; --config-dir adds your own."
+        return UsageError(f"There is no {group} '{name}'.{nearest(name, options)}\n{listing}")
 
     def _unknown_key(self, job_overrides: Sequence[str]) -> UsageError | None:
         parsed = overrides.parse(job_overrides)
@@ -140,16 +212,22 @@ class TrainCommand:
             key, adds = override.key_or_group, override.is_add() or override.is_force_add()
             if override not in choices and not adds and not overrides.has_key(values, key):
                 own = {k: v for k, v in values.items() if k != "hydra" or key.startswith("hydra")}
-                return overrides.no_such_key(key, own)
+                chosen = " ".join(str(o.input_line) for o in choices if o.key_or_group == "algo")
+                return overrides.no_such_key(
+                    key, own, chosen if key.startswith(("algo.", "buffer.")) else ""
+                )
         return None
 
 
-def _job(config: DictConfig, hydra: Any, folder: str) -> Job:
-    choices = hydra.runtime.choices
-    config = copy.deepcopy(config)
+def _job(config: DictConfig, folder: Path) -> Job:
+    hydra, config = config.hydra, copy.deepcopy(config)
+    for key in _IGNORED_HYDRA_KEYS:
+        if OmegaConf.select(hydra, key):
+            raise UsageError(f"hydra.{key} has no effect in rlx.")
     with open_dict(config):
-        config.pop("hydra", None)
-    values = to_values(config)
+        for key in ("hydra", "jobs"):
+            config.pop(key, None)
+    values, choices = to_values(config), hydra.runtime.choices
     for group in ("algo", "env", "model", "buffer"):
         if isinstance(values.get(group), dict) and group in values[group]:
             raise UsageError(
@@ -162,61 +240,10 @@ def _job(config: DictConfig, hydra: Any, folder: str) -> Job:
     chosen = (str(choices.get(group)) for group in ("preset", "algo", "env"))
     final = dotted(values)
     tuned = {k: v for k, v in dotted(tuned_settings(*chosen)).items() if final.get(k) == v}
-    return Job(values, Path(folder).expanduser().absolute(), tuple(hydra.overrides.task), tuned)
-
-
-def _hydra(folders: Sequence[str]) -> Hydra:
-    if not isinstance(version.getbase(), version.Version):
-        version.setbase("1.3")
-    OmegaConf.register_new_resolver("rlx_slug", _slug, replace=True)
-    OmegaConf.register_new_resolver("rlx_stamp", _stamp, replace=True, use_cache=True)
-    search_path = create_config_search_path(None)
-    # Ahead of Hydra's own, to replace its output folders and logging.
-    search_path.prepend("main", "pkg://rlx.conf")
-    for name in reversed(folders):
-        folder = Path(name).expanduser().absolute()
-        if not folder.is_dir():
-            raise UsageError(f"There is no config folder {folder}.")
-        search_path.prepend("command-line", f"file://{folder}")
-        search_folder(folder)
-    search_path.prepend("rlx", "rlx://generated", anchor=SearchPathQuery(provider="schema"))
-    return Hydra("train", ConfigLoaderImpl(search_path))
-
-
-def _argument_parser() -> argparse.ArgumentParser:
-    parser = get_args_parser()
-    parser.prog = "rlx train"
-
-    def refuse(message: str) -> NoReturn:
-        flag = re.search(r"--[\w-]+", message)
-        is_unknown = flag and message.startswith("unrecognized")
-        hint = nearest(flag[0], parser._option_string_actions) if flag and is_unknown else ""
-        raise UsageError(f"{message}.{hint}\nSettings are written key=value; see rlx train --help.")
-
-    parser.error = refuse  # type: ignore[method-assign]
-    return parser
-
-
-@contextmanager
-def _keeping_hydra_config() -> Iterator[None]:
-    """The calling program may be a Hydra application itself."""
-    outer = HydraConfig.instance().cfg
-    try:
-        yield
-    finally:
-        HydraConfig.instance().cfg = outer
+    return Job(values, folder, tuple(hydra.overrides.task), tuned)
 
 
 def _gist(error: BaseException) -> str:
     text = str(error).split("Config search path:")[0].strip()
     cause = error.__cause__
     return f"{text}: {str(cause).splitlines()[0]}" if cause and str(cause) else text
-
-
-def _slug(name: Any) -> str:
-    """A name as one harmless path component."""
-    return re.sub(r"[^\w.-]+", "-", str(name)).strip(".-")[:80] or "unnamed"
-
-
-def _stamp() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
@@ -22,8 +23,9 @@ def expand(override: str) -> str:
     return re.sub(r"^algo\.optimizer=(?!\{)", "algo.optimizer.name=", override)
 
 
-def parse(overrides: Iterable[str]) -> list[Override]:
-    parser, parsed = OverridesParser.create(), []
+def parse(overrides: Iterable[str], loader: ConfigLoader | None = None) -> list[Override]:
+    """`loader` lets glob() list a group's options."""
+    parser, parsed = OverridesParser.create(loader), []
     for text in overrides:
         try:
             parsed += parser.parse_overrides([expand(text)])
@@ -51,6 +53,12 @@ def apply(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]
     return result
 
 
+def take(texts: Sequence[str], *keys: str) -> tuple[list[str], list[str]]:
+    """The overrides of `keys` or of anything under them, and the others."""
+    own = [text for text in texts if re.split(r"[=./]", text.lstrip("+"))[0] in keys]
+    return own, [text for text in texts if text not in own]
+
+
 def has_key(values: Any, key: str) -> bool:
     for part in key.split("."):
         if isinstance(values, list) and part.isdigit():
@@ -61,13 +69,24 @@ def has_key(values: Any, key: str) -> bool:
     return True
 
 
-def no_such_key(key: str, values: Mapping[str, Any]) -> UsageError:
-    keys = _all_keys(values)
+def no_such_key(key: str, values: Mapping[str, Any], choice: str = "") -> UsageError:
+    """`choice` is the override that decided which keys there are."""
+    keys = [known for known in _all_keys(values) if not known.endswith("_target_")]
+    keys = [known for known in keys if not key.startswith(f"{known}.")]
     by_name = {known.rpartition(".")[2]: known for known in reversed(keys)}
     # Perhaps the right name in the wrong section: lr for algo.lr.
     moved = by_name.get(closest(key.rpartition(".")[2], by_name, cutoff=0.8) or "")
     match = closest(key, keys, cutoff=0.85) or moved or closest(key, keys)
-    return UsageError(f"There is no key {key}." + (f" Did you mean '{match}'?" if match else ""))
+    hint = f" Did you mean '{match}'?" if match else ""
+    return UsageError(f"There is no key {key}{choice and f' with {choice}'}.{hint}")
+
+
+def with_hint(error: UsageError, texts: Sequence[str], keys: Iterable[str]) -> UsageError:
+    """If `error` is about a key that was meant to be one of a command's own `keys`, say so."""
+    for key in (override.key_or_group for override in parse(texts)):
+        if str(error).startswith(f"There is no key {key}.") and closest(key, keys, cutoff=0.8):
+            return no_such_key(key, dict.fromkeys(keys))
+    return error
 
 
 def _all_keys(values: Mapping[str, Any], prefix: str = "") -> list[str]:

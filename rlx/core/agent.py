@@ -1,7 +1,7 @@
 """What every algorithm is to the rest of rlx."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_args
 
@@ -86,6 +86,8 @@ class Agent(Stateful, ABC):
     Config: ClassVar[type[AgentConfig]]
     actions: ClassVar[tuple[ActionKind, ...]]  # What its action space may be made of.
     compilable: ClassVar[bool] = False  # A class opts in for itself, never for its subclasses.
+    # Keys that give a weight its first value, with that weight's name. `init_from` respects them.
+    starting_values: ClassVar[dict[str, str]] = {}
 
     policy: nn.Module  # Maps a batch of observations to the best actions known.
 
@@ -130,5 +132,26 @@ class Agent(Stateful, ABC):
         self.metrics.add(f"loss/{name}", loss)
         self.metrics.add(f"grad_norm/{name}", optimizer.minimize(loss))
 
+    def idle_settings(self) -> list[str]:
+        """The config's keys that have no effect on this agent."""
+        return [] if self.rates.follows(self.config.lr) else ["lr"]
+
+    def learned(self) -> dict[tuple[Any, ...], nn.Module | Tensor]:
+        """Networks and trainable tensors, also in lists and dicts, by the keys leading to them."""
+        return dict(_learned(vars(self), ()))
+
     def networks(self) -> dict[str, nn.Module]:
-        return {name: part for name, part in vars(self).items() if isinstance(part, nn.Module)}
+        parts = self.learned().items()
+        return {
+            ".".join(map(str, path)): part for path, part in parts if isinstance(part, nn.Module)
+        }
+
+
+def _learned(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if isinstance(value, nn.Module) or (
+        isinstance(value, Tensor) and value.requires_grad and value.is_leaf
+    ):
+        yield path, value
+    elif isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _learned(item, (*path, key))

@@ -13,6 +13,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import torch
+from filelock import FileLock
 from torch import Tensor
 
 from rlx.core import matmul
@@ -63,17 +64,19 @@ def cpp(trace: Trace) -> Flat:
     if matmul.prefers_onednn():
         matmul.reroute(trace.module)
     entry = cache_folder() / _cache_key(trace)
-    if entry.exists():
-        try:
-            return _load(entry, trace)
-        except RuntimeError:
-            shutil.rmtree(entry, ignore_errors=True)  # Damaged; build it again.
-    say(f"Compiling the step '{trace.name}'. Later runs with these settings reuse it.")
-    # Ctrl-C and a scheduler's signals go to the whole process group. A compiler started from a
-    # thread that blocks them survives, so the run can reach its next checkpoint in the same mode.
-    with ThreadPoolExecutor(1, initializer=_block_signals) as thread:
-        thread.submit(_build, trace, entry, torch.get_num_threads()).result()
-    return _load(entry, trace)
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(entry.with_suffix(".lock")):  # Jobs that start together compile it once.
+        if entry.exists():
+            try:
+                return _load(entry, trace)
+            except RuntimeError:
+                shutil.rmtree(entry, ignore_errors=True)  # Damaged; build it again.
+        say(f"Compiling the step '{trace.name}'. Later runs with these settings reuse it.")
+        # Ctrl-C and a scheduler's signals go to the whole process group. A compiler started from
+        # a thread that blocks them survives, so the run reaches its next save in the same mode.
+        with ThreadPoolExecutor(1, initializer=_block_signals) as thread:
+            thread.submit(_build, trace, entry, torch.get_num_threads()).result()
+        return _load(entry, trace)
 
 
 def has_cpp_compiler() -> bool:
@@ -105,8 +108,10 @@ def _block_signals() -> None:
 def _build(trace: Trace, entry: Path, threads: int) -> None:
     from torch._inductor import aot_compile
 
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=entry.parent, prefix=".building-") as scratch:
+    prefix = f".{entry.name}-"
+    for leftover in entry.parent.glob(f"{prefix}*"):  # From a build that was killed.
+        shutil.rmtree(leftover, ignore_errors=True)
+    with tempfile.TemporaryDirectory(dir=entry.parent, prefix=prefix) as scratch:
         staged = Path(scratch) / "entry"
         staged.mkdir()
         options = _INDUCTOR_OPTIONS | {
@@ -125,7 +130,7 @@ def _build(trace: Trace, entry: Path, threads: int) -> None:
         try:
             staged.rename(entry)
         except OSError:
-            if not entry.exists():  # Otherwise another run got there first.
+            if not entry.exists():  # Otherwise another machine, blind to the lock, was first.
                 raise
 
 

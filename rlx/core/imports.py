@@ -1,6 +1,7 @@
 """Finds the code that a config names."""
 
 import importlib
+import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -28,8 +29,10 @@ def search_folder(folder: Path) -> None:
 
 def import_module(name: str, key: str) -> ModuleType:
     """Import a module named by the config's `key`, also one in the working directory."""
-    if not all(part.isidentifier() for part in name.split(".")):
-        raise UsageError(f"{key}: '{name}' is not a module name. Write it as you would import it.")
+    if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(
+            f"{key}: '{name}' is not a module name. Write it as you would import it, with no .py."
+        )
     search_folder(Path.cwd())
     _named.add(name.partition(".")[0])
     importlib.invalidate_caches()
@@ -41,6 +44,18 @@ def import_module(name: str, key: str) -> ModuleType:
         raise UsageError(
             f"{key}: there is no module '{name}'. Install it, or run from the folder that holds it."
         ) from None
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Refuse `purpose` unless the `modules` that rlx's `extra` brings are installed."""
+    try:
+        is_installed = all(importlib.util.find_spec(module) for module in modules)
+    except ModuleNotFoundError:
+        is_installed = False
+    if not is_installed:
+        raise UsageError(
+            f"{purpose} needs rlx's extra '{extra}'. In a clone: pip install '.[{extra}]'"
+        )
 
 
 def locate(target: str, key: str) -> Any:

@@ -11,6 +11,7 @@ import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+DEFAULT_GPU = "RLX_DEFAULT_GPU"  # In a sweep job's environment: the index that `cuda` stands for.
 
 
 def usable_cpus() -> int:
@@ -24,6 +25,12 @@ def usable_cpus() -> int:
         if len(quota) == 2:
             limits.append(math.floor(quota[0] / quota[1]))
     return max(1, min(limits))
+
+
+def granted_cpus() -> int:
+    """The usable cores, or as many as the user, a scheduler or a sweep has granted."""
+    asked, cpus = os.environ.get("OMP_NUM_THREADS", ""), usable_cpus()
+    return max(1, min(cpus, int(asked))) if asked.isdigit() else cpus
 
 
 def usable_memory() -> int:

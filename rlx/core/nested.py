@@ -22,3 +22,8 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
         both_nest = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
         result[key] = merged(base[key], value) if both_nest else value
     return result
+
+
+def differing_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    old, new = dotted(before), dotted(after)
+    return [key for key in new | old if key not in old or key not in new or old[key] != new[key]]

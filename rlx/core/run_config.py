@@ -1,9 +1,9 @@
 """The settings that every run has. Algorithms, models and buffers declare their own."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, PlainValidator
+from pydantic import BeforeValidator, PlainValidator, model_validator
 
 from rlx.core.settings import AnyCase, Count, Positive, Settings, Whole
 
@@ -59,10 +59,14 @@ class EvalConfig(Settings):
     deterministic: bool
     max_steps: Count | None
     env: dict[str, Any]
+    video: bool
+    video_episodes: Count
 
 
 class LogConfig(Settings):
     every: Whole
+    info: Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+    tensorboard: bool
 
 
 class CheckpointConfig(Settings):
@@ -80,6 +84,12 @@ class WandbConfig(Settings):
     entity: str | None
     group: str | None
     tags: Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+
+
+class Parallelism(Settings):
+    """A sweep's own key. It is no part of a run's config."""
+
+    jobs: Count
 
 
 class RunConfig(Settings):
@@ -102,3 +112,11 @@ class RunConfig(Settings):
     log: LogConfig
     checkpoint: CheckpointConfig
     wandb: WandbConfig
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.init_from is None and self.init_part != "all":
+            raise ValueError("init_part has no effect without init_from")
+        if self.eval.video and not self.eval.every:
+            raise ValueError("eval.video has no effect with eval.every=0")
+        return self

@@ -1,10 +1,12 @@
 """State trees: found from an object's attributes, loaded strictly and in place."""
 
 import copy
+import inspect
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import is_dataclass
 from enum import Enum
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +17,7 @@ from rlx.core.errors import UsageError
 from rlx.core.settings import Settings
 
 _SCALARS = (bool, int, float, str, bytes, type(None))
+_PLAIN_DICTS = "__plain__"
 
 
 class Stateful:
@@ -27,16 +30,24 @@ class Stateful:
     transient: ClassVar[tuple[str, ...]] = ()
 
     def state_dict(self) -> dict[str, Any]:
-        owner = type(self).__name__
-        return {name: _state_of(value, f"{owner}.{name}") for name, value in self._parts().items()}
+        owner, parts = type(self).__name__, self._parts()
+        state = {name: _state_of(value, f"{owner}.{name}") for name, value in parts.items()}
+        # An object's state is a dict too, so the dicts that are only dicts are named.
+        plain = [name for name, value in parts.items() if type(value) is dict and _is_data(value)]
+        return state | ({_PLAIN_DICTS: plain} if plain else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         owner, parts = type(self).__name__, self._parts()
         if missing := parts.keys() - state.keys():
             raise UsageError(f"The checkpoint has no {owner}.{min(missing)}; the code has changed.")
+        state = dict(state)
+        plain = state.pop(_PLAIN_DICTS, ())
         for name, saved in state.items():
-            if name not in parts and not _is_data(saved):
-                raise UsageError(f"The checkpoint's {owner}.{name} is gone; the code has changed.")
+            if parts.get(name) is None and isinstance(saved, Mapping) and name not in plain:
+                raise UsageError(
+                    f"The checkpoint's {owner}.{name} is gone: either the code has changed, or "
+                    "it is an object that __init__ must make."
+                )
             setattr(self, name, _load(parts.get(name), saved, f"{owner}.{name}"))
 
     def _parts(self) -> dict[str, Any]:
@@ -48,13 +59,19 @@ def _is_fixed(value: Any) -> bool:
     if hasattr(value, "state_dict") and not isinstance(value, type):
         return False
     frozen = is_dataclass(value) and value.__dataclass_params__.frozen  # type: ignore[union-attr]
-    kinds = (Settings, Enum, torch.device, torch.dtype)
-    return frozen or callable(value) or isinstance(value, kinds)
+    is_code = inspect.isroutine(value) or getattr(value, "is_step", False)
+    return (
+        frozen
+        or is_code
+        or isinstance(value, (type, partial, Settings, Enum, torch.device, torch.dtype))
+    )
 
 
-def _is_data(saved: Any) -> bool:
-    """Whether `saved` stands by itself, as an attribute first set after `__init__` must."""
-    return not isinstance(saved, Mapping)
+def _is_data(value: Any) -> bool:
+    """Whether `value` comes back from a checkpoint by itself, with no live object to load it."""
+    if isinstance(value, Mapping | list | tuple):
+        return all(map(_is_data, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, (Tensor, np.ndarray, np.generic, *_SCALARS))
 
 
 def _state_of(value: Any, path: str) -> Any:
@@ -88,6 +105,8 @@ def _load(live: Any, saved: Any, path: str) -> Any:
         live.bit_generator.state = saved
         return live
     if isinstance(live, Tensor):
+        if live.numel() == 0:  # One that grows.
+            return saved.to(live.device, copy=True)
         if live.shape != saved.shape:
             shapes = f"{tuple(saved.shape)} in the checkpoint and {tuple(live.shape)} here"
             raise UsageError(f"{path} has shape {shapes}.")

@@ -38,6 +38,7 @@ class Compiler:
 
 
 class _CapturedStep:
+    is_step = True
     capturing: ClassVar[bool] = False  # A step that another one calls is part of its graph.
 
     def __init__(self, owner: object, name: str, compiler: Compiler) -> None:

@@ -15,7 +15,7 @@ class Boundary:
     def __init__(
         self, observation: spaces.Space[Any], action: spaces.Space[Any], frames: int
     ) -> None:
-        self.observation_space, self.action_space, self._frames = observation, action, frames
+        self.observation_space, self.action_space, self.frames = observation, action, frames
         self.reader = ObservationReader(observation, frames)
         self.writer = ActionWriter(action)
 
@@ -25,7 +25,7 @@ class Boundary:
     def describe(self) -> dict[str, Any]:
         """Plain data for a checkpoint, from which `rebuild` makes the same boundary."""
         observation, action = describe(self.observation_space), describe(self.action_space)
-        return {"observation": observation, "action": action, "frames": self._frames}
+        return {"observation": observation, "action": action, "frames": self.frames}
 
     @classmethod
     def rebuild(cls, saved: dict[str, Any]) -> Self:
@@ -44,5 +44,5 @@ class Boundary:
         self.rebuild(saved | actions).require_same(self, own_name, saved_name)
 
     def __str__(self) -> str:
-        stack = f" x {self._frames} frames" if self._frames > 1 else ""
+        stack = f" x {self.frames} frames" if self.frames > 1 else ""
         return f"  observations {self.observation_space}{stack}, actions {self.action_space}"

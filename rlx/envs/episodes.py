@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from rlx.core.errors import RlxError, RunError, UsageError
@@ -53,6 +54,9 @@ class EpisodeRunner:
         try:
             for offset, space in enumerate(self._spaces):  # Some envs and wrappers sample these.
                 space.seed(seed + (offset + 1 << 32))
+            # Many envs draw from self.np_random, and forget to call super().reset(seed=seed).
+            if isinstance(self.env.unwrapped._np_random, np.random.Generator | None):
+                gym.Env.reset(self.env.unwrapped, seed=seed)
             result = self._call(lambda: self.env.reset(seed=seed), 0)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
                 raise UsageError("reset must return (observation, info), as in Gymnasium's API.")

@@ -1,8 +1,10 @@
-"""Scores a policy on fixed episodes, in an env of its own."""
+"""Plays fixed episodes in an env of their own: to score a policy, film it, or watch it."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,17 @@ from rlx.core.nested import merged
 from rlx.core.protocols import Player, Row
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import EnvConfig, EvalConfig
+from rlx.envs import rendering
 from rlx.envs.boundary import Boundary
 from rlx.envs.episodes import EpisodeRunner, wrappers_only
+from rlx.envs.info import InfoReader
 from rlx.envs.make import has_time_limit, make_env
 
 DEFAULT_CAP = 10_000  # Steps of an episode, where neither the env nor eval.max_steps sets a limit.
+
+
+class Interrupted(Exception):
+    """A signal came in the middle of an evaluation."""
 
 
 @dataclass
@@ -24,6 +32,7 @@ class Scores:
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     successes: list[float] = field(default_factory=list)
+    info: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     capped: int = 0
 
     def summary(self) -> Row:
@@ -35,13 +44,26 @@ class Scores:
         if self.successes:
             # Some envs write the flag only on success.
             row["success"] = sum(self.successes) / len(self.returns)
+        row |= {name: float(np.mean(values)) for name, values in self.info.items()}
         return row | ({"capped": self.capped} if self.capped else {})
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Who plays, and which episodes."""
+
+    player: Player
+    env_state: Mapping[str, Any]  # What a training env keeps between episodes.
+    seed: int
+    interrupted: Callable[[], bool] = lambda: False
 
 
 class Evaluation:
     """Each call makes a fresh env, so that a score never depends on the calls before it."""
 
-    def __init__(self, env: EnvConfig, config: EvalConfig, seed: int, trained: Boundary) -> None:
+    def __init__(
+        self, env: EnvConfig, config: EvalConfig, seed: int, trained: Boundary, info: Sequence[str]
+    ) -> None:
         if fixed := config.env.keys() & {"num_envs", "resume", "frame_stack"}:
             raise UsageError(f"eval.env.{min(fixed)} cannot be set: it concerns training alone.")
         base = env.model_dump()
@@ -50,52 +72,98 @@ class Evaluation:
         self._env = EnvConfig.parse(merged(base, config.env), "eval.env")
         self._same_task = (self._env.id, self._env.kwargs) == (env.id, env.kwargs)
         self._config, self._seed, self._trained = config, seed, trained
-        self._has_warned = False
+        self._info = InfoReader(info)
+        self._said: set[str] = set()
 
     def check(self) -> None:
         """Refuse now what the first evaluation would refuse."""
-        if self._config.env:
+        if self._config.video:
+            rendering.require_video()
+            with closing(self._make("rgb_array")) as runner:
+                runner.reset(derive_seed(self._seed, Stream.EVAL_EPISODE, 0))
+                rendering.frame_of(runner.env)
+        elif self._config.env:
             self._make().close()
 
-    def play(
-        self,
-        player: Player,
-        env_state: Mapping[str, Any],
-        seed: int | None = None,
-        interrupted: Callable[[], bool] = lambda: False,
-    ) -> Scores | None:
-        """Play the episodes of `seed`, or the run's. Returns nothing if interrupted.
-
-        `env_state` is what a training env keeps between episodes, such as a wrapper's statistics.
-        """
-        if not self._same_task:
-            env_state = wrappers_only(env_state)
-        scores, seed = Scores(), self._seed if seed is None else seed
-        with closing(self._make()) as runner:
-            cap = self._config.max_steps or (None if has_time_limit(runner.env) else DEFAULT_CAP)
-            names = [leaf.name for leaf in runner.boundary.reader.leaves]
+    def score(self, subject: Subject, in_window: bool = False) -> Scores:
+        scores = Scores()
+        with (
+            rendering.explaining_render_errors(),
+            closing(self._make("human" if in_window else None)) as runner,
+        ):
             for episode in range(self._config.episodes):
-                runner.load_lasting_state(env_state)
-                runner.reset(derive_seed(seed, Stream.EVAL_EPISODE, episode))
-                player.reset(derive_seed(seed, Stream.EVAL_ACTIONS, episode))
-                ended = False
-                while not ended and runner.length != cap:
-                    if interrupted():
-                        return None
-                    obs = dict(zip(names, runner.obs, strict=True))
-                    ended = any(runner.step(player.act(obs, self._config.deterministic))[1:])
+                for has_ended in self._play(runner, subject, episode):
+                    if self._info.keys and runner.length:
+                        for name, value in self._info.read(runner.info, has_ended).items():
+                            scores.info[name].append(value)
                 scores.returns.append(runner.episode_return)
                 scores.lengths.append(runner.length)
-                scores.capped += not ended
+                scores.capped += not has_ended
                 if (success := runner.success()) is not None:
                     scores.successes.append(success)
-        if scores.capped and not self._has_warned:
-            self._has_warned = True
-            say(f"Evaluation cut {scores.capped} episodes off at {cap:,} steps (eval.max_steps).")
+        if scores.capped:
+            cut = f"{scores.capped} episodes off at {self._cap(runner):,} steps"
+            self._say_once("cap", f"Evaluation cut {cut} (eval.max_steps).")
         return scores
 
-    def _make(self) -> EpisodeRunner:
-        name = f"the evaluation env ({self._env.id})"
-        runner = EpisodeRunner(make_env(self._env, self._seed), self._env.frame_stack, name)
+    def film(self, subject: Subject, path: Path) -> None:
+        """Play the first episodes again, so that no score depends on whether it was filmed."""
+        with (
+            closing(self._make("rgb_array")) as runner,
+            rendering.video_file(path, runner.env) as add_frame,
+        ):
+            for episode in range(self._config.video_episodes):
+                for _ in self._play(runner, subject, episode):
+                    add_frame()
+
+    def _play(self, runner: EpisodeRunner, subject: Subject, episode: int) -> Iterator[bool]:
+        """Yields after the reset and after each step: whether the env has ended the episode."""
+        runner.load_lasting_state(self._applicable(subject.env_state))
+        runner.reset(derive_seed(subject.seed, Stream.EVAL_EPISODE, episode))
+        subject.player.reset(derive_seed(subject.seed, Stream.EVAL_ACTIONS, episode))
+        names, cap = [leaf.name for leaf in runner.boundary.reader.leaves], self._cap(runner)
+        yield (has_ended := False)
+        while not has_ended and runner.length != cap:
+            if subject.interrupted():
+                raise Interrupted
+            obs = dict(zip(names, runner.obs, strict=True))
+            action = subject.player.act(obs, self._config.deterministic)
+            yield (has_ended := any(runner.step(action)[1:]))
+
+    def _cap(self, runner: EpisodeRunner) -> int | None:
+        return self._config.max_steps or (None if has_time_limit(runner.env) else DEFAULT_CAP)
+
+    def _applicable(self, env_state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """An env's own state could undo the settings that were chosen for evaluation."""
+        if self._same_task or len(kept := wrappers_only(env_state)) == len(env_state):
+            return env_state
+        self._say_once(
+            "state",
+            "The evaluation env has its own id or kwargs, so it starts from its constructor's "
+            "state, not from the training env's state_dict.",
+        )
+        return kept
+
+    def _say_once(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            say(message)
+
+    def _make(self, render_mode: str | None = None) -> EpisodeRunner:
+        config, name = self._env, f"the evaluation env ({self._env.id})"
+        if render_mode:
+            config = config.model_copy(
+                update={"kwargs": config.kwargs | {"render_mode": render_mode}}
+            )
+        try:
+            env = make_env(config, self._seed)
+        except UsageError as error:
+            if render_mode is None or "'render_mode'" not in str(error):
+                raise
+            raise UsageError(
+                f"{config.id} cannot be shown: its constructor takes no render_mode, which "
+                "Gymnasium uses to choose between a window and frames."
+            ) from None
+        runner = EpisodeRunner(env, config.frame_stack, name)
         self._trained.require_same(runner.boundary, "The evaluation env", "the policy was made for")
         return runner

@@ -1,6 +1,6 @@
 """The training envs of a run, stepped in this process."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array, Columns
 from rlx.envs.episodes import EpisodeRunner
+from rlx.envs.info import InfoReader
 from rlx.envs.make import make_env
 
 MAX_LOGGED_ACTIONS = 100_000  # Bounds the memory and the replay time of an endless episode.
@@ -94,7 +95,8 @@ class TrainingEnv:
 class EnvGroup:
     """Implements `Envs`. An env is reset in the step that ends its episode."""
 
-    def __init__(self, config: EnvConfig, seed: int) -> None:
+    def __init__(self, config: EnvConfig, seed: int, info: Sequence[str] = ()) -> None:
+        self._info = InfoReader(info)
         self._envs = [TrainingEnv(config, seed, index) for index in range(config.num_envs)]
         self.boundary = self._envs[0].runner.boundary
         self.spec = self.boundary.spec(config.num_envs)
@@ -125,6 +127,8 @@ class EnvGroup:
             into["truncated"][cell] = truncated
             for (_, next_name, _), array in zip(self._fields, env.runner.obs, strict=True):
                 into[next_name][cell] = array
+            if self._info.keys:
+                self._count(self._info.read(env.runner.info, terminated or truncated))
             if terminated or truncated:
                 self._count_episode(env.runner)
                 env.next_episode()
@@ -166,7 +170,10 @@ class EnvGroup:
     def _count_episode(self, runner: EpisodeRunner) -> None:
         self._episodes += 1
         outcome = {"return": runner.episode_return, "length": runner.length}
-        for name, value in (outcome | {"success": runner.success()}).items():
+        self._count(outcome | {"success": runner.success()})
+
+    def _count(self, values: Mapping[str, float | None]) -> None:
+        for name, value in values.items():
             if value is not None:
                 total = self._totals.setdefault(name, [0.0, 0])
                 total[0] += value

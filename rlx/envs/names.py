@@ -1,6 +1,5 @@
 """Finds the env that a name refers to."""
 
-import importlib.util
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import parse_env_id
 
 from rlx.core.errors import UsageError, nearest
-from rlx.core.imports import import_module
+from rlx.core.imports import import_module, require_extra
 
 # Entry points that need an extra: the module to look for, and the extra that brings it.
 _EXTRAS = {"gymnasium.envs.box2d": ("Box2D", "box2d")}
@@ -51,7 +50,5 @@ def _without_version(env_id: str) -> str:
 def _check_installed(env_id: str) -> None:
     entry_point = str(gym.registry[env_id].entry_point)
     for prefix, (module, extra) in _EXTRAS.items():
-        if entry_point.startswith(prefix) and importlib.util.find_spec(module) is None:
-            raise UsageError(
-                f"{env_id} needs rlx's extra '{extra}'. In a clone: pip install '.[{extra}]'"
-            )
+        if entry_point.startswith(prefix):
+            require_extra(extra, env_id, module)

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from rlx.core.errors import RunError, UsageError
 from rlx.core.spec import Array, ObsLeaf, all_finite
-from rlx.envs.spaces import Leaf, Path, categories, label, leaves
+from rlx.envs.spaces import Leaf, Path, categories, label, leaves, name_of
 
 
 class ObservationReader:
@@ -53,7 +53,7 @@ class _LeafReader:
             )
 
     def leaf(self, frames: int) -> ObsLeaf:
-        name = "/".join(["obs", *map(str, self._path)])
+        name = name_of("obs", self._path)
         shape = self.shape if frames == 1 else (frames, *self.shape)
         if self._categorical:
             return ObsLeaf(name, shape, "int64", tuple(self._count.ravel().tolist()) * frames)

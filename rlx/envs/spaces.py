@@ -1,6 +1,6 @@
 """Walks nested spaces, and stores them as plain data so that a policy loads without its env."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,33 @@ def leaves(space: Any, what: str, path: Path = ()) -> Iterator[tuple[Path, Leaf]
             f"{label(what, path)} has a {type(space).__name__} space. rlx takes Box, Discrete, "
             "MultiDiscrete and MultiBinary, nested in Dict and Tuple; convert it with a wrapper."
         )
+
+
+def ordered_leaves(space: Any) -> dict[Path, Leaf]:
+    """The same arrays, in the order in which the space itself holds them."""
+    by_path, ordered = dict(leaves(space, "space")), {}
+    nest(space, lambda path: ordered.update({path: by_path[path]}))
+    return ordered
+
+
+def nest(space: Any, value_at: Callable[[Path], Any], path: Path = ()) -> Any:
+    """Dicts and tuples in the structure of `space`, filled with `value_at` each leaf's path."""
+    if isinstance(space, spaces.Dict):
+        return {key: nest(part, value_at, (*path, key)) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(nest(part, value_at, (*path, index)) for index, part in enumerate(space))
+    return value_at(path)
+
+
+def at(nested: Any, path: Path) -> Any:
+    for key in path:
+        nested = nested[key]
+    return nested
+
+
+def name_of(stem: str, path: Path) -> str:
+    """A leaf as files name it: `obs/arm/position`."""
+    return "/".join([stem, *map(str, path)])
 
 
 def label(what: str, path: Path) -> str:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rlx.core.errors import UsageError, say
-from rlx.trainer.folder import RunFolder
+from rlx.trainer.folder import RunFolder, find_runs
 
 _ACTION_NAMES = {"bounded": "bounded Box", "unbounded": "unbounded Box", "discrete": "discrete"}
 
@@ -49,30 +48,21 @@ def envs() -> list[dict[str, Any]]:
 
 
 def runs(roots: Sequence[Path]) -> list[dict[str, Any]]:
-    for root in roots:
-        if not root.is_dir():
-            raise UsageError(f"There is no folder {root}.")
-    found = {file.parent for root in roots or [Path("outputs")] for file in root.rglob("run.json")}
-    entries = []
-    for path in sorted(found):
-        try:
-            entries.append(_summary(RunFolder(path)))
-        except UsageError as error:
-            say(f"Skipped {path}: {error}")
-    return entries
+    usual = [Path("outputs")] if Path("outputs").is_dir() else []
+    return [_summary(folder, record) for folder, record in find_runs(roots or usual)]
 
 
-def _summary(folder: RunFolder) -> dict[str, Any]:
-    record, latest = folder.record(), {}
+def _summary(folder: RunFolder, record: dict[str, Any]) -> dict[str, Any]:
+    latest = {}
     for row in folder.metrics.rows():
         latest.update(row)
-    config, status = record["started_with"], record["status"]
+    config = record["config"]
     return {
         "path": str(folder.path),
         "algo": config["algo"]["name"],
         "env": config["env"]["id"],
         "seed": config["seed"],
-        "status": "killed" if status == "running" and not folder.is_in_use() else status,
+        "status": folder.status(record),
         "step": max(latest.get("step", 0), record["step"]),
         "steps": record["budget"],
         "eval_return": latest.get("eval/return"),

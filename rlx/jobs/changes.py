@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlx.core.errors import UsageError
-from rlx.core.nested import dotted
+from rlx.core.nested import differing_keys
 
 _FREE_KEYS = {"steps", "minutes", "device", "threads", "compile", "env.resume"}
 _FREE_KEYS |= {"eval.every", "eval.episodes", "eval.max_steps", "wandb.mode", "wandb.tags"}
+_FREE_KEYS |= {"eval.video", "eval.video_episodes"}
 _FREE_SECTIONS = ("log.", "checkpoint.")
 
 
 def check_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     """Refuse by name a change that could not take effect. Returns the keys that changed."""
-    old, new = dotted(before), dotted(after)
-    keys = [key for key in new | old if key not in old or key not in new or old[key] != new[key]]
+    keys = differing_keys(before, after)
     for key in keys:
         if not (key in _FREE_KEYS or key.startswith(_FREE_SECTIONS) or _is_rate(key, before)):
             raise UsageError(

@@ -1,21 +1,25 @@
 """Carries a plan out: builds the run, opens its folder, and trains."""
 
+import io
 import secrets
 import shlex
 import shutil
 import subprocess
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 import torch
 
-from rlx.build import build, unused_model_keys
+from rlx.build import build, idle_keys, unused_model_keys
 from rlx.config.files import write_config
 from rlx.core.device import RandomStreams
 from rlx.core.errors import RlxError, UsageError, say
 from rlx.core.files import link_or_copy, replace_file, replacing_folder, reporting_disk_errors
-from rlx.core.imports import module_folders
+from rlx.core.imports import module_folders, require_extra
+from rlx.core.nested import differing_keys, dotted, merged
 from rlx.core.protocols import Clock, Logger
 from rlx.core.run_config import RunConfig
 from rlx.core.state import pack
@@ -26,10 +30,12 @@ from rlx.jobs.weights import init_from
 from rlx.loggers.console import open_console
 from rlx.loggers.curve import CurveLogger
 from rlx.loggers.guard import Guarded
+from rlx.loggers.tensorboard import TensorBoardLogger
 from rlx.loggers.wandb import WandbLogger
 from rlx.trainer.checkpoints import FORMAT_VERSION, Checkpoint
 from rlx.trainer.folder import RunFolder
 from rlx.trainer.loop import Trainer
+from rlx.trainer.signals import StopRequest
 
 
 def execute(plan: Plan, caller: Caller) -> Run:
@@ -41,6 +47,22 @@ def execute(plan: Plan, caller: Caller) -> Run:
         return run.train()
 
 
+def rehearse(plan: Plan, runs_here: bool) -> None:
+    """Build a new run for its refusals alone. Any other failure is left for the run to show."""
+    if runs_here:
+        runtime.check_machine(RunConfig.parse(plan.values))
+    # Another machine has its own memory and renderer; a run of one step needs hardly any buffer.
+    elsewhere = {} if runs_here else {"steps": 1, "eval": {"video": False}}
+    values = merged(plan.values, {"device": "cpu", "compile": False} | elsewhere)
+    with ExitStack() as cleanup, redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()):
+        try:
+            _Execution(replace(plan, values=values), Caller("", StopRequest()), cleanup)
+        except UsageError:
+            raise
+        except Exception:
+            return
+
+
 class _Execution:
     def __init__(self, plan: Plan, caller: Caller, cleanup: ExitStack) -> None:
         self._plan, self._caller, self._folder = plan, caller, plan.folder
@@ -48,6 +70,8 @@ class _Execution:
         for key in unused_model_keys(config.model):
             if f"model.{key}" in plan.typed:
                 raise UsageError(f"model.{key} has no effect: {config.model['_target_']} lacks it.")
+        if config.log.tensorboard:
+            require_extra("tensorboard", "log.tensorboard", "tensorboard")
         state = plan.checkpoint.state() if plan.checkpoint else None
         earlier = self._earlier(state)
 
@@ -56,6 +80,8 @@ class _Execution:
         cleanup.enter_context(RandomStreams(self._device).aside())
         parts = build(config, self._device, cleanup)
         learner = parts.learner
+        for key in sorted(plan.typed.intersection(idle_keys(learner.agent))):
+            say(f"{key} has no effect with this env and these settings.")
         self._compiler = runtime.choose_compiler(config, self._device, parts.demand, earlier)
         self._trainer = Trainer(
             learner, parts.judge, self._folder, config, self._provenance, caller.began
@@ -83,11 +109,15 @@ class _Execution:
         record = self._new_record() if plan.is_new else folder.record()
         record.pop("error", None)
         if not plan.is_new:
-            record["resumes"].append({"command": self._caller.command, "step": self._clock.step})
+            new = dotted(plan.values)
+            changed = {key: new.get(key) for key in differing_keys(record["config"], plan.values)}
+            record["resumes"].append(
+                {"command": self._caller.command, "step": self._clock.step, "changed": changed}
+            )
         elif plan.checkpoint is not None:
             self._copy_history(plan.checkpoint)
-            record["forked_from"] = str(plan.checkpoint.path)
-        folder.write_record(record | now | self._runtime)
+            record |= {"forked_from": str(plan.checkpoint.path), "forked_at": self._clock.step}
+        folder.write_record(record | now | self._runtime | {"config": plan.values})
         write_config(folder.config_file, plan.values)
         with reporting_disk_errors(f"write to {folder.path}"):
             self._trainer.rewind_folder()
@@ -97,7 +127,8 @@ class _Execution:
         mode = "compiled" if runs_on["compile"] else "eager"
         verb = f"Resuming at step {self._clock.step:,}" if self._plan.checkpoint else "Training"
         threads = f"{runs_on['threads']} thread{'s' * (runs_on['threads'] > 1)}"
-        say(f"{verb}: {self._title}, {runs_on['device']}, {threads}, {mode}, in {folder.path}")
+        tell = (lambda message: None) if self._caller.is_quiet else say
+        tell(f"{verb}: {self._title}, {runs_on['device']}, {threads}, {mode}, in {folder.path}")
         trainer.callback, trainer.loggers = self._caller.callback, self._open_loggers()
         status = "failed"
         try:
@@ -113,9 +144,9 @@ class _Execution:
                 logger.close(succeeded=status != "failed")
         where = shlex.quote(str(folder.path))
         if status == "finished":
-            say(f"Finished at step {self._clock.step:,}. To score it: rlx eval {where}")
+            tell(f"Finished at step {self._clock.step:,}. To score it: rlx eval {where}")
         else:
-            say(f"Saved at step {self._clock.step:,}. To continue: rlx resume {where}")
+            tell(f"Saved at step {self._clock.step:,}. To continue: rlx resume {where}")
         return Run(folder.path, status, self._clock.step)
 
     @property
@@ -185,22 +216,20 @@ class _Execution:
             )
 
     def _open_loggers(self) -> list[Logger]:
-        folder, title, settings = self._folder, self._title, self._config.wandb
-        rows, values = folder.metrics.rows, self._plan.values
-        loggers: list[Logger] = []
-        with self._trainer.learner.streams.aside():
-            if settings.mode != "disabled":
-                run_id = folder.record()["wandb_id"]
-                loggers.append(
-                    Guarded(
-                        "W&B", lambda: WandbLogger(settings, run_id, title, values, folder.path)
-                    )
-                )
-            loggers.append(
-                Guarded("curve.png", lambda: CurveLogger(folder.curve_file, title, rows))
+        folder, title, config = self._folder, self._title, self._config
+        rows, values, run_id = folder.metrics.rows, self._plan.values, folder.record()["wandb_id"]
+        mirrors: dict[str, Callable[[], Logger]] = {}
+        if config.wandb.mode != "disabled":
+            mirrors["W&B"] = lambda: WandbLogger(
+                config.wandb, run_id, title, values, folder.path, folder.video
             )
-            loggers.append(Guarded("The console", lambda: open_console(title, self._clock, rows())))
-        return loggers
+        if config.log.tensorboard:
+            mirrors["TensorBoard"] = lambda: TensorBoardLogger(folder.tensorboard, rows())
+        mirrors["curve.png"] = lambda: CurveLogger(folder.curve_file, title, rows)
+        if not self._caller.is_quiet:
+            mirrors["The console"] = lambda: open_console(title, self._clock, rows())
+        with self._trainer.learner.streams.aside():
+            return [Guarded(name, open_logger) for name, open_logger in mirrors.items()]
 
 
 def _git_commit() -> str | None:

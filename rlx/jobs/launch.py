@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,32 +18,48 @@ from rlx.envs.names import resolve
 from rlx.jobs.changes import check_changes
 from rlx.jobs.plan import Caller, Plan, Run
 from rlx.trainer.checkpoints import Checkpoint
-from rlx.trainer.folder import RunFolder
+from rlx.trainer.folder import Folder, RunFolder
 
 
 def start(job: Job, caller: Caller) -> Run:
     """Run `job`; or continue it, if its folder holds it already."""
     folder, values = RunFolder(job.folder), pinned(job.values)
-    if folder.is_run():
-        _require_same_config(folder, values)
+    if folder.exists():
+        require_same_config(folder.record()["started_with"], values, folder)
         return _continue(folder, (), caller)
     folder.require_unused()
     if job.tuned:
-        settings = " ".join(f"{k}={v}".replace(" ", "") for k, v in job.tuned.items())
-        say(f"preset={values['preset']} applies {settings} (preset=none leaves them out).")
-    typed = frozenset(o.key_or_group for o in overrides.parse(job.overrides))
-    return _execute(Plan(values, folder, is_new=True, typed=typed), caller)
+        say(preset_notice(job))
+    return _execute(Plan(values, folder, is_new=True, typed=_keys(job.overrides)), caller)
+
+
+def check(jobs: Iterable[Job], runs_here: bool = True) -> None:
+    """Refuse now whatever one of `jobs` would refuse at its start. Nothing is written."""
+    from rlx.jobs.execute import rehearse  # Imports torch.
+
+    unlike = {repr(job.values | {"seed": None}): job for job in reversed(list(jobs))}
+    for job in reversed(unlike.values()):
+        plan = Plan(pinned(job.values), RunFolder(job.folder), True, typed=_keys(job.overrides))
+        try:
+            rehearse(plan, runs_here)
+        except UsageError as error:
+            raise UsageError(f"{error}\nThis is the job with {' '.join(job.overrides)}") from None
+
+
+def preset_notice(job: Job) -> str:
+    settings = " ".join(f"{k}={v}".replace(" ", "") for k, v in job.tuned.items())
+    return f"preset={job.values['preset']} applies {settings} (preset=none leaves them out)."
 
 
 def resume(path: Path, changes: Sequence[str], caller: Caller) -> Run:
     """Continue the run or the checkpoint at `path`."""
     path = Path(os.path.abspath(path.expanduser()))  # noqa: PTH100 (resolve would follow links)
-    if RunFolder(path).is_run():
+    if RunFolder(path).exists():
         return _continue(RunFolder(path), changes, caller)
     if not (path / "manifest.json").exists():
         raise not_a_run(path)
     owner = RunFolder(path.parent.parent)
-    if owner.is_run() and owner.steps() and path == owner.checkpoint_path(owner.steps()[-1]):
+    if owner.exists() and owner.steps() and path == owner.checkpoint_path(owner.steps()[-1]):
         return _continue(owner, changes, caller)
     return _fork(Checkpoint(path), changes, caller)
 
@@ -75,7 +91,7 @@ def _continue(folder: RunFolder, changes: Sequence[str], caller: Caller) -> Run:
         # run.json is written first, so a kill can leave it alone in the folder.
         has_file = folder.config_file.exists()
         saved = read_config(folder.config_file) if has_file else record["started_with"]
-        values, typed = _changed(saved, changes)
+        values, typed = with_changes(saved, changes), _keys(changes)
         steps = RunConfig.parse(values).steps
         if record["status"] == "finished" and record["budget"] <= steps <= record["step"]:
             say(f"{folder.path} finished at step {record['step']:,}. A larger steps= extends it.")
@@ -98,35 +114,36 @@ def _fork(checkpoint: Checkpoint, changes: Sequence[str], caller: Caller) -> Run
     owner = RunFolder(checkpoint.path.parent.parent)
     beside = owner.path if checkpoint.path.parent == owner.checkpoints else checkpoint.path
     find_user_code(state)
-    values, typed = _changed(state["config"], changes)
+    values, typed = with_changes(state["config"], changes), _keys(changes)
     stem = f"{beside.name}-from-{checkpoint.step}"
     paths = (beside.with_name(stem if n == 1 else f"{stem}-{n}") for n in count(1))
     folder = RunFolder(next(path for path in paths if not path.exists()))
     return _execute(Plan(values, folder, True, checkpoint, typed), caller)
 
 
-def _changed(
-    saved: Mapping[str, Any], changes: Sequence[str]
-) -> tuple[dict[str, Any], frozenset[str]]:
+def with_changes(saved: Mapping[str, Any], changes: Sequence[str]) -> dict[str, Any]:
+    """A run's config after a resume's overrides, if it may have them."""
     values = overrides.apply(saved, changes)
     check_changes(saved, values)
-    return values, frozenset(o.key_or_group for o in overrides.parse(changes))
+    return values
 
 
-def _require_same_config(folder: RunFolder, values: Mapping[str, Any]) -> None:
-    before, now = dotted(folder.record()["started_with"]), dotted(json.loads(json.dumps(values)))
+def _keys(texts: Sequence[str]) -> frozenset[str]:
+    return frozenset(override.key_or_group for override in overrides.parse(texts))
+
+
+def require_same_config(
+    saved: Mapping[str, Any], values: Mapping[str, Any], folder: Folder
+) -> None:
+    before, now = dotted(saved), dotted(json.loads(json.dumps(values)))
     # A key that only one side has came with another release, unless it is in an open mapping.
     open_keys = {k for k in before.keys() ^ now.keys() if k.startswith(("env.kwargs", "eval.env"))}
     keys = sorted((before.keys() & now.keys()) | open_keys)
-    differing = [k for k in keys if before.get(k) != now.get(k)]
-    if differing:
+    if differing := [k for k in keys if before.get(k) != now.get(k)]:
         lines = [f"  {k}: {before.get(k)} there, {now.get(k)} here" for k in differing[:8]]
-        advice = (
-            f"Choose another hydra.run.dir, or change that run: rlx resume {folder.path} KEY=VALUE"
-        )
-        raise UsageError(
-            "\n".join([f"{folder.path} holds a run with another config.", *lines, advice])
-        )
+        problem = f"{folder.path} holds a {folder.kind} with another config."
+        advice = f"Choose another folder, or change this one: rlx resume {folder.path} KEY=VALUE"
+        raise UsageError("\n".join([problem, *lines, advice]))
 
 
 def _execute(plan: Plan, caller: Caller) -> Run:

@@ -20,6 +20,7 @@ class Caller:
     stop: StopRequest
     callback: Callable[[Row], Any] | None = None
     began: float = field(default_factory=time.monotonic)
+    is_quiet: bool = False  # A sweep shows the progress of its jobs itself.
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,13 @@ from rlx.collect.player import AgentPlayer
 from rlx.core.device import RandomStreams
 from rlx.core.errors import say
 from rlx.core.run_config import EvalConfig, RunConfig
+from rlx.envs import rendering
 from rlx.envs.boundary import Boundary
-from rlx.envs.evaluation import Evaluation, Scores
+from rlx.envs.evaluation import Evaluation, Scores, Subject
 from rlx.jobs.launch import find_user_code
 from rlx.jobs.runtime import torch_settings
 from rlx.jobs.weights import find_checkpoint
+from rlx.trainer.folder import RunFolder
 
 _CPU = torch.device("cpu")
 
@@ -27,21 +29,29 @@ class SavedAgent:
         state = checkpoint.state()
         find_user_code(state)
         self.path, self.step = checkpoint.path, checkpoint.step
+        # The run's folder, or the checkpoint's own if it stands alone.
+        self.run = next((p for p in self.path.parents[:2] if RunFolder(p).exists()), self.path)
         self.config = RunConfig.parse(state["config"])
         self.boundary = Boundary.rebuild(state["spaces"])
         self.env_state: dict[str, Any] = state["env"]
         with RandomStreams(_CPU).aside():
-            agent = build_agent(self.config, self.boundary.spec(self.config.env.num_envs), _CPU)
-        agent.load_state_dict(state["agent"])
-        self.player = AgentPlayer(agent)
+            self.agent = build_agent(
+                self.config, self.boundary.spec(self.config.env.num_envs), _CPU
+            )
+        self.agent.load_state_dict(state["agent"])
+        self.player = AgentPlayer(self.agent)
 
-    def score(self, settings: EvalConfig, seed: int) -> Scores:
+    def score(self, settings: EvalConfig, seed: int, video: Path, in_window: bool) -> Scores:
         """With the run's own settings and seed, these are the episodes that training evaluated."""
-        evaluation = Evaluation(self.config.env, settings, self.config.seed, self.boundary)
+        config, subject = self.config, Subject(self.player, self.env_state, seed)
+        evaluation = Evaluation(config.env, settings, config.seed, self.boundary, config.log.info)
         with torch_settings(_CPU), RandomStreams(_CPU).aside():
-            scores = evaluation.play(self.player, self.env_state, seed)
-        assert scores is not None
-        return scores
+            if in_window:
+                rendering.require_screen()
+            if settings.video:
+                rendering.require_video()
+                evaluation.film(subject, video)
+            return evaluation.score(subject, in_window)
 
 
 class TrainedPolicy:

@@ -14,7 +14,7 @@ from rlx.build import not_compilable
 from rlx.core import backends
 from rlx.core.agent import Agent
 from rlx.core.errors import UsageError, say
-from rlx.core.machine import cpu_name, keep_freed_memory, usable_cpus
+from rlx.core.machine import DEFAULT_GPU, cpu_name, granted_cpus, keep_freed_memory, usable_cpus
 from rlx.core.protocols import Demand
 from rlx.core.run_config import RunConfig
 from rlx.core.steps import Compiler
@@ -22,9 +22,8 @@ from rlx.core.version import __version__
 
 _MAY_DIFFER = "The run goes on, but its result may differ from an unbroken one's."
 _MOST_THREADS = 8
-_WORK_PER_THREAD = (
-    2_000_000  # Batch rows times weights; below it, a thread costs more than it adds.
-)
+# Batch rows times weights; below it, a thread costs more than it adds.
+_WORK_PER_THREAD = 2_000_000
 # Compiling saves about a millisecond an update, and a twentieth of that an action. A cold build
 # takes half a minute or so.
 _UPDATES_THAT_REPAY_COMPILING = 15_000
@@ -47,9 +46,8 @@ NEW_RUN = Earlier({}, frozenset())
 def choose_device(asked: str, earlier: Earlier = NEW_RUN) -> torch.device:
     kept = earlier.kept("device")
     name = kept if kept and asked == "auto" else asked
-    best = (
-        "cuda" if torch.cuda.is_available() else "cpu"
-    )  # MPS is slower than the CPU at this size.
+    # Never MPS, which has no compiled steps.
+    best = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(best if name == "auto" else name)
     if not _is_available(device):
         if not kept:
@@ -61,16 +59,13 @@ def choose_device(asked: str, earlier: Earlier = NEW_RUN) -> torch.device:
 def choose_threads(config: RunConfig, agent: Agent, demand: Demand, earlier: Earlier) -> int:
     if config.threads != "auto":
         return config.threads
-    cpus = usable_cpus()
     if kept := earlier.kept("threads"):
-        return int(min(kept, cpus))
+        return int(min(kept, usable_cpus()))
     if agent.device.type != "cpu":
         return 1
-    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
-        cpus = min(cpus, int(asked))
     parameters = [p for network in agent.networks().values() for p in network.parameters()]
     work = demand.batch_size * sum(p.numel() for p in parameters if p.requires_grad)
-    return max(1, min(work // _WORK_PER_THREAD, cpus, _MOST_THREADS))
+    return max(1, min(work // _WORK_PER_THREAD, granted_cpus(), _MOST_THREADS))
 
 
 def choose_compiler(
@@ -85,12 +80,18 @@ def choose_compiler(
     if not wanted:
         return None
     if obstacle := _obstacle_to_compiling(config, device):
-        if config.compile is True and kept is None:
-            raise UsageError(f"compile=true cannot be met: {obstacle}.")
+        if kept is None:
+            _refuse_if_demanded(config, obstacle)
         say(f"Running eagerly, which is slower: {obstacle}.")
         return None
     backend = backends.cuda_graph if device.type == "cuda" else backends.cpp
     return Compiler(backend, earlier.runtime.get("eager_steps", ()) if kept else ())
+
+
+def check_machine(config: RunConfig) -> None:
+    """Refuse a `device` or `compile` that this machine cannot give a new run."""
+    if obstacle := _obstacle_to_compiling(config, choose_device(config.device)):
+        _refuse_if_demanded(config, obstacle)
 
 
 def describe_runtime(device: torch.device, compiler: Compiler | None) -> dict[str, Any]:
@@ -130,7 +131,8 @@ def torch_settings(device: torch.device) -> Iterator[None]:
         undo.enter_context(torch.enable_grad())
         if device.type == "cuda":
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            undo.enter_context(torch.cuda.device(device))
+            index = int(os.environ.get(DEFAULT_GPU, -1)) if device.index is None else device.index
+            undo.enter_context(torch.cuda.device(index))  # A negative index changes nothing.
             if not torch.are_deterministic_algorithms_enabled():
                 undo.callback(torch.use_deterministic_algorithms, False)
                 torch.use_deterministic_algorithms(True, warn_only=True)
@@ -141,6 +143,11 @@ def _is_available(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_available() and (device.index or 0) < torch.cuda.device_count()
     return device.type != "mps" or torch.backends.mps.is_available()
+
+
+def _refuse_if_demanded(config: RunConfig, obstacle: str) -> None:
+    if config.compile is True:
+        raise UsageError(f"compile=true cannot be met: {obstacle}.")
 
 
 def _obstacle_to_compiling(config: RunConfig, device: torch.device) -> str | None:

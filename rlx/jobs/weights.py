@@ -1,14 +1,18 @@
 """Finds a run's saved agent, and starts a new run from it."""
 
+from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from rlx.build import Parts
+from rlx.core.agent import Agent
 from rlx.core.errors import UsageError, nearest, say
 from rlx.core.run_config import RunConfig
 from rlx.envs.episodes import wrappers_only
+from rlx.envs.spaces import at
 from rlx.jobs.launch import not_a_run
 from rlx.nn import Policy, Target
 from rlx.trainer.checkpoints import Checkpoint
@@ -25,7 +29,7 @@ def find_checkpoint(path: Path, which: int | str = "latest") -> Checkpoint:
             )
         return Checkpoint(path)
     folder = RunFolder(path)
-    if not folder.is_run():
+    if not folder.exists():
         raise not_a_run(path)
     if which == "latest":
         if latest := folder.latest_whole("state.pt"):
@@ -57,12 +61,7 @@ def init_from(config: RunConfig, parts: Parts) -> None:
                 f"init_from is a run of {state['config']['algo']['name']}, whose networks mean "
                 f"something else to {config.algo['name']}. init_part=encoder takes its encoder."
             )
-        for name, network in agent.networks().items():
-            if name in saved:
-                _load(network, saved[name], name)
-        for name, parameter in vars(agent).items():
-            if isinstance(parameter, nn.Parameter) and name in saved:
-                parameter.detach().copy_(saved[name])
+        _load_all(agent, state, config)
         parts.envs.load_lasting_state(wrappers_only(state["env"]))
         parts.collector.random_until = 0
     elif isinstance(agent.policy, Policy):
@@ -79,6 +78,28 @@ def init_from(config: RunConfig, parts: Parts) -> None:
     else:
         raise UsageError("init_part=encoder needs a policy derived from rlx.nn.Policy.")
     say(f"Starting from the {'weights' if whole else 'encoder'} of {checkpoint.path}.")
+
+
+def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> None:
+    """A weight keeps its starting value if this run sets another than the source did."""
+    kept = {}
+    for key, name in agent.starting_values.items():
+        with suppress(AttributeError):  # These settings may make no such weight.
+            if config.algo[key] != state["config"]["algo"][key]:
+                weight = attrgetter(name)(agent).detach()
+                kept[key] = weight, weight.clone()
+    for path, part in agent.learned().items():
+        try:
+            saved = at(state["agent"], path)
+        except (KeyError, IndexError):
+            continue  # The source ran without this part, such as a reward normaliser.
+        if isinstance(part, nn.Module):
+            _load(part, saved, ".".join(map(str, path)))
+        else:
+            part.detach().copy_(saved)
+    for key, (weight, value) in kept.items():
+        weight.copy_(value)
+        say(f"algo.{key} starts afresh from {config.algo[key]}, as init_from's run set another.")
 
 
 def _load(network: nn.Module, saved: dict[str, Any], name: str) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,17 @@ _PATIENCE = 30  # Seconds to wait for the server, at the start and at the end.
 
 class WandbLogger:
     def __init__(
-        self, settings: WandbConfig, run_id: str, name: str, config: dict[str, Any], folder: Path
+        self,
+        settings: WandbConfig,
+        run_id: str,
+        name: str,
+        config: dict[str, Any],
+        folder: Path,
+        video_at: Callable[[int], Path],
     ) -> None:
         import wandb  # Takes over a second.
 
+        self._video_at = video_at
         mode: Any = settings.mode
         if mode == "auto":
             mode = os.environ.get("WANDB_MODE", "auto").lower()
@@ -65,7 +73,12 @@ class WandbLogger:
             say(f"W&B is offline. To upload: wandb sync {segments}")
 
     def log(self, row: Row) -> None:
-        self._run.log(dict(row))
+        import wandb
+
+        media = {}
+        if "eval/return" in row and (video := self._video_at(int(row["step"]))).exists():
+            media["eval/video"] = wandb.Video(str(video), format="mp4")
+        self._run.log(row | media)
 
     def close(self, succeeded: bool) -> None:
         self._run.finish(exit_code=0 if succeeded else 1)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rlx.core.agent import Model
 from rlx.core.settings import AnyCase, Count, Settings
 
-_ACTIVATIONS: dict[str, type[nn.Module]] = {
+ACTIVATIONS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,
     "tanh": nn.Tanh,
     "elu": nn.ELU,
@@ -35,7 +35,7 @@ class MLP(nn.Sequential):
     def __init__(self, in_features: int, hidden: Sequence[int], activation: str) -> None:
         super().__init__()
         for width in hidden:
-            self.extend([nn.Linear(in_features, width), _ACTIVATIONS[activation]()])
+            self.extend([nn.Linear(in_features, width), ACTIVATIONS[activation]()])
             in_features = width
 
 

@@ -1,11 +1,12 @@
 """A run's folder: its lock, its record, and its checkpoints."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from filelock import FileLock, Timeout
 
@@ -15,24 +16,17 @@ from rlx.trainer.checkpoints import Checkpoint, DamagedCheckpoint, require_known
 from rlx.trainer.metrics_file import MetricsFile
 
 
-class RunFolder:
+class Folder:
+    """A folder that one process at a time works in, described by a JSON record."""
+
+    kind: ClassVar[str]  # `run`, `sweep` or `study`.
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.config_file = path / "config.yaml"
-        self.record_file = path / "run.json"
-        self.curve_file = path / "curve.png"
-        self.checkpoints = path / "checkpoints"
-        self.best = path / "best"
-        self.metrics = MetricsFile(path / "metrics.jsonl")
+        self.record_file = path / f"{self.kind}.json"
 
-    def is_run(self) -> bool:
+    def exists(self) -> bool:
         return self.record_file.is_file()
-
-    def require_unused(self) -> None:
-        """Other files may be there, as a scheduler's logs are; none that a run would overwrite."""
-        own = self.config_file, self.curve_file, self.checkpoints, self.best, self.metrics.path
-        if taken := [path.name for path in (self.record_file, *own) if path.exists()]:
-            raise UsageError(f"{self.path} already holds {taken[0]}. Choose another hydra.run.dir.")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -65,8 +59,8 @@ class RunFolder:
             require_known_format(record["format"], self.record_file)
         except (OSError, ValueError, KeyError, TypeError):
             raise UsageError(
-                f"{self.record_file} is not the readable record of an rlx run. A checkpoint "
-                f"resumes without it: rlx resume {self.checkpoints}/STEP"
+                f"{self.record_file} is not the readable record of an rlx {self.kind}. "
+                "A checkpoint resumes without it: rlx resume RUN/checkpoints/STEP"
             ) from None
         return record
 
@@ -76,12 +70,39 @@ class RunFolder:
     def update_record(self, **changes: Any) -> None:
         self.write_record(self.record() | changes)
 
+
+class RunFolder(Folder):
+    kind = "run"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.config_file = path / "config.yaml"
+        self.curve_file = path / "curve.png"
+        self.checkpoints = path / "checkpoints"
+        self.best = path / "best"
+        self.tensorboard = path / "tensorboard"
+        self.metrics = MetricsFile(path / "metrics.jsonl")
+
+    def status(self, record: Mapping[str, Any]) -> str:
+        """`running`, `finished`, `stopped`, `failed`, or `killed` if it never said."""
+        is_dead = record["status"] == "running" and not self.is_in_use()
+        return "killed" if is_dead else str(record["status"])
+
+    def require_unused(self) -> None:
+        """Other files may be there, as a scheduler's logs are; none that a run would overwrite."""
+        own = self.config_file, self.curve_file, self.checkpoints, self.best, self.metrics.path
+        if taken := [path.name for path in (self.record_file, *own) if path.exists()]:
+            raise UsageError(f"{self.path} already holds {taken[0]}. Choose another hydra.run.dir.")
+
     def steps(self) -> list[int]:
         """The steps that have a checkpoint, oldest first."""
         return sorted(int(path.name) for path in self.checkpoints.glob("*") if path.name.isdigit())
 
     def checkpoint_path(self, step: int) -> Path:
         return self.checkpoints / str(step)
+
+    def video(self, step: int) -> Path:
+        return self.path / "videos" / f"{step}.mp4"
 
     def latest_whole(self, *files: str) -> Checkpoint | None:
         """The newest checkpoint whose named files, or all, pass their checksums."""
@@ -115,3 +136,22 @@ class RunFolder:
     def prune(self, keep: int | None) -> None:
         for step in self.steps()[:-keep] if keep else []:
             remove_folder(self.checkpoint_path(step))
+
+
+def find_runs(roots: Sequence[Path]) -> Iterator[tuple[RunFolder, dict[str, Any]]]:
+    """Each run at or under `roots` once, with its record."""
+    for root in roots:
+        if not root.is_dir():
+            raise UsageError(f"There is no folder {root}.")
+    files = {file.resolve(): file for root in roots for file in root.rglob("run.json")}
+    for file in sorted(files.values(), key=lambda file: natural_order(str(file))):
+        folder = RunFolder(file.parent)
+        try:
+            yield folder, folder.record()
+        except UsageError as error:
+            say(f"Skipped {folder.path}: {error}")
+
+
+def natural_order(text: str) -> list[Any]:
+    """A sort key that puts job 2 before job 10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", text))]

@@ -11,7 +11,7 @@ from rlx.core.device import RandomStreams
 from rlx.core.errors import RunError
 from rlx.core.protocols import Buffer, Clock, Collector, Row
 from rlx.core.spec import Columns
-from rlx.nn import Target
+from rlx.nn.networks import ACTIVATIONS, Target
 
 
 class Learner:
@@ -76,16 +76,16 @@ class Learner:
 
 
 def _modal_layers(agent: Agent) -> list[nn.Module]:
-    """Layers that may act otherwise in training: dropout, batch norm, and any of the user's own.
+    """Every layer but those known to act the same in training, and the targets, which never train.
 
-    Switching only these keeps the switch out of the profile. Targets never train.
+    Switching only these keeps the switch out of the profile.
     """
-    modal = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._NormBase, nn.RReLU)
     layers = [layer for network in agent.networks().values() for layer in network.modules()]
     targets = {inner for layer in layers if isinstance(layer, Target) for inner in layer.modules()}
-    return [
-        layer
-        for layer in layers
-        if layer not in targets
-        and (isinstance(layer, modal) or not type(layer).__module__.startswith(("torch.", "rlx.")))
-    ]
+    return [layer for layer in layers if layer not in targets and not _is_modeless(layer)]
+
+
+def _is_modeless(layer: nn.Module) -> bool:
+    plain = nn.Linear, nn.Sequential, nn.ModuleList, *ACTIVATIONS.values()
+    is_known = type(layer) in plain or type(layer).__module__.startswith("rlx.")
+    return is_known and not (layer._forward_pre_hooks or layer._forward_hooks)

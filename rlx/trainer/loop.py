@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from rlx.core.errors import RunError, say
@@ -21,7 +22,8 @@ _LOSS_CHECK_EVERY = 2000  # Env steps; a diverged run stops even when nothing is
 class Judge(Protocol):
     """Evaluates the agent, and knows what a policy needs beside it to stand alone."""
 
-    def evaluate(self, interrupted: Callable[[], bool]) -> Row | None: ...
+    def evaluate(self, interrupted: Callable[[], bool], video: Path) -> Row | None:
+        """The scores, or nothing if interrupted. Where the run has videos, it writes `video`."""
 
     def surroundings(self) -> dict[str, Any]: ...
 
@@ -168,7 +170,7 @@ class Trainer:
     def _evaluate(self, stop: StopRequest) -> Row | None:
         began, step = time.monotonic(), self.learner.clock.step
         self.learner.check_weights()
-        scores = self._judge.evaluate(lambda: stop.signal is not None)
+        scores = self._judge.evaluate(lambda: stop.signal is not None, self._folder.video(step))
         if scores is None:
             return None
         self._eval.last = step

@@ -22,8 +22,14 @@ class MetricsFile:
         with reporting_disk_errors(f"write {self.path}"), self.path.open("ab") as file:
             os.fsync(file.fileno())
 
-    def rows(self) -> Iterator[Row]:
-        return (row for _, row in self._lines() if row is not None)
+    def rows(self, having: str = "step") -> Iterator[Row]:
+        """The rows that have the key `having`. The others are not even parsed."""
+        lines = self._lines(json.dumps(having).encode())
+        return (row for _, row in lines if row is not None and having in row)
+
+    def last_rows(self) -> list[Row]:
+        """The newest few dozen rows, at a cost that does not grow with the file."""
+        return [row for _, row in self._lines(tail=32_000) if row is not None]
 
     def lines_through(self, step: int) -> list[bytes]:
         return [line for line, row in self._lines() if row is not None and row["step"] <= step]
@@ -37,11 +43,16 @@ class MetricsFile:
                 file.writelines(line.rstrip(b"\n") + b"\n" for line in later)
             replace_file(self.path, b"".join(self.lines_through(step)))
 
-    def _lines(self) -> Iterator[tuple[bytes, Row | None]]:
+    def _lines(
+        self, holding: bytes = b"", tail: int | None = None
+    ) -> Iterator[tuple[bytes, Row | None]]:
+        """Each line, or those in the last `tail` bytes, with its row unless it is torn."""
         if not self.path.exists():
             return
         with self.path.open("rb") as file:
-            for line in file:
+            if tail is not None:
+                file.seek(max(0, os.fstat(file.fileno()).st_size - tail))
+            for line in (line for line in file if holding in line):
                 try:
                     row = json.loads(line)
                 except ValueError:

@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType
 
 from rlx.core.errors import say
@@ -14,27 +14,41 @@ _NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _SHOW_CURSOR = b"\x1b[?25h"
 
 
+class Signalled(SystemExit):
+    """A signal stopped the command, whose work has been saved."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+        self.number = number
+
+
 @dataclass
 class StopRequest:
-    signal: int | None = None
+    received: list[int] = field(default_factory=list)
+
+    @property
+    def signal(self) -> int | None:
+        """The first signal that came."""
+        return self.received[0] if self.received else None
+
+    def exit_if_signalled(self) -> None:
+        if self.signal:
+            raise Signalled(self.signal)
 
 
 @contextmanager
-def catching_signals() -> Iterator[StopRequest]:
+def catching_signals(is_quiet: bool = False) -> Iterator[StopRequest]:
     request = StopRequest()
-    has_had_ctrl_c = False
 
     def handle(number: int, frame: FrameType | None) -> None:
-        nonlocal has_had_ctrl_c
-        if number == signal.SIGINT:
-            if has_had_ctrl_c:
-                os.write(2, _SHOW_CURSOR + b"\n" if os.isatty(2) else b"")
-                os._exit(128 + number)
-            has_had_ctrl_c = True
+        if number == signal.SIGINT and number in request.received:
+            os.write(2, _SHOW_CURSOR + b"\n" if os.isatty(2) else b"")
+            os._exit(128 + number)
+        request.received.append(number)
+        if number == signal.SIGINT and not is_quiet:
             # From a thread, since the handler may have interrupted a print.
             notice = "Saving after this step. Ctrl-C again exits at once."
             threading.Thread(target=say, args=[notice]).start()
-        request.signal = request.signal or number
 
     # Only the main thread may handle signals; a run in another one goes without.
     names = _NAMES if threading.current_thread() is threading.main_thread() else ()

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import rlx
-from tests.helpers import RECIPES, assert_same_run, record, rows, small, train
+from tests.helpers import RECIPES, record, rows, small, train
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,10 @@ from tests.helpers import RECIPES, assert_same_run, record, rows, small, train
         ("train algo=sca", 2, "Did you mean 'sac'"),
         ("train algo.gama=1", 2, "Did you mean 'algo.gamma'"),
         ("train env=Hoper", 2, "Did you mean 'Hopper'"),
+        ("train -m algo=sac,sca", 2, "Did you mean 'sac'"),
+        ("tune trails=3", 2, "Did you mean 'trials'"),
+        ("report . ot=x", 2, "Did you mean 'out'"),
+        ("export run out=policy.pt", 2, "must end in .onnx or .pt2"),
         ("resume nowhere", 2, "There is no"),
         ("eval run episode=3", 2, "Did you mean 'episodes'"),
     ],
@@ -110,28 +114,3 @@ def test_list_shows_algorithms_envs_and_runs(cli):
     ]
     assert re.search(r"outputs/b +dqn +CartPole-v1 +4 +stopped", cli("list runs")[1])
     assert "Did you mean 'algos'" in cli("list algs")[2]
-
-
-def test_a_sweep_gives_each_job_its_own_folder_and_a_lone_runs_result(cli):
-    assert cli("train -m", small("sac", "algo=sac,td3 seed=0,1"), "hydra.sweep.dir=sweep")[0] == 0
-    configs = [record(f"sweep/{number}")["started_with"] for number in range(4)]
-    chosen = [(config["algo"]["name"], config["seed"]) for config in configs]
-    assert chosen == [("sac", 0), ("sac", 1), ("td3", 0), ("td3", 1)]
-    assert_same_run("sweep/3", train("td3", "seed=1").path)
-
-
-def test_a_failed_job_is_shown_and_the_sweep_goes_on(cli):
-    options = "env=tests.toys:Faulty env.kwargs.fault=nan_obs env.kwargs.at=1,999"
-    status, _, err = cli("train -m", small("sac", options), "hydra.sweep.dir=sweep")
-    assert (status, record("sweep/0")["status"], record("sweep/1")["status"]) == (
-        1,
-        "failed",
-        "finished",
-    )
-    assert err.index("holds NaN") < err.index("sweep/1")
-
-
-def test_a_typo_in_a_late_job_stops_the_sweep_before_it_starts(cli):
-    status, _, err = cli("train -m", small("sac", "env=Pendulum,Pendlum"))
-    assert (status, list(Path().iterdir())) == (2, [])
-    assert "Did you mean 'Pendulum'" in err

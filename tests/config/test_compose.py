@@ -1,5 +1,6 @@
 """From a command line to a config: presets, overrides, and refusals."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -71,7 +72,7 @@ def test_steps_can_be_written_as_people_do(written):
         ("+algo.gama=0.9", "There is no key algo.gama. Did you mean 'gamma'"),
         ("+stepz=5", "There is no key stepz. Did you mean 'steps'"),
         ("+model.depth=2", "There is no key model.depth"),
-        ("algo=ppo buffer.n_step=3", "There is no key buffer.n_step"),
+        ("algo=ppo buffer.n_step=3", "There is no key buffer.n_step with algo=ppo.$"),
         ("algo=ppo buffer=replay", "algo=ppo cannot learn from a Replay"),
         ("algo.gamma=1.5", "algo.gamma=1.5: should be less than or equal to 1"),
         ("algo.lr=-1", "algo.lr=-1: should be 0 or more"),
@@ -87,6 +88,12 @@ def test_steps_can_be_written_as_people_do(written):
         ("steps=0.5", "steps=0.5"),
         ("seed=-1", "seed=-1"),
         ("seed=0,1", "multirun"),
+        ("jobs=2", "only in a sweep"),
+        ("hydra/launcher=slurm", "only in a sweep"),
+        ("hydra.run.dir=", "hydra.run.dir is empty"),
+        ("hydra.sweep.dir=x", "Set hydra.run.dir"),
+        ("hydra.job.chdir=true", "hydra.job.chdir has no effect"),
+        ("init_part=encoder", "no effect without init_from"),
         ("device=gpu", "should be auto, cpu, cuda"),
         ("device=cuda:99", "not available"),
         ("env.num_envs=4 buffer.capacity=3", "at least env.num_envs"),
@@ -101,6 +108,20 @@ def test_a_mistake_is_refused_by_name_before_any_folder_is_made(line, message):
     with pytest.raises(rlx.UsageError, match=message):
         rlx.train("env=Pendulum", "steps=1", *line.split())
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("algo", "options", "key"),
+    [
+        ("ppo", "env=CartPole algo.initial_std=0.3", "algo.initial_std"),
+        ("ddpg", "algo.target_noise_clip=0.1", "algo.target_noise_clip"),
+        ("dqn", "env=FrozenLake model.normalize_obs=true", "model.normalize_obs"),
+        ("td3", "algo.actor_lr=0.1 algo.critic_lr=0.1", "algo.lr"),
+    ],
+)
+def test_a_key_that_this_env_or_other_keys_leave_idle_is_pointed_out(algo, options, key, capsys):
+    train(algo, options, "steps=30")
+    assert re.findall(r"(\S+) has no effect", capsys.readouterr().err) == [key]
 
 
 def test_a_runs_config_alone_repeats_it():

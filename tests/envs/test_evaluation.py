@@ -1,7 +1,7 @@
 import pytest
 
 from rlx.envs import evaluation
-from tests.helpers import rows, saved, train
+from tests.helpers import ROOT, rows, saved, train
 
 ENDLESS = "env=tests.toys:Constant env.kwargs.ending=never env.max_episode_steps=null steps=20"
 
@@ -36,3 +36,11 @@ def test_best_holds_the_highest_scoring_evaluation():
     best = max(rows(run.path), key=lambda row: row["eval/return"])
     assert best["step"] < run.step
     assert saved(run.path, "best")["step"] == best["step"]
+
+
+def test_an_env_with_other_kwargs_keeps_its_own_state_and_says_so(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "docs" / "examples")
+    train("sac", "env=corridor:Corridor")
+    assert "constructor's state" not in capsys.readouterr().err
+    train("sac", "env=corridor:Corridor eval.env.kwargs.length=5", folder="other")
+    assert capsys.readouterr().err.count("constructor's state") == 1

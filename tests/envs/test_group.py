@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import rlx
 from rlx.envs.actions import ActionWriter
 from tests import toys
 from tests.helpers import built, rows, small, train
@@ -63,8 +64,23 @@ def test_continuous_parts_come_first_and_choices_keep_their_start():
     assert (action["move"].tolist(), action["tool"]) == ([0, 1.5], 4)
 
 
-@pytest.mark.parametrize("source", ["numpy", "python"])
-def test_an_env_that_draws_from_a_global_stream_repeats_with_its_seed(source):
-    options = f"env=tests.toys:Walk env.kwargs.source={source} steps=60"
+def test_chosen_info_keys_are_averaged_over_steps_and_over_episode_ends(capsys):
+    last = rows(train("ppo", COUNTING, "steps=60 log.info=[arm.height,arm.hight]").path)[-1]
+    for section in ("train", "eval"):
+        assert (last[f"{section}/info/arm.height"], last[f"{section}/final_info/arm.height"]) == (
+            20,
+            30,
+        )
+    assert (
+        "'arm.hight' was not in the info of the first episode. Did you mean 'arm.height'"
+        in capsys.readouterr().err
+    )
+    with pytest.raises(rlx.UsageError, match="'mood' must be a single number"):
+        train("ppo", COUNTING, "log.info=mood", folder="other")
+
+
+@pytest.mark.parametrize("env", ["Walk", "Walk env.kwargs.source=python", "Forgetful"])
+def test_an_env_that_ignores_its_seed_still_repeats_with_it(env):
+    options = f"env=tests.toys:{env} steps=60"
     runs = [train("ppo", options, f"seed={n // 2}", folder=n).path for n in range(3)]
     assert rows(runs[0]) == rows(runs[1]) != rows(runs[2])

@@ -31,6 +31,7 @@ def test_a_name_resolves_to_one_exact_id(name, exact):
         ("Hopper-v9", "Did you mean 'Hopper-v"),
         ("tests.toys:Countin", "Did you mean 'Counting'"),
         ("nowhere:Env", "no module 'nowhere'"),
+        ("mine.py:Env", "with no .py"),
         ("envs/mine.py:Env", "not a module name"),
     ],
 )

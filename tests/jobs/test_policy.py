@@ -80,6 +80,15 @@ def test_init_from_takes_the_weights_and_warms_up_with_them():
         assert played == pytest.approx(held["action"][3, 1], abs=1e-6)
 
 
+def test_init_from_keeps_a_starting_value_that_this_run_sets():
+    source = saved(train("sac", folder="source").path)["agent"]["log_alpha"]
+    assert (
+        saved(train("sac", "init_from=source steps=20").path)["agent"]["log_alpha"] == source != 0
+    )
+    run = train("sac", "init_from=source steps=20 algo.alpha=0.01", folder="cool")
+    assert saved(run.path)["agent"]["log_alpha"].exp() == pytest.approx(0.01)
+
+
 def test_init_from_can_take_the_encoder_alone_from_another_algorithm():
     source = saved(train("sac", folder="source").path)["agent"]["policy"]
     train("td3", "init_from=source/checkpoints/240 init_part=encoder steps=20")

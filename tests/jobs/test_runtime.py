@@ -3,7 +3,7 @@
 import pytest
 
 import rlx
-from rlx.core import backends
+from rlx.core import backends, machine
 from rlx.jobs import runtime
 from tests.helpers import assert_same_run, record, resume, train
 
@@ -62,7 +62,8 @@ def test_a_users_model_is_compiled_only_if_it_opts_in(long_run, capsys):
 
 def test_threads_follow_the_work_and_the_cpus_and_are_kept(monkeypatch, capsys):
     def threads_with(cpus, action):
-        monkeypatch.setattr(runtime, "usable_cpus", lambda: cpus)
+        for module in (runtime, machine):
+            monkeypatch.setattr(module, "usable_cpus", lambda: cpus)
         return record(action().path)["threads"]
 
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)

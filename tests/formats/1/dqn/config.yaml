@@ -26,8 +26,12 @@ eval:
   deterministic: true
   max_steps: null
   env: {}
+  video: false
+  video_episodes: 1
 log:
   every: 60
+  info: []
+  tensorboard: false
 checkpoint:
   every: 0
   minutes: 10

@@ -1,0 +1,74 @@
+"""Hydra as rlx sets it up: the search path, the resolvers and the flags."""
+
+import argparse
+import re
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import OmegaConf
+
+from rlx.core.errors import UsageError, nearest
+from rlx.core.imports import search_folder
+
+
+def create_hydra(folders: Sequence[Path]) -> Hydra:
+    if not isinstance(version.getbase(), version.Version):
+        version.setbase("1.3")
+    OmegaConf.register_new_resolver("rlx_slug", _slug, replace=True)
+    OmegaConf.register_new_resolver("rlx_stamp", _stamp, replace=True, use_cache=True)
+    search_path = create_config_search_path(None)
+    # Ahead of Hydra's own, to replace its output folders and logging.
+    search_path.prepend("main", "pkg://rlx.conf")
+    for folder in reversed(folders):
+        if not folder.is_dir():
+            raise UsageError(f"There is no config folder {folder}.")
+        search_path.prepend("command-line", f"file://{folder}")
+        search_folder(folder)
+    search_path.prepend("rlx", "rlx://generated", anchor=SearchPathQuery(provider="schema"))
+    return Hydra("rlx", ConfigLoaderImpl(search_path))
+
+
+def argument_parser(command: str) -> argparse.ArgumentParser:
+    parser = get_args_parser()
+    parser.prog = f"rlx {command}"
+    parser.add_argument("--dry-run", action="store_true", help="Check and list a sweep's jobs")
+
+    def refuse(message: str) -> NoReturn:
+        flag = re.search(r"--[\w-]+", message)
+        is_unknown = flag and message.startswith("unrecognized")
+        hint = nearest(flag[0], parser._option_string_actions) if flag and is_unknown else ""
+        raise UsageError(
+            f"{message}.{hint}\nSettings are written key=value; see {parser.prog} --help."
+        )
+
+    parser.error = refuse  # type: ignore[method-assign]
+    return parser
+
+
+@contextmanager
+def keeping_hydra_config() -> Iterator[None]:
+    """The calling program may be a Hydra application itself."""
+    outer = HydraConfig.instance().cfg
+    try:
+        yield
+    finally:
+        HydraConfig.instance().cfg = outer
+
+
+def _slug(name: object) -> str:
+    """A name as one harmless path component."""
+    return re.sub(r"[^\w.-]+", "-", str(name)).strip(".-")[:80] or "unnamed"
+
+
+def _stamp() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"

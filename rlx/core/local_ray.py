@@ -1,0 +1,60 @@
+"""Starts Ray so that it talks to nothing beyond this machine, or joins a cluster."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from rlx.core.machine import usable_cpus
+
+_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DEDUP_LOGS": "0"}
+_ONE_MACHINE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Ray then binds to loopback.
+_REAL_HOME = "RLX_REAL_HOME"
+
+
+@contextmanager
+def ray_running(settings: Mapping[str, Any]) -> Iterator[None]:
+    """`settings` go to `ray.init`. Without an address there or in RAY_ADDRESS, Ray is local."""
+    settings = {key: value for key, value in settings.items() if value is not None}
+    with ExitStack() as cleanup:
+        environment = dict(_QUIET)
+        if settings.get("address", os.environ.get("RAY_ADDRESS", "local")) == "local":
+            # Without this file in HOME, Ray asks cloud metadata addresses where it is running.
+            home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rlx-ray-home-"))
+            Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+            environment |= _ONE_MACHINE | {"HOME": home, _REAL_HOME: str(Path.home())}
+            local = {
+                "address": "local",
+                "include_dashboard": False,
+                "_node_ip_address": "127.0.0.1",
+            }
+            small = {"num_cpus": usable_cpus(), "object_store_memory": 100 << 20}
+            settings = small | settings | local
+        cleanup.enter_context(_environment(environment))
+        import ray  # It reads the environment on import.
+
+        cleanup.callback(ray.shutdown)
+        ray.init(**settings)
+        yield
+
+
+def restore_home() -> None:
+    """In a worker of a local Ray: find the user's W&B login and compile cache again."""
+    if _REAL_HOME in os.environ:
+        os.environ["HOME"] = os.environ[_REAL_HOME]
+
+
+@contextmanager
+def _environment(changes: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,1 @@
+"""Compares runs across seeds. Nothing here imports torch."""

@@ -1,0 +1,97 @@
+"""Reads a run: the settings that shaped its result, and its curves."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlx.core.errors import UsageError, nearest
+from rlx.core.nested import dotted
+from rlx.core.protocols import Row
+from rlx.core.spec import Array
+from rlx.trainer.folder import RunFolder, find_runs
+
+# Settings that move no expected result, so that runs which differ only here are seeds of one.
+_INCIDENTAL = {"seed", "preset", "minutes", "device", "threads", "compile", "env.resume"}
+_INCIDENTAL |= {"eval.every", "eval.episodes", "eval.video", "eval.video_episodes"}
+_INCIDENTAL_SECTIONS = ("log.", "checkpoint.", "wandb.")
+
+
+@dataclass(frozen=True)
+class RunData:
+    path: Path
+    seed: int
+    status: str
+    step: int
+    settings: dict[str, str]  # By dotted key, as text that is the same for equal values.
+    curve: Array  # A row for each measurement: the step, the seconds elapsed, the value.
+
+    @property
+    def score(self) -> float | None:
+        return float(self.curve[-1, 2]) if len(self.curve) else None
+
+
+def read_runs(roots: Sequence[Path], metric: str | None) -> tuple[list[RunData], str]:
+    """The runs under `roots`, and the metric read: by default, the return in evaluation."""
+    found = list(find_runs(roots))
+    if not found:
+        raise UsageError(f"There are no runs in {', '.join(map(str, roots))}.")
+    if metric is None:
+        evaluated = any(float(record["config"]["eval"]["every"]) for _, record in found)
+        chosen = "eval/return" if evaluated else "train/return"
+    else:
+        chosen = metric
+    runs = [_read(folder, record, chosen) for folder, record in found]
+    if metric is not None and all(run.score is None for run in runs):
+        keys = {key for folder, _ in found for row in folder.metrics.last_rows() for key in row}
+        raise UsageError(f"No run has logged {metric}.{nearest(metric, keys)}")
+    return runs, chosen
+
+
+def _read(folder: RunFolder, record: Mapping[str, Any], metric: str) -> RunData:
+    step = record["step"]
+    if record["status"] == "running":  # The record is not kept up to date meanwhile.
+        step = max([step, *(int(row["step"]) for row in folder.metrics.last_rows())])
+    curve = _curve(folder.metrics.rows(having=metric), metric)
+    seed = int(float(record["config"]["seed"]))
+    return RunData(folder.path, seed, folder.status(record), step, _settings(record), curve)
+
+
+def _curve(rows: Iterable[Row], metric: str) -> Array:
+    points = [(row["step"], row["time/elapsed"], row[metric]) for row in rows]
+    return np.array([p for p in points if math.isfinite(p[2])], dtype=float).reshape(-1, 3)
+
+
+def _settings(record: Mapping[str, Any]) -> dict[str, str]:
+    """A value that a resume changed keeps its history: `0.001>0.0001@50000`."""
+    first, last = dotted(record["started_with"]), dotted(record["config"])
+    settings = {key: _text(value) for key, value in first.items()}
+    for resume in record["resumes"]:
+        for key, value in resume["changed"].items():
+            history = f"{settings.get(key)}>{_text(value)}@{resume['step']}"
+            settings[key] = history if resume["step"] else _text(value)
+    # Without a schedule to stretch, an extended run is the same as one that was longer all along.
+    if not any(":" in text for key, text in settings.items() if key.startswith("algo.")):
+        settings["steps"] = _text(last["steps"])
+    if "forked_at" in record:
+        settings["forked_at"] = str(record["forked_at"])
+    return {
+        key: text
+        for key, text in settings.items()
+        if key not in _INCIDENTAL and not key.startswith(_INCIDENTAL_SECTIONS) and text != "{}"
+    }
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_text, value))}]"
+    if not isinstance(value, bool):
+        try:
+            return repr(float(value)).removesuffix(".0")  # 1e6, 1000000 and "1e6" are one value.
+        except (TypeError, ValueError):
+            pass
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)

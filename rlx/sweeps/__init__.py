@@ -1,0 +1,1 @@
+"""Many runs under one command, here or through a Hydra launcher."""

@@ -1,0 +1,35 @@
+"""Runs a sweep's jobs on this machine."""
+
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+from rlx.sweeps.board import Board
+from rlx.sweeps.pool import POLL_SECONDS, Pool, Worker
+from rlx.sweeps.task import Task
+from rlx.trainer.signals import StopRequest
+
+
+def run_all(messages: Mapping[str, Any], parallel: int, board: Board, stop: StopRequest) -> None:
+    waiting = list(messages)
+    # Sized by the whole sweep, so that a job has the same threads after a resume.
+    with closing(Pool(min(parallel, len(board.entries)))) as pool:
+        while pool.is_busy() or (waiting and not stop.signal):
+            while waiting and pool.has_room() and not stop.signal:
+                name = waiting.pop(0)
+                pool.start(name, messages[name])
+                board.mark(name, "running")
+            time.sleep(POLL_SECONDS)
+            if stop.signal:
+                pool.stop()
+            for worker in pool.reap():
+                board.mark(worker.name, outcome(worker))
+            board.refresh()
+
+
+def outcome(worker: Worker) -> str:
+    if worker.has_failed():
+        return "failed"
+    task, parent = Task.read(worker.message)
+    return "finished" if task.is_finished(parent) else "stopped"

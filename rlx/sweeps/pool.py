@@ -1,0 +1,105 @@
+"""Runs jobs in processes of their own, with the machine's cores and GPUs divided among them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from rlx.core.errors import say
+from rlx.core.machine import DEFAULT_GPU, granted_cpus
+
+POLL_SECONDS = 0.05
+
+
+class Worker:
+    """A job's process. What it prints is passed on at once, under the job's name."""
+
+    def __init__(self, name: str, message: Mapping[str, Any], share: Mapping[str, str]) -> None:
+        self.name, self.message = name, message
+        # It stays in this process group, so that a signal to the group reaches it.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "rlx.sweeps.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=os.environ | dict(share) | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        self._relay = threading.Thread(target=self._pass_on, daemon=True)
+        self._relay.start()
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):  # A signal came first; `status` will tell.
+            self._process.stdin.write(json.dumps(message).encode() + b"\n")
+            self._process.stdin.flush()
+        self.was_stopped = False
+
+    def stop(self) -> None:
+        """Ask it to save and exit. SIGTERM, because a second SIGINT would skip the save."""
+        if not self.was_stopped:
+            self.was_stopped = True
+            self._process.terminate()
+
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+    def has_failed(self) -> bool:
+        """Wait for its end. Being stopped on request is no failure."""
+        status = self._process.wait()
+        self._relay.join(timeout=2)  # A process that the env started may hold the pipe open.
+        with suppress(BrokenPipeError):
+            self._process.stdin.close()  # type: ignore[union-attr]
+        by_signal = -status if status < 0 else max(0, status - 128)
+        if by_signal and not self.was_stopped:
+            say(f"Job {self.name} was ended by signal {by_signal} ({signal.strsignal(by_signal)}).")
+        return status != 0 and not (by_signal and self.was_stopped)
+
+    def _pass_on(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as lines:
+            for line in lines:
+                text = line.decode(errors="replace").rstrip().removeprefix("rlx: ")
+                with suppress(OSError):  # Keep reading, or the job would block on its pipe.
+                    sys.stderr.write(f"[{self.name}] {text}\n")
+
+
+class Pool:
+    def __init__(self, size: int) -> None:
+        import torch
+
+        self._shares = shares(size, granted_cpus(), torch.cuda.device_count())
+        self._workers: dict[int, Worker] = {}  # By slot.
+
+    def has_room(self) -> bool:
+        return len(self._workers) < len(self._shares)
+
+    def is_busy(self) -> bool:
+        return bool(self._workers)
+
+    def start(self, name: str, message: Mapping[str, Any]) -> Worker:
+        slot = min(set(range(len(self._shares))) - self._workers.keys())
+        self._workers[slot] = Worker(name, message, self._shares[slot])
+        return self._workers[slot]
+
+    def reap(self) -> list[Worker]:
+        """The workers that have ended since the last call."""
+        ended = [slot for slot, worker in self._workers.items() if worker.has_ended()]
+        return [self._workers.pop(slot) for slot in ended]
+
+    def stop(self) -> None:
+        for worker in self._workers.values():
+            worker.stop()
+
+    def close(self) -> None:
+        self.stop()
+        while self._workers:
+            self._workers.popitem()[1].has_failed()
+
+
+def shares(size: int, cpus: int, gpus: int) -> list[dict[str, str]]:
+    """The environment of each slot. All get as many threads, so no result depends on its slot."""
+    threads = {"OMP_NUM_THREADS": str(max(1, cpus // size))}
+    return [threads | ({DEFAULT_GPU: str(slot % gpus)} if gpus else {}) for slot in range(size)]

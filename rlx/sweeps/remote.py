@@ -1,0 +1,93 @@
+"""Runs a sweep's jobs through a Hydra launcher, and follows them through their folders."""
+
+import signal
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rlx.config import launchers
+from rlx.core.errors import RunError, say
+from rlx.core.local_ray import ray_running, restore_home
+from rlx.sweeps.board import Board
+from rlx.sweeps.task import ERROR_FILE, Task, run_task
+from rlx.trainer.folder import RunFolder
+from rlx.trainer.signals import StopRequest, catching_signals
+
+_POLL_SECONDS = 1.0  # The folders are usually on a network file system.
+
+
+def run_all(
+    messages: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    folder: Path,
+    board: Board,
+    stop: StopRequest,
+) -> None:
+    if busy := [name for name in messages if RunFolder(folder / name).is_in_use()]:
+        raise RunError(
+            f"Job {busy[0]} is still running. Wait for the submitted jobs, or cancel them."
+        )
+    errors: list[Exception] = []
+
+    def submit() -> None:
+        try:
+            run = partial(_run_remotely, list(messages.values()))
+            launchers.launch(settings, folder, range(len(messages)), run)
+        except Exception as error:
+            errors.append(error)
+
+    with ExitStack() as cleanup:
+        if uses_ray := "hydra_ray_launcher" in settings["_target_"]:
+            # Started here, the launcher finds it running. Ray's own handler would ignore the save.
+            handler = signal.getsignal(signal.SIGTERM)
+            cleanup.enter_context(ray_running(settings["ray"]["init"]))
+            signal.signal(signal.SIGTERM, handler)
+        thread = threading.Thread(target=submit, daemon=True)
+        thread.start()
+        while thread.is_alive() and not stop.signal:
+            _follow(messages, board)
+            thread.join(_POLL_SECONDS)
+        _follow(messages, board)
+        if stop.signal:
+            if not uses_ray:
+                say("Jobs that a scheduler holds go on. Cancel them there before you resume.")
+            return
+    for error in errors:
+        say(f"error: The launcher failed: {type(error).__name__}: {error}")
+    for entry in [*board.having("waiting"), *board.having("running")]:
+        board.mark(entry.name, "failed" if errors else "stopped")
+
+
+def _follow(messages: Mapping[str, Any], board: Board) -> None:
+    for entry in [*board.having("waiting"), *board.having("running")]:
+        task, parent = Task.read(messages[entry.name])
+        folder = RunFolder(entry.folder)
+        if (entry.folder / ERROR_FILE).exists():
+            say(f"Job {entry.name} failed: {(entry.folder / ERROR_FILE).read_text().rstrip()}")
+            board.mark(entry.name, "failed")
+        elif task.is_finished(parent):
+            board.mark(entry.name, "finished")
+        elif folder.exists():
+            is_running = folder.record()["status"] == "running"
+            board.mark(entry.name, "running" if is_running else "waiting")
+    board.refresh()
+
+
+def _run_remotely(messages: list[dict[str, Any]], number: int) -> None:
+    """Save on any signal, and then let the launcher's own handler decide what follows."""
+    restore_home()
+    message = messages[number]
+    if not Path(message["parent"], "sweep.json").exists():
+        raise RunError(f"This node cannot see {message['parent']}. Use a shared file system.")
+    while True:
+        with catching_signals() as stop:
+            status = run_task(message, stop, time.monotonic())
+        if status <= 128:
+            return
+        # submitit requeues the job on SIGUSR2. It lets SIGTERM pass, and the run then goes on.
+        for received in stop.received:
+            signal.raise_signal(received)

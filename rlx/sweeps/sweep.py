@@ -1,0 +1,160 @@
+"""A sweep: its record, and the commands that start and resume it."""
+
+import json
+import os
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rlx.config import launchers, overrides
+from rlx.config.compose import Grid
+from rlx.core.errors import RunError, UsageError, say
+from rlx.core.imports import module_folders
+from rlx.core.run_config import Parallelism
+from rlx.jobs import launch
+from rlx.report.comparison import compare
+from rlx.report.terminal import print_tables
+from rlx.sweeps import local, remote
+from rlx.sweeps.board import Board, Entry
+from rlx.sweeps.task import ERROR_FILE, Task
+from rlx.trainer.checkpoints import FORMAT_VERSION
+from rlx.trainer.folder import Folder, RunFolder
+from rlx.trainer.signals import StopRequest, catching_signals
+
+
+class SweepFolder(Folder):
+    """sweep.json holds every job's whole config, so a resume composes nothing."""
+
+    kind = "sweep"
+
+
+def start(grid: Grid, command: str, is_dry_run: bool) -> None:
+    folder, tasks = SweepFolder(grid.folder), _tasks(grid)
+    record = new_record(command, tasks, grid.parallel) | {"launcher": grid.launcher}
+    if folder.exists():
+        record = _same_sweep(folder, record)
+    else:
+        for job in grid.jobs:
+            RunFolder(job.folder).require_unused()
+    _check(folder, record)
+    for notice in dict.fromkeys(launch.preset_notice(job) for job in grid.jobs if job.tuned):
+        say(notice)
+    _carry_out(folder, record, is_dry_run)
+
+
+def resume(folder: SweepFolder, changes: Sequence[str], is_dry_run: bool) -> None:
+    """`changes` go to every job, except those to `jobs` and the launcher."""
+    record = folder.record()
+    launch.find_user_code(record)
+    if "hydra/launcher=basic" in changes:
+        changes = [change for change in changes if change != "hydra/launcher=basic"]
+        record["launcher"] = None
+    own, others = overrides.take(changes, "jobs", "hydra")
+    saved = {"jobs": record["jobs"], "hydra": {"launcher": record["launcher"]}}
+    settings = overrides.apply(saved, own)
+    record["jobs"] = Parallelism.parse({"jobs": settings["jobs"]}).jobs
+    record["launcher"] = settings["hydra"]["launcher"]
+    record["tasks"] = [asdict(task.changed(others)) for task in tasks_of(record)]
+    _check(folder, record)
+    _carry_out(folder, record, is_dry_run)
+
+
+def new_record(command: str, tasks: Sequence[Task], parallel: int) -> dict[str, Any]:
+    return {
+        "format": FORMAT_VERSION,
+        "command": command,
+        "module_folders": module_folders(),
+        "jobs": parallel,
+        "launcher": None,
+        "tasks": json.loads(json.dumps([asdict(task) for task in tasks])),
+    }
+
+
+def tasks_of(record: dict[str, Any]) -> list[Task]:
+    return [Task(**entry) for entry in record["tasks"]]
+
+
+def run(folder: SweepFolder, record: dict[str, Any], stop: StopRequest) -> Board:
+    """Run the jobs that have not finished. The board tells how each ended."""
+    tasks = tasks_of(record)
+    with folder.locked(), closing(Board(folder.path.name)) as board:
+        folder.write_record(record)
+        pending = [task for task in tasks if not task.is_finished(folder.path)]
+        for task in tasks:
+            status = "waiting" if task in pending else "finished"
+            board.add(Entry(task.name, task.label, folder.path / task.name, task.budget(), status))
+            (folder.path / task.name / ERROR_FILE).unlink(missing_ok=True)
+        messages = {task.name: task.message(folder.path, record) for task in pending}
+        if messages and record["launcher"]:
+            remote.run_all(messages, record["launcher"], folder.path, board, stop)
+        elif messages:
+            local.run_all(messages, record["jobs"], board, stop)
+    return board
+
+
+def require_no_failure(board: Board) -> None:
+    if failed := board.having("failed"):
+        lines = [f"  {entry.folder}: {entry.label}" for entry in failed]
+        raise RunError("\n".join([f"{len(failed)} of {len(board.entries)} jobs failed:", *lines]))
+
+
+def _carry_out(folder: SweepFolder, record: dict[str, Any], is_dry_run: bool) -> None:
+    tasks, where = tasks_of(record), shlex.quote(str(folder.path))
+    if is_dry_run:
+        for task in tasks:
+            print(f"{task.name}  {task.label}" + "  (finished)" * task.is_finished(folder.path))
+        say(f"{len(tasks)} jobs, all valid. Nothing was run.")
+        return
+    say(f"Sweep of {len(tasks)} jobs in {folder.path}")
+    with catching_signals() as stop:
+        board = run(folder, record, stop)
+    is_complete = len(board.having("finished")) == len(tasks)
+    if not stop.signal and any(RunFolder(folder.path / task.name).exists() for task in tasks):
+        print_tables(compare([folder.path]))
+        say(f"For curves and an HTML page: rlx report {where}")
+    if not is_complete:
+        say(f"To continue the unfinished jobs: rlx resume {where}")
+        stop.exit_if_signalled()
+    require_no_failure(board)
+
+
+def _tasks(grid: Grid) -> list[Task]:
+    names = [os.path.relpath(job.folder, grid.folder) for job in grid.jobs]
+    if len(set(names)) < len(names) or any(Path(name).parts[:1] in ((), ("..",)) for name in names):
+        raise UsageError("hydra.sweep.subdir must give each job its own folder within the sweep's.")
+    uses = Counter(override for job in grid.jobs for override in set(job.overrides))
+    tasks = []
+    for job, name in zip(grid.jobs, names, strict=True):
+        own = [override.lstrip("+") for override in job.overrides if uses[override] < len(names)]
+        label = " ".join(own) or f"{job.values['algo']['name']} on {job.values['env']['id']}"
+        tasks.append(Task.of(job, name, label, grid.folder.name))
+    return tasks
+
+
+def _same_sweep(folder: SweepFolder, record: dict[str, Any]) -> dict[str, Any]:
+    """The folder's own record, with the new command's way of running it."""
+    saved = folder.record()
+    if [task.name for task in tasks_of(saved)] != [task.name for task in tasks_of(record)]:
+        raise UsageError(
+            f"{folder.path} holds a sweep of other jobs. Choose another hydra.sweep.dir."
+        )
+    for before, now in zip(tasks_of(saved), tasks_of(record), strict=True):
+        launch.require_same_config(before.values, now.values, folder)
+    return saved | {key: record[key] for key in ("jobs", "launcher")}
+
+
+def _check(folder: SweepFolder, record: dict[str, Any]) -> None:
+    if launcher := record["launcher"]:
+        launchers.require_plugin(launcher["_target_"])
+        if record["jobs"] != 1:
+            raise UsageError("jobs= has no effect with a launcher, which has its own limits.")
+    tasks = tasks_of(record)
+    for task in tasks:
+        task.budget()
+    new = [task for task in tasks if not RunFolder(folder.path / task.name).exists()]
+    launch.check([task.job(folder.path) for task in new], runs_here=not launcher)
+    record["module_folders"] = list(dict.fromkeys([*record["module_folders"], *module_folders()]))

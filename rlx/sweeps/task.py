@@ -1,0 +1,87 @@
+"""One job of a sweep or study, as plain data that another process can run."""
+
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from rlx.config import overrides
+from rlx.config.compose import Job
+from rlx.core.errors import RlxError, UsageError, report_failure
+from rlx.core.files import replace_file
+from rlx.core.nested import merged
+from rlx.core.run_config import RunConfig
+from rlx.jobs import launch
+from rlx.jobs.plan import Caller
+from rlx.trainer.folder import RunFolder
+from rlx.trainer.signals import StopRequest
+
+ERROR_FILE = "error.txt"
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str  # Its folder, within the sweep's.
+    label: str  # What sets it apart from the others.
+    values: dict[str, Any]
+    overrides: list[str]
+    changes: list[str]  # What resumes of the whole sweep have set since.
+
+    @classmethod
+    def of(cls, job: Job, name: str, label: str, group: str) -> Self:
+        """`group` is its W&B group, unless the job names one."""
+        values = launch.pinned(job.values)
+        values = merged(values, {"wandb": {"group": values["wandb"]["group"] or group}})
+        return cls(name, label, values, list(job.overrides), [])
+
+    @classmethod
+    def read(cls, message: Mapping[str, Any]) -> tuple[Self, Path]:
+        """The task and the folder that holds its own, from `message`."""
+        return cls(**message["task"]), Path(message["parent"])
+
+    def changed(self, changes: list[str]) -> Self:
+        result = replace(self, changes=[*self.changes, *changes])
+        launch.with_changes(self.values, result.changes)
+        return result
+
+    def job(self, parent: Path) -> Job:
+        values = overrides.apply(self.values, self.changes)
+        return Job(values, parent / self.name, (*self.overrides, *self.changes), {})
+
+    def budget(self) -> int:
+        return RunConfig.parse(overrides.apply(self.values, self.changes)).steps
+
+    def is_finished(self, parent: Path) -> bool:
+        try:
+            record = RunFolder(parent / self.name).record()
+        except UsageError:
+            return False
+        return bool(record["status"] == "finished" and record["step"] >= self.budget())
+
+    def message(self, parent: Path, origin: Mapping[str, Any]) -> dict[str, Any]:
+        """What `run_task` takes. `origin` has the `command` and its `module_folders`."""
+        origin = {key: origin[key] for key in ("command", "module_folders")}
+        return {"task": asdict(self), "parent": str(parent)} | origin
+
+
+def run_task(message: Mapping[str, Any], stop: StopRequest, began: float) -> int:
+    """Start or continue a task, and return an exit status. An error also goes to its folder."""
+    task, parent = Task.read(message)
+    folder = RunFolder(parent / task.name)
+    caller = Caller(message["command"], stop, began=began, is_quiet=True)
+    try:
+        launch.find_user_code(message)
+        if folder.exists():
+            run = launch.resume(folder.path, task.changes, caller)
+        else:
+            run = launch.start(task.job(parent), caller)
+    except Exception as error:
+        is_own = isinstance(error, RlxError)
+        text = f"{error}\n" if is_own else "".join(traceback.format_exception(error))
+        with suppress(OSError, RlxError):
+            folder.path.mkdir(parents=True, exist_ok=True)
+            replace_file(folder.path / ERROR_FILE, text.encode())
+        return report_failure(error)
+    return 128 + stop.signal if stop.signal and run.status != "finished" else 0

@@ -1,0 +1,200 @@
+"""Asks Optuna for trials, runs each one's seeds in turn, and tells it how they went."""
+
+import statistics
+import time
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+import optuna
+from optuna.trial import TrialState
+
+from rlx.config.compose import Job
+from rlx.config.ranges import Interval, Range
+from rlx.core.errors import RunError, UsageError, say
+from rlx.sweeps.board import Board, Entry
+from rlx.sweeps.pool import POLL_SECONDS, Pool, Worker
+from rlx.sweeps.task import Task
+from rlx.trainer.folder import RunFolder
+from rlx.trainer.signals import StopRequest
+
+if TYPE_CHECKING:
+    from rlx.tuning.study import Study
+
+_RANDOM_TRIALS = 5  # Before the sampler models anything, or the pruner ends any.
+_UNPRUNED_SHARE = 0.25  # Of each run: early scores say little.
+_STEPS_PER_SEED = 10**6  # The pruner compares trials at seed * this + the evaluation's number.
+_STATUS = {TrialState.COMPLETE: "finished", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
+
+
+@dataclass
+class _Running:
+    trial: optuna.Trial
+    job: Job
+    label: str
+    scores: list[float] = field(default_factory=list)  # Of the seeds that have finished.
+    reported: set[int] = field(default_factory=set)
+    bytes_seen: int = -1
+    is_pruned: bool = False
+
+
+class Search:
+    def __init__(self, study: "Study", board: Board) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._study, self._board, self._path = study, board, study.folder.path
+        self._storage = optuna.storages.RDBStorage(
+            f"sqlite:///{quote(str(self._path / 'study.db'))}"
+        )
+        self._optuna = optuna.create_study(
+            storage=self._storage,
+            study_name="rlx",
+            direction="maximize",
+            pruner=optuna.pruners.MedianPruner(_RANDOM_TRIALS),
+            load_if_exists=True,
+        )
+        self._running: dict[Worker, tuple[_Running, Task]] = {}
+
+    def run(self, stop: StopRequest) -> None:
+        """Trials that a signal cuts short stay open in the database, and go on after a resume."""
+        settings, open_trials = self._study.settings, self._earlier_trials()
+        asked = len(self._optuna.get_trials(deepcopy=False))
+        with closing(Pool(settings.jobs)) as self._pool:
+            while True:
+                while self._pool.has_room() and not stop.signal:
+                    if open_trials:
+                        self._begin(open_trials.pop(0))
+                    elif asked < settings.trials:
+                        asked += 1
+                        self._begin(self._optuna.ask())
+                    else:
+                        break
+                if not self._pool.is_busy():
+                    return
+                time.sleep(POLL_SECONDS)
+                if stop.signal:
+                    self._pool.stop()
+                for worker, (running, task) in self._running.items():
+                    if self._should_prune(running, task):
+                        worker.stop()
+                for worker in self._pool.reap():
+                    self._after(worker, stop)
+                self._board.refresh()
+
+    def best(self) -> tuple[int, float, list[str]]:
+        """The best complete trial's number, score and overrides."""
+        if not self._optuna.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
+            raise RunError(f"No trial of {self._path} was completed.")
+        trial = self._optuna.best_trial
+        assert trial.value is not None
+        return trial.number, trial.value, trial.user_attrs["overrides"]
+
+    def close(self) -> None:
+        self._storage.remove_session()
+        self._storage.engine.dispose()
+
+    def _earlier_trials(self) -> list[optuna.Trial]:
+        """Put the ended trials on the board, and return the open ones."""
+        study_id, open_trials = self._storage.get_study_id_from_name("rlx"), []
+        for frozen in self._optuna.get_trials(deepcopy=False):
+            if frozen.state in _STATUS:
+                label = " ".join(frozen.user_attrs.get("overrides", ()))
+                folder = self._path / f"trials/{frozen.number}/{self._study.config.seed}"
+                budget, status = self._study.config.steps, _STATUS[frozen.state]
+                self._board.add(Entry(str(frozen.number), label, folder, budget, status))
+            else:
+                key = self._storage.get_trial_id_from_study_id_trial_number(study_id, frozen.number)
+                open_trials.append(optuna.Trial(self._optuna, key))
+        return open_trials
+
+    def _begin(self, trial: optuna.Trial) -> None:
+        # Seeded by the trial, so that a resumed study asks what an unbroken one would.
+        seed = (self._study.config.seed * 1_000_003 + trial.number) % 2**32
+        self._optuna.sampler = optuna.samplers.TPESampler(
+            n_startup_trials=_RANDOM_TRIALS, seed=seed
+        )
+        chosen = [f"{searched.key}={_suggest(trial, searched)}" for searched in self._study.ranges]
+        trial.set_user_attr("overrides", chosen)
+        name, label = str(trial.number), " ".join(chosen)
+        self._board.add(Entry(name, label, self._path / "trials" / name, self._study.config.steps))
+        try:
+            job = self._study.job(chosen)
+        except UsageError as error:  # Values that are each allowed, but not together.
+            say(f"Trial {name} is not valid: {error}")
+            self._end(trial, TrialState.FAIL)
+        else:
+            self._start_seed(_Running(trial, job, label))
+
+    def _start_seed(self, running: _Running) -> None:
+        name = str(running.trial.number)
+        task = self._study.task(running.job, len(running.scores), f"trials/{name}", running.label)
+        running.bytes_seen = -1
+        worker = self._pool.start(name, task.message(self._path, self._study.record))
+        self._running[worker] = running, task
+        label = f"seed={task.values['seed']} {running.label}"
+        self._board.add(Entry(name, label, self._path / task.name, task.budget()))
+        self._board.mark(name, "running")
+
+    def _should_prune(self, running: _Running, task: Task) -> bool:
+        """Report each new evaluation, averaged with the trial's finished seeds."""
+        metrics = RunFolder(self._path / task.name).metrics
+        size = metrics.path.stat().st_size if metrics.path.exists() else 0
+        if running.is_pruned or size == running.bytes_seen or not self._study.settings.prune:
+            return running.is_pruned
+        running.bytes_seen, budget = size, task.budget()
+        for row in metrics.rows(having="eval/return"):
+            number = int(row["step"] // self._study.config.eval.every)
+            point = len(running.scores) * _STEPS_PER_SEED + number
+            is_last = (
+                row["step"] >= budget and len(running.scores) + 1 == self._study.settings.seeds
+            )
+            if (
+                point not in running.reported
+                and row["step"] >= _UNPRUNED_SHARE * budget
+                and not is_last
+            ):
+                running.reported.add(point)
+                if self._is_below_the_median(running, point, row["eval/return"]):
+                    running.is_pruned = True
+                    break
+        return running.is_pruned
+
+    def _is_below_the_median(self, running: _Running, point: int, value: float) -> bool:
+        known = self._optuna.get_trials(deepcopy=False)[running.trial.number].intermediate_values
+        if point not in known:
+            running.trial.report(statistics.fmean([*running.scores, value]), point)
+        # An earlier point was judged before the study was interrupted.
+        return point >= max(known, default=point) and running.trial.should_prune()
+
+    def _after(self, worker: Worker, stop: StopRequest) -> None:
+        running, task = self._running.pop(worker)
+        has_failed = worker.has_failed()
+        if self._should_prune(running, task):
+            self._end(running.trial, TrialState.PRUNED)
+        elif stop.signal:
+            self._board.mark(worker.name, "stopped")
+        elif has_failed:
+            self._end(running.trial, TrialState.FAIL)
+        elif not task.is_finished(self._path):  # It ran out of `minutes`.
+            self._start_seed(running)
+        else:
+            *_, last = RunFolder(self._path / task.name).metrics.rows(having="eval/return")
+            running.scores.append(last["eval/return"])
+            if len(running.scores) < self._study.settings.seeds:
+                self._start_seed(running)
+            else:
+                self._end(running.trial, TrialState.COMPLETE, statistics.fmean(running.scores))
+
+    def _end(self, trial: optuna.Trial, state: TrialState, score: float | None = None) -> None:
+        self._optuna.tell(trial, score, state)
+        self._board.mark(str(trial.number), _STATUS[state])
+
+
+def _suggest(trial: optuna.Trial, searched: Range) -> object:
+    name, values = searched.key.lstrip("+"), searched.values
+    if not isinstance(values, Interval):
+        return trial.suggest_categorical(name, values)
+    if values.whole:
+        return trial.suggest_int(name, int(values.low), int(values.high), log=values.log)
+    value = trial.suggest_float(name, values.low, values.high, log=values.log)
+    return min(max(float(f"{value:.4g}"), values.low), values.high)

@@ -1,0 +1,191 @@
+"""A study: its record, and the commands that start and resume it."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rlx.config import overrides
+from rlx.config.compose import Job, TrainCommand
+from rlx.config.files import write_config
+from rlx.config.ranges import Range, split_ranges
+from rlx.core.errors import UsageError, say
+from rlx.core.imports import module_folders, require_extra
+from rlx.core.nested import dotted, merged
+from rlx.core.run_config import RunConfig
+from rlx.core.settings import Count, Settings, Whole
+from rlx.jobs import launch
+from rlx.report.comparison import compare
+from rlx.report.terminal import print_tables
+from rlx.sweeps import sweep
+from rlx.sweeps.board import Board
+from rlx.sweeps.task import Task
+from rlx.trainer.checkpoints import FORMAT_VERSION
+from rlx.trainer.folder import Folder
+from rlx.trainer.signals import StopRequest, catching_signals
+
+_MAY_CHANGE = ("trials", "jobs")
+
+
+class StudySettings(Settings):
+    trials: Count = 30
+    seeds: Count = 2
+    jobs: Count = 1
+    rescore: Whole = 5
+    prune: bool = True
+
+
+class StudyFolder(Folder):
+    kind = "study"
+
+
+class Study:
+    """Makes the jobs of a study from its record."""
+
+    def __init__(self, folder: StudyFolder, record: dict[str, Any]) -> None:
+        self.folder, self.record = folder, record
+        self.settings = StudySettings.parse(record["settings"])
+        self.ranges: list[Range] = split_ranges(record["ranges"])[1]
+        self.config = RunConfig.parse(record["base"])
+
+    def job(self, chosen: Sequence[str]) -> Job:
+        """The starting settings, with the `chosen` overrides in place of any for the same keys."""
+        keys = {override.key_or_group for override in overrides.parse(chosen)}
+        pairs = zip(self.record["fixed"], overrides.parse(self.record["fixed"]), strict=True)
+        fixed = [text for text, override in pairs if override.key_or_group not in keys]
+        return TrainCommand([*self.record["flags"], *fixed, *chosen]).job()
+
+    def task(self, job: Job, seed_index: int, parent: str, label: str) -> Task:
+        seed = self.config.seed + seed_index
+        seeded = replace(job, values=merged(job.values, {"seed": seed}))
+        return Task.of(seeded, f"{parent}/{seed}", label, self.folder.path.name)
+
+
+def start(arguments: Sequence[str]) -> None:
+    command = TrainCommand(arguments, "tune")
+    if command.is_query or command.resume:
+        raise UsageError("rlx tune starts a study. `rlx resume STUDY` continues one.")
+    own, others = overrides.take(command.overrides, *StudySettings.model_fields)
+    settings = StudySettings.parse(overrides.apply(StudySettings().model_dump(), own))
+    places, others = overrides.take(others, "hydra")
+    fixed, _ = split_ranges(others)
+    flags = command.config_flags()
+    try:
+        base = TrainCommand([*flags, *fixed]).job()
+    except UsageError as error:
+        raise overrides.with_hint(error, fixed, StudySettings.model_fields) from None
+    ranges = [text for text in others if text not in fixed] or _usual_ranges(command, base, fixed)
+    record = {
+        "format": FORMAT_VERSION,
+        "command": command.line,
+        "flags": flags,
+        "fixed": fixed,
+        "ranges": ranges,
+        "settings": settings.model_dump(),
+        "base": launch.pinned(base.values),
+    }
+    folder = StudyFolder(TrainCommand([*flags, *places]).study_folder())
+    if folder.exists():
+        _require_same_study(folder, record)
+    elif (folder.path / "study.db").exists() or (folder.path / "best.yaml").exists():
+        raise UsageError(f"{folder.path} holds another study's files. Choose another folder.")
+    if base.tuned:
+        say(launch.preset_notice(base))
+    _carry_out(Study(folder, record), command.is_dry_run)
+
+
+def resume(folder: StudyFolder, changes: Sequence[str], is_dry_run: bool) -> None:
+    record = folder.record()
+    launch.find_user_code(record)
+    own, others = overrides.take(changes, *_MAY_CHANGE)
+    if others:
+        raise UsageError(f"'{others[0]}' cannot change when a study resumes; trials and jobs can.")
+    record["settings"] = overrides.apply(record["settings"], own)
+    study = Study(folder, record)
+    # Trials are composed from the config files, which must still say what they said.
+    launch.require_same_config(record["base"], launch.pinned(study.job([]).values), folder)
+    _carry_out(study, is_dry_run)
+
+
+def _usual_ranges(command: TrainCommand, base: Job, fixed: Sequence[str]) -> list[str]:
+    """The algorithm's own search space, less what the command line fixes."""
+    name = base.values["algo"]["name"]
+    space = dotted(command.file(f"search/{name}") or {})
+    keys = {override.key_or_group for override in overrides.parse(fixed)}
+    ranges = [f"{key}={text}".replace(" ", "") for key, text in space.items() if key not in keys]
+    if not ranges:
+        raise UsageError(
+            f"There is nothing to search: search/{name}.yaml is missing, or all its keys are set. "
+            "Give a range, such as 'algo.lr=tag(log,interval(1e-4,1e-2))'."
+        )
+    return ranges
+
+
+def _require_same_study(folder: StudyFolder, record: dict[str, Any]) -> None:
+    saved = folder.record()
+    launch.require_same_config(saved["base"], record["base"], folder)
+    fixed = [key for key in StudySettings.model_fields if key not in _MAY_CHANGE]
+    differs = any(saved["settings"][key] != record["settings"][key] for key in fixed)
+    if differs or saved["ranges"] != record["ranges"]:
+        raise UsageError(f"{folder.path} holds another search. Choose another hydra.sweep.dir.")
+
+
+def _carry_out(study: Study, is_dry_run: bool) -> None:
+    require_extra("tune", "rlx tune", "optuna")
+    if not study.config.eval.every:
+        raise UsageError("Trials are scored by evaluation, so eval.every cannot be 0.")
+    ends = [[override] for searched in study.ranges for override in searched.extremes()]
+    launch.check(study.job(chosen) for chosen in [[], *ends])
+    folder, settings = study.folder, study.settings
+    say(f"Searching {shlex.join(study.record['ranges'])}")
+    if is_dry_run:
+        say(f"{settings.trials} trials of {settings.seeds} seeds, all valid. Nothing was run.")
+        return
+
+    from rlx.tuning.search import Search  # Imports Optuna.
+
+    where = shlex.quote(str(folder.path))
+    say(f"Study of {settings.trials} trials in {folder.path}")
+    with folder.locked(), catching_signals() as stop:
+        study.record["module_folders"] = module_folders()
+        folder.write_record(study.record)
+        with closing(Board(folder.path.name)) as board, closing(Search(study, board)) as search:
+            search.run(stop)
+            best = None if stop.signal else search.best()
+        if best is not None:
+            number, score, chosen = best
+            write_config(folder.path / "best.yaml", launch.pinned(study.job(chosen).values))
+            print(
+                f"\nBest: trial {number}, with {score:.6g} on its own seeds: {shlex.join(chosen)}"
+            )
+            if settings.rescore:
+                _rescore(study, number, chosen, stop)
+    if stop.signal:
+        say(f"To continue: rlx resume {where}")
+        stop.exit_if_signalled()
+    say(f"To train with the best settings: rlx train --config-dir {where} --config-name best")
+
+
+def _rescore(study: Study, number: int, chosen: Sequence[str], stop: StopRequest) -> None:
+    """The best of many noisy scores is too high, so it is measured again, beside the start."""
+    settings, path = study.settings, Path(study.folder.path, f"rescore-{number}")
+    jobs = {"best": study.job(chosen), "start": study.job([])}
+    tasks = [
+        study.task(_named(job, name), index, name, f"{name} settings")
+        for index in range(settings.seeds, settings.seeds + settings.rescore)
+        for name, job in jobs.items()
+    ]
+    say(f"Scoring the best and the starting settings on {settings.rescore} fresh seeds.")
+    record = sweep.new_record(study.record["command"], tasks, settings.jobs)
+    board = sweep.run(sweep.SweepFolder(path), record, stop)
+    if not stop.signal:
+        print_tables(compare([path]))
+        sweep.require_no_failure(board)
+
+
+def _named(job: Job, name: str) -> Job:
+    """Reports label a group by its algorithm's name."""
+    label = f"{job.values['algo']['name']} ({name})"
+    return replace(job, values=merged(job.values, {"algo": {"name": label}}))
