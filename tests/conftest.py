@@ -1,3 +1,4 @@
+import inspect
 import os
 import sys
 from pathlib import Path
@@ -33,6 +34,13 @@ def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr("rlx.core.imports._searched", [])
+
+
+@pytest.fixture(autouse=True)
+def curve_png(request, monkeypatch):
+    """Drawing takes a quarter of a small run, so only a test that asks for this gets the file."""
+    if "curve_png" not in inspect.signature(request.function).parameters:
+        monkeypatch.setattr("rlx.loggers.curve.CurveLogger.close", lambda *_, **__: None)
 
 
 @pytest.fixture

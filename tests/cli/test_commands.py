@@ -40,7 +40,7 @@ def test_help_and_typos_are_answered_without_torch(line, status, answer):
     assert "Traceback" not in result.stderr
 
 
-def test_a_run_fills_its_folder(cli):
+def test_a_run_fills_its_folder(cli, curve_png):
     status, out, err = cli("train", small("sac"))
     (folder,) = Path("outputs/Pendulum/sac").iterdir()
     assert status == 0
