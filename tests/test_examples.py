@@ -1,12 +1,13 @@
 """The examples in the docs run, with all that rlx promises code from outside the package."""
 
 import re
+import subprocess
 
 import pytest
 
 import rlx
 from rlx.core import backends
-from tests.helpers import ROOT, assert_same_run, record, resume, rows, saved, train
+from tests.helpers import RLX, ROOT, assert_same_run, record, resume, rows, saved, train
 
 EXAMPLES = ROOT / "docs" / "examples"
 REINFORCE = f"--config-dir={EXAMPLES}", "algo=reinforce", "env=CartPole", "wandb.mode=disabled"
@@ -28,6 +29,7 @@ def test_an_outside_algorithm_resumes_sweeps_and_traces(cli, monkeypatch):
     assert cli("train -m", [*REINFORCE], options, "hydra.sweep.dir=s")[0] == 0
     assert_same_run("eager", "s/0")
     assert rlx.load("s/0").act([0, 0, 0, 0]) in (0, 1)
+    subprocess.run([*RLX, "train", "--config-dir=eager", "--config-name=config"], check=True)
     assert "reinforce" in cli(f"list algos --config-dir={EXAMPLES}")[1]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 import time
 
 import gymnasium as gym
@@ -135,6 +136,8 @@ class Faulty(Spaces):
             return obs, reward, terminated, truncated, info
         if self.fault == "raises":
             raise ZeroDivisionError("the simulator fell over")
+        if self.fault.startswith(("exit", "die")):
+            (sys.exit if self.fault[0] == "e" else os._exit)(int(self.fault.partition("_")[2]))
         if self.fault == "old_step":
             return obs, reward, terminated, info
         obs = {"nan_obs": [0, np.nan, 0], "shape": [0, 0], "range": 99, "none": "x"}.get(

@@ -1,11 +1,12 @@
 """Hydra as rlx sets it up: the search path, the resolvers and the flags."""
 
 import argparse
+import json
 import re
 import secrets
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -34,6 +35,7 @@ def create_hydra(folders: Sequence[Path]) -> Hydra:
             raise UsageError(f"There is no config folder {folder}.")
         search_path.prepend("command-line", f"file://{folder}")
         search_folder(folder)
+        _find_recorded_modules(folder)
     search_path.prepend("rlx", "rlx://generated", anchor=SearchPathQuery(provider="schema"))
     return Hydra("rlx", ConfigLoaderImpl(search_path))
 
@@ -63,6 +65,14 @@ def keeping_hydra_config() -> Iterator[None]:
         yield
     finally:
         HydraConfig.instance().cfg = outer
+
+
+def _find_recorded_modules(folder: Path) -> None:
+    """A run's config.yaml or a study's best.yaml may name modules from another config folder."""
+    for name in ("run.json", "study.json"):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            for recorded in json.loads((folder / name).read_bytes())["module_folders"]:
+                search_folder(Path(recorded))
 
 
 def _slug(name: object) -> str:

@@ -1,13 +1,17 @@
 """Hands numbered jobs to a Hydra launcher plugin, such as submitit's or Ray's."""
 
-from collections.abc import Callable, Mapping, Sequence
+import importlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -37,9 +41,9 @@ def require_plugin(launcher: str) -> None:
 
 
 def launch(
-    settings: Mapping[str, Any], folder: Path, numbers: Sequence[int], run: Callable[[int], None]
-) -> None:
-    """Call `run` on each number, wherever the launcher sends it, and wait for them all."""
+    settings: Mapping[str, Any], folder: Path, count: int, run: Callable[[int], None]
+) -> dict[int, Exception]:
+    """Call `run` on each number below `count`, wherever the launcher sends it. Returns errors."""
     loader = create_hydra(()).config_loader
     where = QuotedString(str(folder), Quote.single).with_quotes()
     config = loader.load_configuration(
@@ -50,8 +54,37 @@ def launch(
     launcher = Plugins.instance().instantiate_launcher(
         HydraContext(loader, Callbacks(config)), partial(_run_number, run), config
     )
-    for result in launcher.launch([[f"+number={number}"] for number in numbers], 0):
-        result.return_value  # noqa: B018 (reading it raises the job's error)
+    with _waiting_for_all(settings["_target_"]):
+        results = launcher.launch([[f"+number={number}"] for number in range(count)], 0)
+    failed = {n: result for n, result in enumerate(results) if result.status is JobStatus.FAILED}
+    return {number: result._return_value for number, result in failed.items()}
+
+
+@contextmanager
+def _waiting_for_all(target: str) -> Iterator[None]:
+    """The plugins give up at the first job that dies, while the others still run."""
+    from unittest.mock import patch  # Too slow to import at every start.
+
+    def tolerant(wait: Callable[[Any], Any], wrap: Callable[[JobReturn], Any]) -> Any:
+        def result(job: Any) -> Any:
+            try:
+                return wait(job)
+            except Exception as error:
+                return wrap(JobReturn(status=JobStatus.FAILED, _return_value=error))
+
+        return result
+
+    with ExitStack() as patches:
+        if "hydra_submitit_launcher" in target:
+            job = importlib.import_module("submitit").Job
+            patches.enter_context(
+                patch.object(job, "results", tolerant(job.results, lambda r: [r]))
+            )
+        elif "hydra_ray_launcher" in target:
+            core = importlib.import_module("hydra_plugins.hydra_ray_launcher._core")
+            ray = SimpleNamespace(get=tolerant(core.ray.get, lambda r: r))
+            patches.enter_context(patch.object(core, "ray", ray))
+        yield
 
 
 def _run_number(run: Callable[[int], None], config: DictConfig) -> None:

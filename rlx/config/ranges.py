@@ -1,5 +1,6 @@
 """Search ranges, read from Hydra's sweep syntax."""
 
+import math
 from dataclasses import dataclass
 
 from hydra.core.override_parser.types import (
@@ -32,6 +33,13 @@ class Range:
         values = self.values
         ends = (values.low, values.high) if isinstance(values, Interval) else values
         return [f"{self.key}={value}" for value in ends]
+
+    def fraction(self) -> str | None:
+        """An override with a value that is no whole number, if the range can give one."""
+        values = self.values
+        if not isinstance(values, Interval) or values.whole:
+            return None
+        return f"{self.key}={values.low + (values.high - values.low) / math.pi}"
 
 
 def split_ranges(texts: list[str]) -> tuple[list[str], list[Range]]:

@@ -20,7 +20,7 @@ def ray_running(settings: Mapping[str, Any]) -> Iterator[None]:
     settings = {key: value for key, value in settings.items() if value is not None}
     with ExitStack() as cleanup:
         environment = dict(_QUIET)
-        if settings.get("address", os.environ.get("RAY_ADDRESS", "local")) == "local":
+        if (settings.get("address") or os.environ.get("RAY_ADDRESS") or "local") == "local":
             # Without this file in HOME, Ray asks cloud metadata addresses where it is running.
             home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rlx-ray-home-"))
             Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")

@@ -67,7 +67,7 @@ def video_file(path: Path, env: Env) -> Iterator[Any]:
     """A function that adds `env`'s current frame to an mp4, which appears when it is whole."""
     import imageio_ffmpeg
 
-    partial, writer = path.with_name(f".{path.stem}.partial.mp4"), None
+    partial, writer = path.absolute().with_name(f".{path.stem}.partial.mp4"), None
 
     def add_frame() -> None:
         nonlocal writer

@@ -134,10 +134,12 @@ class _Execution:
         try:
             status = "finished" if trainer.run(self._caller.stop) else "stopped"
             folder.update_record(status=status, step=self._clock.step, **self._runtime_now())
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             with suppress(RlxError):  # The disk may be what failed.
                 reason = f"{type(error).__name__}: {error}"
                 folder.update_record(status="failed", step=self._clock.step, error=reason)
+            if isinstance(error, SystemExit):  # Its status could pass for success.
+                raise RuntimeError("Something called sys.exit in the middle of the run.") from error
             raise
         finally:
             for logger in reversed(trainer.loggers):

@@ -102,8 +102,8 @@ def _marked(runs: Iterable[RunData]) -> list[RunData]:
     """A seed counts once: its repeat is the same run, and would only narrow the interval."""
     seen, result = set(), []
     for run in runs:
-        if run.status == "finished" and run.score is None:
-            run = replace(run, status="without the metric")
+        if run.status == "finished" and not run.is_measured_at_end:
+            run = replace(run, status="without a final value")
         elif run.status == "finished" and run.seed in seen:
             run = replace(run, status="repeated seed")
         elif run.status == "finished":

@@ -19,6 +19,7 @@ from rlx.trainer.folder import RunFolder, find_runs
 _INCIDENTAL = {"seed", "preset", "minutes", "device", "threads", "compile", "env.resume"}
 _INCIDENTAL |= {"eval.every", "eval.episodes", "eval.video", "eval.video_episodes"}
 _INCIDENTAL_SECTIONS = ("log.", "checkpoint.", "wandb.")
+_LAST_PART = 0.75
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class RunData:
     status: str
     step: int
     settings: dict[str, str]  # By dotted key, as text that is the same for equal values.
+    is_measured_at_end: bool
     curve: Array  # A row for each measurement: the step, the seconds elapsed, the value.
 
     @property
@@ -58,7 +60,10 @@ def _read(folder: RunFolder, record: Mapping[str, Any], metric: str) -> RunData:
         step = max([step, *(int(row["step"]) for row in folder.metrics.last_rows())])
     curve = _curve(folder.metrics.rows(having=metric), metric)
     seed = int(float(record["config"]["seed"]))
-    return RunData(folder.path, seed, folder.status(record), step, _settings(record), curve)
+    # A finished run ends with an evaluation; other values come only as episodes end.
+    late_enough = step if metric.startswith("eval/") else _LAST_PART * step
+    at_end = len(curve) > 0 and curve[-1, 0] >= late_enough
+    return RunData(folder.path, seed, folder.status(record), step, _settings(record), at_end, curve)
 
 
 def _curve(rows: Iterable[Row], metric: str) -> Array:

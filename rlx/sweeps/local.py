@@ -6,8 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from rlx.sweeps.board import Board
-from rlx.sweeps.pool import POLL_SECONDS, Pool, Worker
-from rlx.sweeps.task import Task
+from rlx.sweeps.pool import POLL_SECONDS, Pool
 from rlx.trainer.signals import StopRequest
 
 
@@ -24,12 +23,5 @@ def run_all(messages: Mapping[str, Any], parallel: int, board: Board, stop: Stop
             if stop.signal:
                 pool.stop()
             for worker in pool.reap():
-                board.mark(worker.name, outcome(worker))
+                board.mark(worker.name, worker.outcome())
             board.refresh()
-
-
-def outcome(worker: Worker) -> str:
-    if worker.has_failed():
-        return "failed"
-    task, parent = Task.read(worker.message)
-    return "finished" if task.is_finished(parent) else "stopped"

@@ -12,6 +12,7 @@ from typing import Any
 
 from rlx.core.errors import say
 from rlx.core.machine import DEFAULT_GPU, granted_cpus
+from rlx.sweeps.task import ERROR_FILE, Task, note_failure
 
 POLL_SECONDS = 0.05
 
@@ -32,7 +33,7 @@ class Worker:
         self._relay = threading.Thread(target=self._pass_on, daemon=True)
         self._relay.start()
         assert self._process.stdin is not None
-        with suppress(BrokenPipeError):  # A signal came first; `status` will tell.
+        with suppress(BrokenPipeError):  # A signal came first; `outcome` will tell.
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
             self._process.stdin.flush()
         self.was_stopped = False
@@ -46,16 +47,23 @@ class Worker:
     def has_ended(self) -> bool:
         return self._process.poll() is not None
 
-    def has_failed(self) -> bool:
-        """Wait for its end. Being stopped on request is no failure."""
-        status = self._process.wait()
+    def outcome(self) -> str:
+        """Wait for its end: `finished`, `stopped` (on request, or by `minutes`) or `failed`."""
+        code = self._process.wait()
         self._relay.join(timeout=2)  # A process that the env started may hold the pipe open.
         with suppress(BrokenPipeError):
             self._process.stdin.close()  # type: ignore[union-attr]
-        by_signal = -status if status < 0 else max(0, status - 128)
-        if by_signal and not self.was_stopped:
-            say(f"Job {self.name} was ended by signal {by_signal} ({signal.strsignal(by_signal)}).")
-        return status != 0 and not (by_signal and self.was_stopped)
+        task, parent = Task.read(self.message)
+        status = task.status(parent)
+        if status == "finished" or (code == 0 and status == "stopped"):
+            return status
+        if self.was_stopped and (code < 0 or code > 128):
+            return "stopped"
+        if not (parent / task.name / ERROR_FILE).exists():
+            how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"status {code}"
+            say(reason := f"Job {self.name} ended with {how}, before its run had finished.")
+            note_failure(parent / task.name, reason)
+        return "failed"
 
     def _pass_on(self) -> None:
         assert self._process.stdout is not None
@@ -96,7 +104,7 @@ class Pool:
     def close(self) -> None:
         self.stop()
         while self._workers:
-            self._workers.popitem()[1].has_failed()
+            self._workers.popitem()[1].outcome()
 
 
 def shares(size: int, cpus: int, gpus: int) -> list[dict[str, str]]:

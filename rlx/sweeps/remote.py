@@ -13,7 +13,7 @@ from rlx.config import launchers
 from rlx.core.errors import RunError, say
 from rlx.core.local_ray import ray_running, restore_home
 from rlx.sweeps.board import Board
-from rlx.sweeps.task import ERROR_FILE, Task, run_task
+from rlx.sweeps.task import ERROR_FILE, Task, note_failure, run_task
 from rlx.trainer.folder import RunFolder
 from rlx.trainer.signals import StopRequest, catching_signals
 
@@ -36,7 +36,8 @@ def run_all(
     def submit() -> None:
         try:
             run = partial(_run_remotely, list(messages.values()))
-            launchers.launch(settings, folder, range(len(messages)), run)
+            for number, error in launchers.launch(settings, folder, len(messages), run).items():
+                note_failure(folder / list(messages)[number], f"{type(error).__name__}: {error}")
         except Exception as error:
             errors.append(error)
 
@@ -65,15 +66,12 @@ def run_all(
 def _follow(messages: Mapping[str, Any], board: Board) -> None:
     for entry in [*board.having("waiting"), *board.having("running")]:
         task, parent = Task.read(messages[entry.name])
-        folder = RunFolder(entry.folder)
         if (entry.folder / ERROR_FILE).exists():
             say(f"Job {entry.name} failed: {(entry.folder / ERROR_FILE).read_text().rstrip()}")
             board.mark(entry.name, "failed")
-        elif task.is_finished(parent):
-            board.mark(entry.name, "finished")
-        elif folder.exists():
-            is_running = folder.record()["status"] == "running"
-            board.mark(entry.name, "running" if is_running else "waiting")
+        else:
+            status = task.status(parent)
+            board.mark(entry.name, status if status in ("running", "finished") else "waiting")
     board.refresh()
 
 

@@ -58,7 +58,11 @@ def resume(folder: SweepFolder, changes: Sequence[str], is_dry_run: bool) -> Non
     settings = overrides.apply(saved, own)
     record["jobs"] = Parallelism.parse({"jobs": settings["jobs"]}).jobs
     record["launcher"] = settings["hydra"]["launcher"]
-    record["tasks"] = [asdict(task.changed(others)) for task in tasks_of(record)]
+    tasks = tasks_of(record)
+    done = [task for task in tasks if task.changed(others).is_finished(folder.path)]
+    if others and done:
+        say(f"{len(done)} finished jobs are left as they are. Only a larger steps= extends them.")
+    record["tasks"] = [asdict(task if task in done else task.changed(others)) for task in tasks]
     _check(folder, record)
     _carry_out(folder, record, is_dry_run)
 

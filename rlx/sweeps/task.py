@@ -53,17 +53,28 @@ class Task:
     def budget(self) -> int:
         return RunConfig.parse(overrides.apply(self.values, self.changes)).steps
 
-    def is_finished(self, parent: Path) -> bool:
+    def status(self, parent: Path) -> str:
+        """What its run last recorded; `waiting` if it has not begun, or has been extended since."""
         try:
             record = RunFolder(parent / self.name).record()
         except UsageError:
-            return False
-        return bool(record["status"] == "finished" and record["step"] >= self.budget())
+            return "waiting"
+        is_extended = record["status"] == "finished" and record["step"] < self.budget()
+        return "waiting" if is_extended else str(record["status"])
+
+    def is_finished(self, parent: Path) -> bool:
+        return self.status(parent) == "finished"
 
     def message(self, parent: Path, origin: Mapping[str, Any]) -> dict[str, Any]:
         """What `run_task` takes. `origin` has the `command` and its `module_folders`."""
         origin = {key: origin[key] for key in ("command", "module_folders")}
         return {"task": asdict(self), "parent": str(parent)} | origin
+
+
+def note_failure(folder: Path, text: str) -> None:
+    with suppress(OSError, RlxError):  # The disk may be what failed.
+        folder.mkdir(parents=True, exist_ok=True)
+        replace_file(folder / ERROR_FILE, f"{text.rstrip()}\n".encode(errors="replace"))
 
 
 def run_task(message: Mapping[str, Any], stop: StopRequest, began: float) -> int:
@@ -79,9 +90,8 @@ def run_task(message: Mapping[str, Any], stop: StopRequest, began: float) -> int
             run = launch.start(task.job(parent), caller)
     except Exception as error:
         is_own = isinstance(error, RlxError)
-        text = f"{error}\n" if is_own else "".join(traceback.format_exception(error))
-        with suppress(OSError, RlxError):
-            folder.path.mkdir(parents=True, exist_ok=True)
-            replace_file(folder.path / ERROR_FILE, text.encode())
+        note_failure(
+            folder.path, str(error) if is_own else "".join(traceback.format_exception(error))
+        )
         return report_failure(error)
     return 128 + stop.signal if stop.signal and run.status != "finished" else 0

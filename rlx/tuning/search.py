@@ -168,15 +168,13 @@ class Search:
 
     def _after(self, worker: Worker, stop: StopRequest) -> None:
         running, task = self._running.pop(worker)
-        has_failed = worker.has_failed()
+        outcome = worker.outcome()
         if self._should_prune(running, task):
             self._end(running.trial, TrialState.PRUNED)
         elif stop.signal:
             self._board.mark(worker.name, "stopped")
-        elif has_failed:
+        elif outcome != "finished":
             self._end(running.trial, TrialState.FAIL)
-        elif not task.is_finished(self._path):  # It ran out of `minutes`.
-            self._start_seed(running)
         else:
             *_, last = RunFolder(self._path / task.name).metrics.rows(having="eval/return")
             running.scores.append(last["eval/return"])

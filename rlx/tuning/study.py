@@ -136,6 +136,13 @@ def _carry_out(study: Study, is_dry_run: bool) -> None:
     require_extra("tune", "rlx tune", "optuna")
     if not study.config.eval.every:
         raise UsageError("Trials are scored by evaluation, so eval.every cannot be 0.")
+    if study.config.minutes:
+        raise UsageError(
+            "minutes would cut trials short. Stop a study with a signal, and resume it."
+        )
+    for searched in study.ranges:
+        if (inner := searched.fraction()) and _needs_whole_numbers(study, inner):
+            raise UsageError(f"{searched.key} is a whole number: write int(interval(LOW,HIGH)).")
     ends = [[override] for searched in study.ranges for override in searched.extremes()]
     launch.check(study.job(chosen) for chosen in [[], *ends])
     folder, settings = study.folder, study.settings
@@ -166,6 +173,14 @@ def _carry_out(study: Study, is_dry_run: bool) -> None:
         say(f"To continue: rlx resume {where}")
         stop.exit_if_signalled()
     say(f"To train with the best settings: rlx train --config-dir {where} --config-name best")
+
+
+def _needs_whole_numbers(study: Study, override: str) -> bool:
+    try:
+        launch.check([study.job([override])])
+    except UsageError as error:
+        return "valid integer" in str(error)
+    return False
 
 
 def _rescore(study: Study, number: int, chosen: Sequence[str], stop: StopRequest) -> None:

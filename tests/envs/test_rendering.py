@@ -67,12 +67,12 @@ def test_mujoco_is_filmed_without_a_screen_or_the_message_says_what_to_install()
     train("sac", "env=HalfCheetah steps=30")
     refused = film("video=true", MUJOCO_GL="glfw")
     assert (refused.returncode, "apt install" in refused.stderr) == (2, True)
-    result = film("video=true", "out=cheetah.mp4")
+    result = film("video=true", "out=chee:tah.mp4")
     if "Neither EGL nor OSMesa" in result.stderr:
         pytest.skip("this machine has no headless renderer")
     assert result.returncode == 0
     assert all(line.startswith("rlx: ") for line in result.stderr.splitlines())
-    pictures = frames("cheetah.mp4")
+    pictures = frames(Path("chee:tah.mp4").absolute())
     assert (pictures.shape, pictures.std() > 20) == ((4, 480, 480, 3), True)
 
 

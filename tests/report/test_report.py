@@ -89,6 +89,13 @@ def test_a_run_that_changed_on_the_way_is_no_seed_of_one_that_did_not():
     assert groups["sac algo.lr=0.001"].scores[0].tolist() == scores
 
 
+def test_a_score_from_earlier_in_a_run_is_not_taken_for_its_final_one():
+    train("ppo", "steps=100")
+    resume("run", "steps=120", "eval.every=0")
+    (group,) = compare([Path("run")], "eval/return").tasks[0].groups
+    assert (group.mean, group.left_out()) == (None, "1 without a final value")
+
+
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()
@@ -157,7 +164,7 @@ def test_damaged_runs_are_reported_and_the_rest_compared(cli):
     with Path("r/2/metrics.jsonl").open("a") as file:
         file.write('{"step": 400, "eval/return": 9')
     status, out, err = cli("report r")
-    assert (status, "Skipped r/0" in err, "1 without the metric" in out) == (0, True, True)
+    assert (status, "Skipped r/0" in err, "1 without a final value" in out) == (0, True, True)
     assert compare([Path("r")]).tasks[0].groups[0].mean.value == 1
 
 

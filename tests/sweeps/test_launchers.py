@@ -43,11 +43,14 @@ def test_a_preempted_job_saves_is_requeued_and_continues_the_same_run(monkeypatc
 
 
 @pytest.mark.slow
-def test_a_launchers_failed_job_is_shown_and_can_be_finished_here(cli, monkeypatch):
-    options = "env=tests.toys:Faulty env.kwargs.fault=raises env.kwargs.at=1,999"
+@pytest.mark.parametrize(("fault", "message"), [("raises", "fell over"), ("die_3", "Job 0 failed")])
+def test_a_launchers_failed_job_is_shown_and_can_be_finished_here(fault, message, cli, monkeypatch):
+    monkeypatch.setenv("TOY_PAUSE", "0.08")
+    options = f"env=tests.toys:Faulty env.kwargs.fault={fault} env.kwargs.at=1,999 {PACED}"
     status, _, err = cli("train -m", small("sac", options), "hydra/launcher=submitit_local", HERE)
     assert (status, record("sweep/1")["status"]) == (1, "finished")
-    assert "the simulator fell over" in err
+    assert (message in err, "1 of 2 jobs failed" in err) == (True, True)
+    monkeypatch.delenv("TOY_PAUSE")
     monkeypatch.setenv("TOY_MENDED", "1")
     assert cli("resume sweep hydra/launcher=basic jobs=2")[0] == 0
 
@@ -77,7 +80,7 @@ def test_a_local_ray_is_started_quietly(monkeypatch):
         seen["bootstrap"] = Path(os.environ["HOME"], "ray_bootstrap_config.yaml").read_text()
 
     monkeypatch.setitem(sys.modules, "ray", types.SimpleNamespace(init=init, shutdown=lambda: None))
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("RAY_ADDRESS", "")
     before = dict(os.environ)
     with ray_running({"address": None, "include_dashboard": True}):
         pass
@@ -95,22 +98,23 @@ def test_a_local_ray_is_started_quietly(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_sweep_runs_on_a_local_ray_with_an_env_from_the_working_directory(monkeypatch):
+def test_a_local_ray_finds_the_users_env_and_outlives_jobs_that_die(monkeypatch):
     if sys.platform != "linux" or subprocess.run([*LOOPBACK_ONLY, "ip link set lo up"]).returncode:
         pytest.skip("Ray is only started in a network namespace that has nothing but loopback")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    Path("ray_toy.py").write_text("from tests.toys import Spaces")
-    options = "env=ray_toy:Spaces"
+    Path("ray_toy.py").write_text("from tests.toys import Faulty")
+    options = "env=ray_toy:Faulty env.kwargs.fault=die_3"
     command = [
         *RLX,
         "train",
         "-m",
-        *small("sac", options, "seed=0,1,2"),
+        *small("sac", options, "env.kwargs.at=1,999 seed=0,1"),
+        "+hydra.launcher.ray.remote.max_retries=0",
         "hydra/launcher=ray",
         HERE,
     ]
     script = f"ip link set lo up && exec {shlex.join(command)}"
     result = subprocess.run([*LOOPBACK_ONLY, script], capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stderr
-    assert_same_run("sweep/2", train("sac", options, "seed=2").path)
+    assert "2 of 4 jobs failed" in result.stderr, result.stderr
+    assert_same_run("sweep/3", train("sac", options, "env.kwargs.at=999 seed=1").path)
     assert_none_left()

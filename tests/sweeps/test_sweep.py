@@ -108,6 +108,9 @@ def test_a_failed_job_is_shown_at_once_the_rest_go_on_and_a_resume_retries_it(cl
     assert cli("resume sweep steps=300 jobs=2")[0] == 0
     assert [record(f"sweep/{number}")["step"] for number in (0, 1)] == [300, 300]
     assert not Path("sweep/0/error.txt").exists()
+    before = Path("sweep/sweep.json").read_text()
+    assert "2 finished jobs are left as they are" in cli("resume sweep algo.lr=1")[2]
+    assert Path("sweep/sweep.json").read_text() == before
     assert "seed cannot change" in cli("resume sweep seed=3")[2]
 
     # The same command goes on with the sweep, and any other is refused.
@@ -137,6 +140,14 @@ def test_a_fault_in_any_job_stops_the_sweep_before_it_starts(options, message, c
     status, _, err = cli("train -m", small("sac", options))
     assert (status, list(Path().iterdir())) == (2, [])
     assert re.search(message, err), err
+
+
+def test_an_env_that_ends_its_process_is_a_failed_job_whatever_the_status(cli):
+    options = "env=tests.toys:Faulty env.kwargs.fault=exit_0,die_0,die_255 jobs=3"
+    status, _, err = cli("train -m", small("sac", options), HERE)
+    assert (status, "3 of 3 jobs failed" in err) == (1, True)
+    for number, reason in enumerate(["sys.exit", "status 0", "status 255"]):
+        assert reason in Path(f"sweep/{number}/error.txt").read_text()
 
 
 def test_a_dry_run_lists_the_jobs_and_writes_nothing(cli):

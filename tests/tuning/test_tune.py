@@ -51,7 +51,8 @@ def test_every_algorithm_has_a_valid_search_space_less_what_is_fixed(algo, cli):
     ("options", "message"),
     [
         ("algo.gamma=interval(0.9,1.1)", "algo.gamma=1.1"),
-        ("algo.epochs=interval(1.5,4)", "algo.epochs=1.5"),
+        ("algo.epochs=interval(2,20)", "write int(interval"),
+        ("minutes=5", "minutes would cut"),
         ("algo.lr=tag(log,interval(0,1))", "above 0"),
         ("algo.lr=interval(1,0)", "low to high"),
         ("algo.lrr=1,2", "Did you mean 'algo.lr'"),
