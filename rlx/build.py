@@ -16,7 +16,7 @@ from rlx.core.batch import obs_from
 from rlx.core.device import RandomStreams
 from rlx.core.errors import UsageError, nearest, say
 from rlx.core.imports import locate
-from rlx.core.protocols import Buffer, Clock, Demand, Row
+from rlx.core.protocols import Buffer, BufferContext, Clock, Demand, Row
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import RunConfig
 from rlx.core.settings import Settings
@@ -90,10 +90,17 @@ def build(config: RunConfig, device: torch.device, cleanup: ExitStack) -> Parts:
     demand = agent_config(config).demand(config.env.num_envs)
     envs = cleanup.enter_context(closing(EnvGroup(config.env, config.seed, config.log.info)))
     agent = build_agent(config, envs.spec, device)
-    buffer = _build_buffer(config, envs.spec, demand, device)
+    clock = Clock(config.steps)
+    context = BufferContext(envs.spec, device, config.seed, clock, envs.goals)
+    buffer = _build_buffer(config, demand, context)
+    if buffer.needs_errors and not agent.reports_errors:
+        raise UsageError(
+            f"algo={config.algo['name']} cannot use priorities: its class does not set "
+            "reports_errors. Choose buffer=replay."
+        )
     collector = LocalCollector(envs, agent, demand, config.seed)
     observers = [_normalizer_of(agent)] if config.model["normalize_obs"] else []
-    learner = Learner(Clock(config.steps), agent, collector, buffer, observers)
+    learner = Learner(clock, agent, collector, buffer, observers)
     if demand.warmup >= config.steps:
         say(f"There will be no updates: algo.learning_starts, {demand.warmup}, covers all steps.")
     return Parts(learner, RunJudge(config, agent, envs), envs, collector, demand)
@@ -168,7 +175,7 @@ def _build_model(section: Mapping[str, Any]) -> Model:
     return Model(lambda in_features: encoder(in_features, **arguments), shared.normalize_obs)
 
 
-def _build_buffer(config: RunConfig, spec: EnvSpec, demand: Demand, device: torch.device) -> Buffer:
+def _build_buffer(config: RunConfig, demand: Demand, context: BufferContext) -> Buffer:
     kind = _target(config.buffer, "buffer")
     if not isinstance(demand, kind.serves):
         raise UsageError(
@@ -176,7 +183,7 @@ def _build_buffer(config: RunConfig, spec: EnvSpec, demand: Demand, device: torc
             "Leave buffer unset, and the algorithm picks its own."
         )
     settings = kind.Config.parse(_without(config.buffer, "_target_"), "buffer")
-    return kind(settings, spec, demand, device, config.seed, config.steps)
+    return kind(settings, demand, context)
 
 
 def _check_actions(name: str, kind: type[Agent], action: ActionSpec) -> None:

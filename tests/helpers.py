@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import rlx
@@ -22,6 +23,13 @@ from rlx.jobs.weights import find_checkpoint
 
 ROOT = Path(__file__).parent.parent
 RECIPES = sorted(path.stem for path in (ROOT / "conf" / "algo").glob("*.yaml"))
+# For the costlier shared tests: a recipe that only re-tunes another's agent is left to test-slow.
+QUICK_BY_AGENT = [
+    pytest.param(
+        name, marks=[] if (ROOT / "rlx/agents" / f"{name}.py").exists() else pytest.mark.slow
+    )
+    for name in RECIPES
+]
 RLX = [sys.executable, "-m", "rlx"]
 
 
@@ -63,6 +71,8 @@ def small(algo, *overrides):
     if is_off_policy(algo):
         settings |= {"algo.learning_starts": 20, "algo.update_every": 4}
         settings |= {"buffer.capacity": 70, "buffer.n_step": 3}
+        if defaults(algo)["algo"].get("target_every", 1) > 5:
+            settings["algo.target_every"] = 5
     else:
         settings |= {"algo.rollout_steps": 10, "algo.epochs": 2}
     settings |= dict(o.split("=", 1) for text in overrides for o in text.split())

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import rlx
 
@@ -12,14 +13,19 @@ CHECKS = [
     ("td3", "Pendulum", 20_000, -200),
     ("ddpg", "Pendulum", 20_000, -200),
     ("dqn", "CartPole", 50_000, 450),
+    *((algo, "CartPole", 50_000, 450) for algo in ("c51", "qrdqn", "iqn", "rainbow")),
+    ("sac_discrete", "CartPole", 30_000, 300),
     ("ppo", "CartPole", 100_000, 475),
 ]
 
 
-def final_return(algo, env, steps, *options):
-    arguments = f"algo={algo} env={env} steps={steps} eval.every={steps} eval.episodes=50"
-    run = rlx.train(*arguments.split(), "threads=1", "wandb.mode=disabled", *options)
-    return run.metrics()[-1]["eval/return"]
+def trained(algo, env, steps, options=""):
+    arguments = f"algo={algo} env={env} steps={steps} eval.every={steps} eval.episodes=50 {options}"
+    return rlx.train(*arguments.split(), "threads=1", "wandb.mode=disabled")
+
+
+def final_return(*arguments, key="return"):
+    return trained(*arguments).metrics()[-1][f"eval/{key}"]
 
 
 @pytest.mark.parametrize(("algo", "env", "steps", "bar"), CHECKS)
@@ -30,3 +36,41 @@ def test_it_learns_and_its_myopic_control_does_not(algo, env, steps, bar):
 def test_sac_learns_halfcheetah():
     returns = [final_return("sac", "HalfCheetah", 50_000, f"seed={seed}") for seed in range(3)]
     assert np.mean(returns) >= 3500
+
+
+def test_her_solves_bit_flipping_and_plain_replay_does_not():
+    options = "model.hidden=[256] algo.lr=1e-3 algo.gamma=0.9 algo.update_every=1"
+    options += " algo.target_every=50 algo.learning_starts=100 algo.batch_size=128"
+
+    def success(buffer):
+        return final_return(
+            "dqn", "tests.toys:BitFlip", 5000, f"{options} buffer={buffer}", key="success"
+        )
+
+    assert success("her") > 0.9
+    assert success("replay") < 0.5
+
+
+def test_sac_with_her_reaches_on_fetch_and_without_does_not():
+    for buffer, succeeds in [("her", True), ("replay", False)]:
+        success = final_return("sac", "FetchReach", 4000, f"buffer={buffer}", key="success")
+        assert (success >= 0.9) == succeeds
+
+
+@pytest.mark.parametrize(("sigma", "solved"), [(0.5, True), (0, False)])
+def test_noisy_layers_alone_explore_a_chain(sigma, solved):
+    options = f"algo.noisy=true algo.noise_sigma={sigma} algo.epsilon=0 algo.learning_starts=0"
+    options += " algo.lr=1e-3 algo.gamma=0.9 algo.target_every=50"
+    assert final_return("dqn", "tests.toys:Chain", 10_000, options) == solved
+
+
+def test_iqn_recovers_the_quantiles_of_a_coin():
+    run = trained(
+        "iqn",
+        "tests.toys:Coin",
+        5000,
+        "algo.lr=linear:3e-3:0 algo.update_every=1 algo.huber_delta=0.1",
+    )
+    network = rlx.load(run.path)._player._agent.policy.network
+    quantiles = network(torch.ones(1, 1), torch.tensor([[0.1, 0.3, 0.7, 0.9]]), False)
+    np.testing.assert_allclose(quantiles[0].detach(), [[-10, -10, 10, 10]] * 2, atol=0.5)

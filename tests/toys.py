@@ -255,3 +255,80 @@ def factory(length=5):
 
 gym.register("ToyRegistered-v0", Spaces, kwargs={"length": 3})
 gym.register("ToyRegistered-v2", Spaces, kwargs={"length": 4})
+
+
+class BitFlip(gym.Env):
+    """Flip bits until they match the goal. Its termination rule, like many, mistakes batches."""
+
+    def __init__(self, bits=10, bonus=0):
+        goal = MultiBinary(bits)
+        self.observation_space = Dict(achieved_goal=goal, desired_goal=goal)
+        self.action_space, self.bits, self.bonus = Discrete(bits), bits, bonus
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.state, self.goal), self.t = self.np_random.integers(2, size=(2, self.bits)), 0
+        return {"achieved_goal": self.state, "desired_goal": self.goal}, {}
+
+    def step(self, action):
+        self.state[action] ^= 1
+        self.t += 1
+        reward = self.compute_reward(self.state, self.goal, {}) + self.bonus
+        done = self.compute_terminated(self.state, self.goal, {})
+        obs = {"achieved_goal": self.state, "desired_goal": self.goal}
+        return obs, reward, done, self.t == self.bits, {"is_success": done}
+
+    def compute_reward(self, achieved, desired, info):
+        return (achieved == desired).all(-1) - 1.0
+
+    def compute_terminated(self, achieved, desired, info):
+        return bool((achieved == desired).all())
+
+
+class Reach(gym.Env):
+    """Move a point to a goal. It ends on arrival, and has no compute_terminated to say so."""
+
+    observation_space = Dict(achieved_goal=Box(-9, 9, (2,)), desired_goal=Box(-9, 9, (2,)))
+    action_space = Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.at, self.goal = self.np_random.uniform(-1, 1, (2, 2))
+        return {"achieved_goal": self.at, "desired_goal": self.goal}, {}
+
+    def step(self, action):
+        self.at = self.at + 0.5 * action
+        reward = self.compute_reward(self.at, self.goal, {})
+        return {"achieved_goal": self.at, "desired_goal": self.goal}, reward, reward == 0, False, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return -float(np.linalg.norm(achieved - desired) > 0.5)
+
+
+class Chain(gym.Env):
+    """Ten states in a row. Only the far end pays, and the way on differs from state to state."""
+
+    observation_space, action_space = Discrete(10), Discrete(2)
+    ONWARD = (0, 1, 1, 0, 1, 0, 0, 0, 1)
+
+    def reset(self, *, seed=None, options=None):
+        self.state = self.t = 0
+        return 0, {}
+
+    def step(self, action):
+        self.state = max(0, self.state + (1 if action == self.ONWARD[self.state] else -1))
+        self.t += 1
+        return self.state, float(self.state == 9), self.state == 9, self.t == 18, {}
+
+
+class Coin(gym.Env):
+    """A bandit that pays -10 or 10."""
+
+    observation_space, action_space = Box(0, 1, (1,)), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return [1], {}
+
+    def step(self, action):
+        return [1], self.np_random.choice([-10, 10]), True, False, {}

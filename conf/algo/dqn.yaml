@@ -14,6 +14,16 @@ algo:
   huber_delta: 1.0
   tau: 1.0
   target_every: 250
+  dueling: false
+  stream_width: 64 # The hidden layer of each dueling stream, and of the implicit head.
+  noisy: false
+  noise_sigma: 0.5
+  head: scalar
+  atoms: 51 # For the categorical head.
+  support: [-10, 10]
+  quantiles: 32 # For the quantile head.
+  samples: 8 # For the implicit head.
+  act_samples: 8
 
 model:
   hidden: [64, 64]

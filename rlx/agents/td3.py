@@ -6,6 +6,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
+from rlx.agents.critics import regress
 from rlx.core.agent import Agent, Model, OffPolicyConfig
 from rlx.core.batch import Batch, Obs
 from rlx.core.schedule import Rate
@@ -41,6 +42,7 @@ class TD3(Agent):
     Config = TD3Config
     actions = ("bounded",)
     compilable = True
+    reports_errors = True
 
     config: TD3Config
     policy: DeterministicPolicy
@@ -79,21 +81,22 @@ class TD3(Agent):
             noise = carry = (1 - theta) * carry + noise
         return (action + noise).clamp(-1, 1), carry
 
-    def update(self, batch: Batch) -> None:
+    def update(self, batch: Batch) -> Tensor:
         self.updates += 1
-        self.learn(batch, self.updates % self.config.actor_every == 0)
+        return self.learn(batch, self.updates % self.config.actor_every == 0)
 
     @step
-    def learn(self, batch: Batch, actor_is_due: bool) -> None:
+    def learn(self, batch: Batch, actor_is_due: bool) -> Tensor:
         state = self.policy.features(batch.obs)
-        self.train_critics(state, batch)
+        errors = self.train_critics(state, batch)
         if actor_is_due:
             action = self.policy.network(state).tanh()
             self.descend("actor", self.actor_optimizer, -self.critic.first(state, action).mean())
             self.target_actor.follow(self.config.tau)
             self.target_critic.follow(self.config.tau)
+        return errors
 
-    def train_critics(self, state: Tensor, batch: Batch) -> None:
+    def train_critics(self, state: Tensor, batch: Batch) -> Tensor:
         """Regress each critic on the smallest target value of a smoothed target action."""
         with torch.no_grad():
             next_state = self.policy.features(batch.next_obs)
@@ -102,6 +105,4 @@ class TD3(Agent):
             noise = (self.target_noise * torch.randn_like(action)).clamp(-limit, limit)
             value = self.target_critic(next_state, (action + noise).clamp(-1, 1)).amin(0)
             target = batch.reward + batch.discount * value
-        q = self.critic(state, batch.action)  # [critics, batch]
-        self.descend("critic", self.critic_optimizer, (q - target).square().mean())
-        self.metrics.add("q", q)
+        return regress(self, self.critic_optimizer, self.critic(state, batch.action), target, batch)

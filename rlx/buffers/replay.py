@@ -1,51 +1,73 @@
-"""Uniform replay with n-step returns."""
+"""Replay as one pipeline: select, follow a window, relabel, fold n steps."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
+from pydantic import model_validator
+from torch import Tensor
 
+from rlx.buffers import hindsight
 from rlx.buffers.memory import placement
+from rlx.buffers.selectors import Priorities, uniform
 from rlx.buffers.storage import Ring, row_bytes
-from rlx.buffers.windows import fold
+from rlx.buffers.windows import fold, windows
 from rlx.core.batch import Batch, obs_from
 from rlx.core.errors import UsageError
-from rlx.core.protocols import ReplayDemand
+from rlx.core.protocols import BufferContext, ReplayDemand
 from rlx.core.randomness import Stream, derive_seed
-from rlx.core.settings import Count, Settings
-from rlx.core.spec import Array, Columns, EnvSpec
+from rlx.core.schedule import Probability
+from rlx.core.settings import AnyCase, Count, Fraction, Settings
+from rlx.core.spec import Array, Columns
 
 
 class ReplayConfig(Settings):
     capacity: Count
     n_step: Count
+    alpha: Fraction | None = None  # These two come with buffer=prioritized,
+    beta: Probability | None = None
+    strategy: Annotated[Literal["future", "final", "episode"], AnyCase] | None = None
+    relabel: Fraction | None = None  # and these two with buffer=her.
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.alpha is None) != (self.beta is None):
+            raise ValueError("alpha and beta go together; buffer=prioritized sets both")
+        if (self.strategy is None) != (self.relabel is None):
+            raise ValueError("strategy and relabel go together; buffer=her sets both")
+        return self
 
 
 class Replay:
-    """Implements `Buffer`."""
+    """Implements `Buffer`. A stage that the config does not ask for is left out."""
 
     Config = ReplayConfig
     serves = ReplayDemand
 
-    def __init__(
-        self,
-        config: ReplayConfig,
-        spec: EnvSpec,
-        demand: ReplayDemand,
-        device: torch.device,
-        seed: int,
-        budget: int,
-    ) -> None:
+    def __init__(self, config: ReplayConfig, demand: ReplayDemand, context: BufferContext) -> None:
+        spec, self._device, self._clock = context.spec, context.device, context.clock
         if config.capacity < spec.num_envs:
             raise UsageError(f"buffer.capacity must be at least env.num_envs, {spec.num_envs}.")
+        goals = context.goals() if config.strategy else None
         # A run never fills more than its budget. Sampling does not depend on the ring's length.
-        length = min(config.capacity // spec.num_envs, budget // spec.num_envs + demand.chunk_steps)
-        home = placement(length * row_bytes(spec), device)
-        self.table = Ring(spec, length, home)
-        self._config, self._demand, self._device = config, demand, device
-        self._rng = np.random.default_rng(derive_seed(seed, Stream.REPLAY))
+        most_rows = self._clock.budget // spec.num_envs + demand.chunk_steps
+        length = min(config.capacity // spec.num_envs, most_rows)
+        home = placement(length * row_bytes(spec), self._device)
+        self.table = Ring(spec, length, home, hindsight.HOST_FIELDS if goals else ())
+        self._priorities = None if config.alpha is None else Priorities(self.table, config.alpha)
+        self._hindsight = None
+        if goals and config.strategy and config.relabel is not None:
+            self._hindsight = hindsight.Hindsight(
+                self.table, goals, config.strategy, config.relabel
+            )
+        self.needs_errors = self._priorities is not None
+
+        self._config, self._demand = config, demand
+        self._rng = np.random.default_rng(derive_seed(context.seed, Stream.REPLAY))
         self._served = 0
+        self._selected: Array = np.zeros(0, np.int64)
+        self._equal_weights = torch.ones(demand.batch_size, device=self._device)
         self._at_start = [leaf.name for leaf in spec.obs] + ["action"]
         self._at_end = [f"next_{leaf.name}" for leaf in spec.obs]
 
@@ -54,29 +76,49 @@ class Replay:
 
     def batches_due(self) -> Iterator[Batch]:
         """What the update ratio owes for all that was added, less what has been served."""
-        demand, rows, envs = self._demand, self.table.span(), self.table.num_envs
-        owed = (rows.stop * envs - demand.warmup) // demand.update_every * demand.gradient_steps
+        demand, added = self._demand, self.table.transitions().stop
+        owed = (added - demand.warmup) // demand.update_every * demand.gradient_steps
         while self._served < owed:
             self._served += 1
-            # Faster than Generator.integers, and uniform to one part in 2^53 / capacity.
-            offsets = (self._rng.random(demand.batch_size) * (len(rows) * envs)).astype(np.int64)
-            yield self.batch(rows.start * envs + offsets)
+            if self._priorities is None or self._config.beta is None:
+                yield self.batch(uniform(self.table, demand.batch_size, self._rng))
+            else:
+                beta = self._config.beta.at(self._clock.step, self._clock.budget)
+                self._selected, weight = self._priorities.select(demand.batch_size, beta, self._rng)
+                yield self.batch(self._selected, weight)
 
-    def batch(self, start: Array) -> Batch:
+    def feedback(self, errors: Tensor | None) -> None:
+        if self._priorities is None:
+            return
+        if errors is None or errors.shape != self._selected.shape:
+            raise UsageError("With buffer=prioritized, update must return one error for each row.")
+        if not errors.is_meta:
+            self._priorities.feedback(self._selected, errors.numpy(force=True))
+
+    def batch(self, start: Array, weight: Array | None = None) -> Batch:
         """The transitions numbered `start`, each row * envs + env."""
         ring = self.table
-        reward, discount, last = fold(ring, start, self._config.n_step, self._demand.gamma)
-        fields = ring.gather(self._at_start, start % (ring.length * ring.num_envs))
-        fields |= ring.gather(self._at_end, last)
+        window = windows(ring, start, self._config.n_step)
+        goals = self._hindsight and self._hindsight.relabel(start, window, self._rng)
+        reward, discount, last = fold(window, self._demand.gamma)
+        fields = ring.gather(self._at_start, start % ring.cells) | ring.gather(self._at_end, last)
         fields |= {"reward": torch.from_numpy(reward), "discount": torch.from_numpy(discount)}
+        fields["weight"] = self._equal_weights if weight is None else torch.from_numpy(weight)
+        if goals:
+            goals.write_to(fields)
         if self._device.type != "cpu":
             fields = {name: tensor.to(self._device) for name, tensor in fields.items()}
         obs, next_obs = obs_from(fields), obs_from(fields, "next_obs")
-        return Batch(obs, fields["action"], fields["reward"], next_obs, fields["discount"])
+        return Batch(
+            obs, fields["action"], fields["reward"], next_obs, fields["discount"], fields["weight"]
+        )
 
     def state_dict(self) -> dict[str, Any]:
-        return {"served": self._served, "rng": self._rng.bit_generator.state}
+        state = {"served": self._served, "rng": self._rng.bit_generator.state}
+        return state | ({"priorities": self._priorities.state_dict()} if self._priorities else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._served = state["served"]
         self._rng.bit_generator.state = state["rng"]
+        if self._priorities:
+            self._priorities.load_state_dict(state["priorities"])

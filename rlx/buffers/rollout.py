@@ -8,9 +8,9 @@ import torch
 from rlx.buffers.memory import require_memory
 from rlx.buffers.storage import row_bytes
 from rlx.core.batch import Rollout, obs_from
-from rlx.core.protocols import RolloutDemand
+from rlx.core.protocols import BufferContext, RolloutDemand
 from rlx.core.settings import Settings
-from rlx.core.spec import Columns, EnvSpec
+from rlx.core.spec import Columns
 
 
 class RolloutBuffer:
@@ -19,19 +19,12 @@ class RolloutBuffer:
     Config = Settings
     serves = RolloutDemand
     table = None
+    needs_errors = False
 
-    def __init__(
-        self,
-        config: Settings,
-        spec: EnvSpec,
-        demand: RolloutDemand,
-        device: torch.device,
-        seed: int,
-        budget: int,
-    ) -> None:
+    def __init__(self, config: Settings, demand: RolloutDemand, context: BufferContext) -> None:
         copies = 3  # The collector's, this one's, and the agent's.
-        require_memory(copies * demand.chunk_steps * row_bytes(spec), "algo.rollout_steps")
-        self._device = device
+        require_memory(copies * demand.chunk_steps * row_bytes(context.spec), "algo.rollout_steps")
+        self._device = context.device
         self._waiting: list[Rollout] = []
 
     def add(self, chunk: Columns) -> None:
@@ -41,6 +34,9 @@ class RolloutBuffer:
     def batches_due(self) -> Iterator[Rollout]:
         while self._waiting:
             yield self._waiting.pop(0)
+
+    def feedback(self, errors: torch.Tensor | None) -> None:
+        pass
 
     def state_dict(self) -> dict[str, Any]:
         return {}

@@ -16,22 +16,31 @@ def row_bytes(spec: EnvSpec) -> int:
 class Ring:
     """Implements `Table`. Row r lives in slot r % length, and its env e in cell slot * envs + e."""
 
-    def __init__(self, spec: EnvSpec, length: int, device: torch.device) -> None:
+    def __init__(
+        self, spec: EnvSpec, length: int, device: torch.device, on_host: tuple[str, ...] = ()
+    ) -> None:
+        on_host = (*HOST_FIELDS, *on_host)
+        self.cells = length * spec.num_envs
         self.length, self.num_envs, self.row_bytes = length, spec.num_envs, row_bytes(spec)
         self._start = self._stop = 0
         self._device = device
         self._slots: dict[str, Tensor] = {}
         for name, array in spec.columns(spec.num_envs).items():
-            place = "cpu" if name in HOST_FIELDS else device
+            place = "cpu" if name in on_host else device
             dtype = torch.from_numpy(array).dtype
             # Untouched pages take no memory, so the ring costs only what it holds.
             self._slots[name] = torch.empty((length, *array.shape), dtype=dtype, device=place)
         self._cells = {name: slots.flatten(0, 1) for name, slots in self._slots.items()}
         self._arrays = {k: slots.numpy() for k, slots in self._slots.items() if slots.is_cpu}
-        self.host = {name: self._cells[name].numpy() for name in HOST_FIELDS}
+        self.host = {name: self._cells[name].numpy() for name in on_host}
 
     def span(self) -> range:
         return range(max(self._start, self._stop - self.length), self._stop)
+
+    def transitions(self) -> range:
+        """The numbers of those held, each row * envs + env. Number n is in cell n % cells."""
+        rows = self.span()
+        return range(rows.start * self.num_envs, rows.stop * self.num_envs)
 
     def seek(self, row: int) -> None:
         self._start = self._stop = row
@@ -58,8 +67,9 @@ class Ring:
         }
 
     def gather(self, names: list[str], cells: Array) -> dict[str, Tensor]:
-        """The fields `names`, none of them a host field, at `cells`."""
+        """The fields `names` at `cells`, each on the device that holds it."""
         index = torch.from_numpy(cells)
-        if self._device.type != "cpu":
-            index = index.to(self._device)
-        return {name: self._cells[name].index_select(0, index) for name in names}
+        placed = index if self._device.type == "cpu" else index.to(self._device)
+        return {
+            k: self._cells[k].index_select(0, index if k in self.host else placed) for k in names
+        }

@@ -1,4 +1,6 @@
-"""Folds consecutive steps into one n-step transition."""
+"""Consecutive steps of one env, and their folding into one n-step transition."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -6,26 +8,39 @@ from rlx.buffers.storage import Ring
 from rlx.core.spec import Array
 
 
-def fold(ring: Ring, start: Array, n_step: int, gamma: float) -> tuple[Array, Array, Array]:
-    """Follow each transition in `start`, numbered row * envs + env, for up to `n_step` steps.
+@dataclass(frozen=True)
+class Windows:
+    """Each field is [batch, n]. Stages that change rewards write to it before the fold."""
 
-    A window stays in its env's column, and stops at the episode's end and at the newest row.
-    Returns the discounted reward, the discount to bootstrap with, and the last step's cell.
-    """
-    envs, host = ring.num_envs, ring.host
-    capacity = ring.length * envs
+    cells: Array
+    inside: Array  # Steps that are held, and belong to the first one's episode.
+    reward: Array
+    terminated: Array
+
+
+def windows(ring: Ring, start: Array, n_step: int) -> Windows:
+    """Follow each transition in `start` within its env's column, for `n_step` steps."""
     if n_step == 1:
-        cells = start % capacity
-        return host["reward"][cells], np.float32(gamma) * ~host["terminated"][cells], cells
+        cells, inside = (start % ring.cells)[:, None], np.ones((len(start), 1), bool)
+    else:
+        steps = start[:, None] + ring.num_envs * np.arange(n_step)
+        cells = steps % ring.cells
+        continues = (steps < ring.transitions().stop) & ~ring.host["first"][cells]
+        continues[:, 0] = True
+        inside = np.logical_and.accumulate(continues, axis=1)
+    return Windows(cells, inside, ring.host["reward"][cells], ring.host["terminated"][cells])
 
-    steps = start[:, None] + envs * np.arange(n_step)  # [batch, n]
-    cells = steps % capacity
-    continues = (steps < ring.span().stop * envs) & ~host["first"][cells]
-    continues[:, 0] = True
-    inside = np.logical_and.accumulate(continues, axis=1)
-    count = inside.sum(1)
-    last = (start + envs * (count - 1)) % capacity
-    powers = gamma ** np.arange(n_step + 1)
-    reward = (np.where(inside, host["reward"][cells], 0) * powers[:-1]).sum(1)
-    discount = powers[count] * ~host["terminated"][last]
-    return reward.astype(np.float32), discount.astype(np.float32), last
+
+def fold(window: Windows, gamma: float) -> tuple[Array, Array, Array]:
+    """The discounted reward, the discount to bootstrap with, and the last step's cell."""
+    size, n_step = window.cells.shape
+    if n_step == 1:
+        return window.reward[:, 0], np.float32(gamma) * ~window.terminated[:, 0], window.cells[:, 0]
+    inside = window.inside.copy()
+    # A relabelled goal can end the episode in the middle of a window.
+    inside[:, 1:] &= np.logical_and.accumulate(~window.terminated[:, :-1], axis=1)
+    count, powers = inside.sum(1), gamma ** np.arange(n_step + 1)
+    last = np.arange(size), count - 1
+    reward = (np.where(inside, window.reward, 0) * powers[:-1]).sum(1)
+    discount = powers[count] * ~window.terminated[last]
+    return reward.astype(np.float32), discount.astype(np.float32), window.cells[last]

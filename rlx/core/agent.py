@@ -86,6 +86,8 @@ class Agent(Stateful, ABC):
     Config: ClassVar[type[AgentConfig]]
     actions: ClassVar[tuple[ActionKind, ...]]  # What its action space may be made of.
     compilable: ClassVar[bool] = False  # A class opts in for itself, never for its subclasses.
+    # Whether `update` weighs rows by `batch.weight` and returns their errors, as priorities need.
+    reports_errors: ClassVar[bool] = False
     # Keys that give a weight its first value, with that weight's name. `init_from` respects them.
     starting_values: ClassVar[dict[str, str]] = {}
 
@@ -104,7 +106,7 @@ class Agent(Stateful, ABC):
         """The actions to explore with, [env, action], and the carry for the next call."""
 
     @abstractmethod
-    def update(self, batch: Any) -> None:
+    def update(self, batch: Any) -> Tensor | None:
         """Learn from one `Batch` or `Rollout`, and count the gradient steps in `updates`."""
 
     def initial_carry(self, num_envs: int) -> Tensor | None:
@@ -152,6 +154,8 @@ def _learned(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...
         isinstance(value, Tensor) and value.requires_grad and value.is_leaf
     ):
         yield path, value
+    elif isinstance(value, Stateful):
+        yield from _learned(value.parts(), path)
     elif isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _learned(item, (*path, key))

@@ -16,6 +16,7 @@ class Batch(NamedTuple):
     reward: Tensor
     next_obs: Obs
     discount: Tensor  # 0 at termination, else gamma to the power of the steps folded.
+    weight: Tensor  # Each row's importance weight: 1, unless replay has priorities.
 
 
 class Rollout(NamedTuple):

@@ -1,10 +1,13 @@
 """How the parts of a run meet."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from rlx.core.spec import Array, Columns, EnvSpec
+
+if TYPE_CHECKING:
+    import torch
 
 Row = dict[str, float]  # One line of metrics.jsonl.
 
@@ -100,7 +103,31 @@ class Table(Protocol):
         """Forget everything, and number the next row `row`."""
 
 
+class Goals(Protocol):
+    """What a goal env would have answered to other goals. Each array is [batch, ...]."""
+
+    shape: tuple[int, ...]  # Of one goal.
+    decides_termination: bool
+
+    def reward(self, achieved: Array, desired: Array) -> Array: ...
+
+    def terminated(self, achieved: Array, desired: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class BufferContext:
+    """What a buffer may know of its run."""
+
+    spec: EnvSpec
+    device: "torch.device"
+    seed: int
+    clock: Clock
+    goals: Callable[[], Goals]  # Refuses, unless the env is a goal env.
+
+
 class Buffer(Savable, Protocol):
+    needs_errors: bool  # Whether `feedback` must be given some.
+
     @property
     def table(self) -> Table | None:
         """Experience that outlives a round of updates, and so belongs in checkpoints."""
@@ -108,6 +135,9 @@ class Buffer(Savable, Protocol):
     def add(self, chunk: Columns) -> None: ...
 
     def batches_due(self) -> Iterator[Any]: ...
+
+    def feedback(self, errors: "torch.Tensor | None") -> None:
+        """Take what the agent returned for the latest batch."""
 
 
 class Logger(Protocol):

@@ -30,14 +30,14 @@ class Stateful:
     transient: ClassVar[tuple[str, ...]] = ()
 
     def state_dict(self) -> dict[str, Any]:
-        owner, parts = type(self).__name__, self._parts()
+        owner, parts = type(self).__name__, self.parts()
         state = {name: _state_of(value, f"{owner}.{name}") for name, value in parts.items()}
         # An object's state is a dict too, so the dicts that are only dicts are named.
         plain = [name for name, value in parts.items() if type(value) is dict and _is_data(value)]
         return state | ({_PLAIN_DICTS: plain} if plain else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        owner, parts = type(self).__name__, self._parts()
+        owner, parts = type(self).__name__, self.parts()
         if missing := parts.keys() - state.keys():
             raise UsageError(f"The checkpoint has no {owner}.{min(missing)}; the code has changed.")
         state = dict(state)
@@ -50,7 +50,8 @@ class Stateful:
                 )
             setattr(self, name, _load(parts.get(name), saved, f"{owner}.{name}"))
 
-    def _parts(self) -> dict[str, Any]:
+    def parts(self) -> dict[str, Any]:
+        """The attributes that are saved."""
         skipped = {name for cls in type(self).__mro__ for name in vars(cls).get("transient", ())}
         return {k: v for k, v in vars(self).items() if k not in skipped and not _is_fixed(v)}
 

@@ -11,6 +11,7 @@ from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array, Columns
 from rlx.envs.episodes import EpisodeRunner
+from rlx.envs.goals import GoalRules
 from rlx.envs.info import InfoReader
 from rlx.envs.make import make_env
 
@@ -138,6 +139,9 @@ class EnvGroup:
         row = {f"train/{name}": total / count for name, (total, count) in self._totals.items()}
         self._totals = {}
         return row | {"train/episodes": self._episodes}
+
+    def goals(self) -> GoalRules:
+        return GoalRules(self._envs[0].runner.env)
 
     def lasting_state(self) -> dict[str, Any]:
         """What the first env keeps between episodes; evaluation starts from a copy."""

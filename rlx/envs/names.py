@@ -7,20 +7,18 @@ import gymnasium as gym
 from gymnasium.envs.registration import parse_env_id
 
 from rlx.core.errors import UsageError, nearest
-from rlx.core.imports import import_module, require_extra
-
-# Entry points that need an extra: the module to look for, and the extra that brings it.
-_EXTRAS = {"gymnasium.envs.box2d": ("Box2D", "box2d")}
+from rlx.core.imports import import_module
+from rlx.envs import packages
 
 
 def resolve(name: str) -> tuple[str, Callable[..., Any] | None]:
     """The exact id for `name`; and its class or factory, unless it is a registered env."""
     module_name, _, env_name = name.rpartition(":")
+    packages.prepare(env_name, module_name)
     module = import_module(module_name, "env") if module_name else None
     if module and callable(factory := getattr(module, env_name, None)):
         return name, factory
     if env_id := _registered(env_name):
-        _check_installed(env_id)
         return (f"{module_name}:{env_id}" if module else env_id), None
 
     known = [*gym.registry, *(_without_version(env_id) for env_id in gym.registry)]
@@ -45,10 +43,3 @@ def _registered(name: str) -> str | None:
 def _without_version(env_id: str) -> str:
     namespace, name, _ = parse_env_id(env_id)
     return f"{namespace}/{name}" if namespace else name
-
-
-def _check_installed(env_id: str) -> None:
-    entry_point = str(gym.registry[env_id].entry_point)
-    for prefix, (module, extra) in _EXTRAS.items():
-        if entry_point.startswith(prefix):
-            require_extra(extra, env_id, module)

@@ -39,14 +39,18 @@ class MLP(nn.Sequential):
             in_features = width
 
 
+def encoder_with_width(model: Model, in_features: int) -> tuple[nn.Module, int]:
+    encoder = model.encoder(in_features).eval()
+    with torch.no_grad():
+        return encoder, encoder(torch.zeros(2, in_features)).shape[-1]
+
+
 class Network(nn.Module):
     """The configured encoder, and a linear head. Inputs may have any leading dimensions."""
 
     def __init__(self, model: Model, in_features: int, out_features: int) -> None:
         super().__init__()
-        self.encoder = model.encoder(in_features).eval()
-        with torch.no_grad():
-            width = self.encoder(torch.zeros(2, in_features)).shape[-1]
+        self.encoder, width = encoder_with_width(model, in_features)
         self.head = nn.Linear(width, out_features)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -64,19 +68,23 @@ class Network(nn.Module):
                     nn.init.zeros_(layer.bias)
 
 
+class Ensemble(nn.ModuleList):
+    """Independent networks, whose outputs are stacked: [count, batch, ...]."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.stack([member(inputs) for member in self])
+
+
 class Critics(nn.Module):
     """`count` independent Q functions of features and a continuous action."""
 
     def __init__(self, model: Model, features: int, action_size: int, count: int) -> None:
         super().__init__()
-        self.members = nn.ModuleList(
-            Network(model, features + action_size, 1) for _ in range(count)
-        )
+        self.members = Ensemble(Network(model, features + action_size, 1) for _ in range(count))
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         """Returns [count, batch]."""
-        inputs = torch.cat([features, action], -1)
-        return torch.stack([member(inputs).squeeze(-1) for member in self.members])
+        return self.members(torch.cat([features, action], -1)).squeeze(-1)
 
     def first(self, features: Tensor, action: Tensor) -> Tensor:
         """The first critic's values alone, [batch]."""

@@ -1,6 +1,9 @@
 """Policies. Called on observations, each gives its best action."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,17 +15,23 @@ from rlx.core.spec import EnvSpec
 from rlx.nn.distributions import Categoricals, Gaussian, Product, TanhGaussian
 from rlx.nn.networks import Network
 from rlx.nn.observations import Features
+from rlx.nn.q_heads import ScalarHead
+from rlx.nn.q_networks import QLayout, QNetwork
 
 MAX_JOINT_ACTIONS = 4096
+
+MakeNetwork = Callable[[Model, int, int], Any]  # From the model, and the input and output widths.
 
 
 class Policy(nn.Module):
     """`features` of the observation, which critics share, and a `network` with `outputs` on top."""
 
-    def __init__(self, spec: EnvSpec, model: Model, outputs: int) -> None:
+    def __init__(
+        self, spec: EnvSpec, model: Model, outputs: int, network: MakeNetwork = Network
+    ) -> None:
         super().__init__()
         self.features = Features(spec.obs, model.normalize_obs)
-        self.network = Network(model, self.features.size, outputs)
+        self.network = network(model, self.features.size, outputs)
 
 
 class DeterministicPolicy(Policy):
@@ -80,13 +89,13 @@ class ProductPolicy(Policy):
         return self.distribution(self.features(obs)).mode()
 
 
-class GreedyPolicy(Policy):
-    """One Q value for every combination of the action's choices."""
+class EnumeratingPolicy(Policy):
+    """One output for every combination of the action's choices."""
 
     combinations: Tensor
     strides: Tensor
 
-    def __init__(self, spec: EnvSpec, model: Model) -> None:
+    def __init__(self, spec: EnvSpec, model: Model, network: MakeNetwork = Network) -> None:
         choices = spec.action.choices
         count = math.prod(choices)
         if len(choices) > 1 and count > MAX_JOINT_ACTIONS:
@@ -94,15 +103,34 @@ class GreedyPolicy(Policy):
                 f"This action space has {count:,} combinations, and a Q network rates at most "
                 f"{MAX_JOINT_ACTIONS:,}. Use algo=ppo, which draws each choice separately."
             )
-        super().__init__(spec, model, count)
+        super().__init__(spec, model, count, network)
         strides = [math.prod(choices[position + 1 :]) for position in range(len(choices))]
         rows = [[i // s % n for s, n in zip(strides, choices, strict=True)] for i in range(count)]
         self.register_buffer("combinations", torch.tensor(rows).float(), persistent=False)
         self.register_buffer("strides", torch.tensor(strides), persistent=False)
 
     def index_of(self, action: Tensor) -> Tensor:
-        """Which row of `combinations`, and so which Q value, each action is."""
+        """Which row of `combinations`, and so which output, each action is."""
         return (action.long() * self.strides).sum(-1)
+
+
+class SoftmaxPolicy(EnumeratingPolicy):
+    def log_probs(self, features: Tensor) -> Tensor:
+        return self.network(features).log_softmax(-1)
 
     def forward(self, obs: Obs) -> Tensor:
         return self.combinations[self.network(self.features(obs)).argmax(-1)]
+
+
+class GreedyPolicy(EnumeratingPolicy):
+    def __init__(self, spec: EnvSpec, model: Model, head: ScalarHead, layout: QLayout) -> None:
+        super().__init__(spec, model, partial(QNetwork, layout=layout))
+        self.head = head
+
+    def q_values(self, features: Tensor, purpose: str) -> Tensor:
+        """[batch, actions]. To `exploit` draws nothing; to `explore` draws noise and fractions."""
+        fractions = self.head.fractions(features, purpose)
+        return self.head.mean(self.network(features, fractions, purpose != "exploit"))
+
+    def forward(self, obs: Obs) -> Tensor:
+        return self.combinations[self.q_values(self.features(obs), "exploit").argmax(-1)]

@@ -32,6 +32,11 @@ class Group:
     def counted(self) -> list[RunData]:
         return _counted(self.runs)
 
+    def steps(self) -> int | None:
+        """Where its scores were taken, unless that differs from task to task."""
+        ends = {run.step for run in self.counted()}
+        return ends.pop() if len(ends) == 1 else None
+
     def left_out(self) -> str:
         statuses = Counter(run.status for run in self.runs if run.status != "finished")
         return ", ".join(f"{count} {status}" for status, count in sorted(statuses.items()))

@@ -74,7 +74,9 @@ def _add_legend(axes: Any, groups: Sequence[Group], colours: Sequence[str]) -> N
     handles = [Line2D([], [], color=colour) for colour in colours]
     counts = (len(group.counted()) for group in groups)
     names = [
-        textwrap.fill(f"{group.label} (n={count})", 36, max_lines=2, placeholder="...")
+        textwrap.fill(
+            f"{group.label} (n={count})", 36, max_lines=20 // len(groups), placeholder="..."
+        )
         for group, count in zip(groups, counts, strict=True)
     ]
     if any(run.status != "finished" and len(run.curve) for g in groups for run in g.runs):

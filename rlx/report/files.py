@@ -62,20 +62,28 @@ def _group_json(group: Group) -> dict[str, Any]:
         for r in group.runs
     ]
     summary = {name: estimate and asdict(estimate) for name, estimate in estimates.items()}
-    return {"settings": group.label, "seeds": len(group.counted()), **summary, "runs": runs}
+    return {
+        "settings": group.label,
+        "seeds": len(group.counted()),
+        "steps": group.steps(),
+        **summary,
+        "runs": runs,
+    }
 
 
 def _csv(comparison: Comparison) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     ends = [name + end for name in _ESTIMATES for end in ("", "_low", "_high")]
-    writer.writerow(["task", "settings", "metric", "seeds", *ends, "left_out"])
+    writer.writerow(["task", "settings", "metric", "seeds", "steps", *ends, "left_out"])
     for section in comparison.sections():
         for group in section.groups:
             estimates = [getattr(group, name) for name in _ESTIMATES]
             numbers = [e and getattr(e, end) for e in estimates for end in ("value", "low", "high")]
             names = map(_inert, (section.title, group.label, comparison.metric))
-            writer.writerow([*names, len(group.counted()), *numbers, group.left_out()])
+            writer.writerow(
+                [*names, len(group.counted()), group.steps(), *numbers, group.left_out()]
+            )
     return text.getvalue()
 
 

@@ -11,7 +11,7 @@ from rlx.loggers.console import number
 from rlx.report.comparison import Comparison, Group
 from rlx.report.stats import Estimate
 
-HEADERS = ("settings", "seeds", "mean [95%]", "IQM [95%]", "P(beats top)", "left out")
+HEADERS = ("settings", "seeds", "steps", "mean [95%]", "IQM [95%]", "P(beats top)", "left out")
 
 
 def estimate_text(estimate: Estimate | None, is_chance: bool = False) -> str:
@@ -26,7 +26,8 @@ def estimate_text(estimate: Estimate | None, is_chance: bool = False) -> str:
 def cells(group: Group) -> list[str]:
     estimates = estimate_text(group.mean), estimate_text(group.iqm)
     chance = estimate_text(group.against_best, is_chance=True)
-    return [group.label, str(len(group.counted())), *estimates, chance, group.left_out()]
+    steps = f"{group.steps():,}" if group.steps() else ""
+    return [group.label, str(len(group.counted())), steps, *estimates, chance, group.left_out()]
 
 
 def print_tables(comparison: Comparison) -> None:

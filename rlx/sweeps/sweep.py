@@ -30,6 +30,7 @@ class SweepFolder(Folder):
     """sweep.json holds every job's whole config, so a resume composes nothing."""
 
     kind = "sweep"
+    keys = ("tasks", "jobs", "launcher")
 
 
 def start(grid: Grid, command: str, is_dry_run: bool) -> None:

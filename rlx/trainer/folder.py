@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,6 +21,7 @@ class Folder:
     """A folder that one process at a time works in, described by a JSON record."""
 
     kind: ClassVar[str]  # `run`, `sweep` or `study`.
+    keys: ClassVar[tuple[str, ...]]  # Of the record; a file without them is another program's.
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -57,6 +59,7 @@ class Folder:
         try:
             record = json.loads(self.record_file.read_bytes())
             require_known_format(record["format"], self.record_file)
+            itemgetter(*self.keys)(record)
         except (OSError, ValueError, KeyError, TypeError):
             raise UsageError(
                 f"{self.record_file} is not the readable record of an rlx {self.kind}. "
@@ -73,6 +76,7 @@ class Folder:
 
 class RunFolder(Folder):
     kind = "run"
+    keys = ("status", "step", "config", "started_with", "resumes")
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

@@ -35,7 +35,7 @@ class Learner:
             buffer.add(chunk)
             self._set_training(True)
             for batch in buffer.batches_due():
-                agent.update(batch)
+                buffer.feedback(agent.update(batch))
             self._set_training(False)
             # After the updates, so that an on-policy agent learns with the statistics it acted on.
             for observe in self._observers:

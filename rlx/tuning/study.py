@@ -1,5 +1,6 @@
 """A study: its record, and the commands that start and resume it."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from contextlib import closing
@@ -39,6 +40,7 @@ class StudySettings(Settings):
 
 class StudyFolder(Folder):
     kind = "study"
+    keys = ("base", "ranges", "settings")
 
 
 class Study:
@@ -110,9 +112,12 @@ def resume(folder: StudyFolder, changes: Sequence[str], is_dry_run: bool) -> Non
 
 
 def _usual_ranges(command: TrainCommand, base: Job, fixed: Sequence[str]) -> list[str]:
-    """The algorithm's own search space, less what the command line fixes."""
-    name = base.values["algo"]["name"]
-    space = dotted(command.file(f"search/{name}") or {})
+    """The recipe's search space, or else its agent's, less what the command line fixes."""
+    name, module = (
+        base.values["algo"]["name"],
+        re.split("[.:]", base.values["algo"]["_target_"])[-2],
+    )
+    space = dotted(command.file(f"search/{name}") or command.file(f"search/{module}") or {})
     keys = {override.key_or_group for override in overrides.parse(fixed)}
     ranges = [f"{key}={text}".replace(" ", "") for key, text in space.items() if key not in keys]
     if not ranges:

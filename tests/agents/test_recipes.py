@@ -11,6 +11,7 @@ from rlx.core.steps import Compiler
 from rlx.nn import Target
 from tests import toys
 from tests.helpers import (
+    QUICK_BY_AGENT,
     RECIPES,
     assert_identical,
     built,
@@ -23,6 +24,7 @@ from tests.helpers import (
     turns,
 )
 
+DISTRIBUTIONAL = "steps=3000 algo.optimizer=adam algo.lr=cosine:0.2:0 algo.support=[0,12]"
 NEEDS = {
     "lopsided": {"bounded"},
     "scalar": {"bounded"},
@@ -36,13 +38,12 @@ NEEDS = {
 
 @pytest.mark.parametrize("algo", RECIPES)
 def test_targets_start_as_copies_and_every_weight_moves(algo):
-    options = "algo.target_every=5" if algo == "dqn" else ""
-    with built(small(algo, options)) as parts:
+    with built(small(algo)) as parts:
         agent = parts.learner.agent
         for network in agent.networks().values():
             if isinstance(network, Target):
                 assert_identical(network.copy.state_dict(), network._source[0].state_dict())
-        before = snapshot({name: net.state_dict() for name, net in agent.networks().items()})
+        before = snapshot({k: dict(net.named_parameters()) for k, net in agent.networks().items()})
         after, _ = turns(parts.learner)
     assert agent.updates == ((240 - 20) // 4 if is_off_policy(algo) else 12 * 2 * 3)
     for name, weights in before.items():
@@ -50,7 +51,7 @@ def test_targets_start_as_copies_and_every_weight_moves(algo):
 
 
 @pytest.mark.parametrize("action", NEEDS)
-@pytest.mark.parametrize("algo", RECIPES)
+@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
 def test_each_action_space_works_throughout_or_is_refused(algo, action, tmp_path):
     options = f"env=tests.toys:Spaces env.kwargs={{obs:everything,action:{action}}} steps=40"
     if not all(takes(algo, kind) for kind in NEEDS[action]):
@@ -67,9 +68,9 @@ def test_each_action_space_works_throughout_or_is_refused(algo, action, tmp_path
 
 
 @pytest.mark.parametrize(("ending", "value"), [("truncated", 10), ("terminated", 1), ("both", 1)])
-@pytest.mark.parametrize("algo", RECIPES)
+@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
 def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value):
-    action = "box" if takes(algo, "bounded") else "discrete"
+    action, own = "box" if takes(algo, "bounded") else "discrete", defaults(algo)["algo"]
     options = [
         f"env=tests.toys:Constant env.kwargs={{ending:{ending},action:{action},length:1}}",
         f"algo.gamma=0.9 steps={1400 if value == 10 else 400}",
@@ -77,8 +78,11 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
         "model.hidden=[] algo.optimizer=sgd algo.lr=0.25 algo.max_grad_norm=null",
         "algo.tau=1" if is_off_policy(algo) else "",
         # The actions must vary, for the critic to learn that they do not matter.
-        "algo.noise_std=1" if "noise_std" in defaults(algo)["algo"] else "",
-        {"sac": "algo.learn_alpha=false algo.alpha=0", "dqn": "algo.target_every=2"}.get(algo, ""),
+        "algo.noise_std=1" if "noise_std" in own else "",
+        "algo.learn_alpha=false algo.alpha=0" if "alpha" in own else "",
+        "algo.target_every=1" if "target_every" in own else "",
+        # Distributions have many outputs, and losses whose gradients need Adam's scaling.
+        DISTRIBUTIONAL if own.get("head", "scalar") != "scalar" else "",
     ]
     with built(small(algo, *options)) as parts:
         learner = parts.learner

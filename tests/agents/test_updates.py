@@ -27,7 +27,7 @@ def make(algo, options=""):
 def transitions(action):
     obs, next_obs = torch.randn(2, 8, 3)
     discount = torch.tensor([0.9, 0, 0.81, 0.9, 0.9, 0, 0.9, 0.729])
-    return Batch(obs, action, 3 * torch.randn(8), next_obs, discount)
+    return Batch(obs, action, 3 * torch.randn(8), next_obs, discount, torch.rand(8))
 
 
 def descend(parameters, loss, lr=0.1):
@@ -71,7 +71,10 @@ def test_sac(setting, target_entropy):
     action, log_prob = sample(batch.next_obs)
     value = torch.min(*q_values(twin.target.copy, batch.next_obs, action)) - 0.3 * log_prob
     target = (2 * batch.reward + batch.discount * value).detach()
-    errors = [(q - target).square().mean() for q in q_values(twin.critic, batch.obs, batch.action)]
+    errors = [
+        (batch.weight * (q - target) ** 2).mean()
+        for q in q_values(twin.critic, batch.obs, batch.action)
+    ]
     descend(twin.critic.parameters(), sum(errors) / 2)
     action, log_prob = sample(batch.obs)
     loss = 0.3 * log_prob - torch.min(*q_values(twin.critic, batch.obs, action))
@@ -79,8 +82,9 @@ def test_sac(setting, target_entropy):
     polyak(twin.target, twin.critic, 0.25)
 
     assert_same_networks(agent, twin)
-    assert agent.log_alpha.dtype == torch.float32
-    assert_close(agent.log_alpha, math.log(0.3) + 0.1 * (log_prob.mean() + target_entropy))
+    log_alpha = agent.temperature.log_alpha
+    assert log_alpha.dtype == torch.float32
+    assert_close(log_alpha, math.log(0.3) + 0.1 * (log_prob.mean() + target_entropy))
 
 
 @pytest.mark.parametrize(("algo", "noise_std", "delay"), [("td3", 0.6, 2), ("ddpg", 0, 1)])
@@ -98,7 +102,8 @@ def test_td3_and_ddpg(algo, noise_std, delay):
         value = torch.stack(q_values(twin.target_critic.copy, batch.next_obs, action)).min(0).values
         target = batch.reward + batch.discount * value
         errors = [
-            (q - target).square().mean() for q in q_values(twin.critic, batch.obs, batch.action)
+            (batch.weight * (q - target) ** 2).mean()
+            for q in q_values(twin.critic, batch.obs, batch.action)
         ]
         descend(twin.critic.parameters(), sum(errors) / len(errors))
         if count % delay == 0:
@@ -118,9 +123,12 @@ def test_dqn(double):
     )
     for count in (1, 2):
         batch, rows = transitions(torch.randint(3, (8, 1)).float()), torch.arange(8)
-        agent.update(batch)
+        errors = agent.update(batch)
 
-        online, next_q = twin.policy.network, twin.target(batch.next_obs)
+        def online(obs):
+            return twin.policy.network(obs, None, False)[..., 0]
+
+        next_q = twin.target(batch.next_obs, None, False)[..., 0]
         assert (online(batch.next_obs).argmax(1) != next_q.argmax(1)).any()
         value = next_q[rows, online(batch.next_obs).argmax(1)] if double else next_q.max(1).values
         error = (
@@ -129,11 +137,12 @@ def test_dqn(double):
             - batch.discount * value
         )
         descend(
-            online.parameters(),
-            torch.where(error.abs() < 1, error**2 / 2, error.abs() - 0.5).mean(),
+            twin.policy.parameters(),
+            (batch.weight * torch.where(error.abs() < 1, error**2 / 2, error.abs() - 0.5)).mean(),
         )
+        assert_close(errors, error.detach())
         if count == 2:
-            polyak(twin.target, online, 1)
+            polyak(twin.target, twin.policy.network, 1)
         assert_same_networks(agent, twin)
 
 

@@ -7,18 +7,31 @@ from hypothesis import strategies as st
 from rlx import UsageError
 from rlx.buffers import memory
 from rlx.buffers.replay import Replay, ReplayConfig
-from rlx.core.protocols import ReplayDemand
+from rlx.core.protocols import BufferContext, Clock, ReplayDemand
 from rlx.core.spec import ActionSpec, EnvSpec, ObsLeaf
 
 GAMMA = 0.9
+LEAVES = ObsLeaf("obs/where", (2,), "float32"), ObsLeaf("obs/kind", (), "int64", (5,))
 
 
-def make(num_envs, capacity, n_step=1, warmup=0, update_every=1, gradient_steps=1, batch_size=4):
-    leaves = ObsLeaf("obs/where", (2,), "float32"), ObsLeaf("obs/kind", (), "int64", (5,))
+def make(
+    num_envs,
+    capacity,
+    n_step=1,
+    warmup=0,
+    update_every=1,
+    gradient_steps=1,
+    batch_size=4,
+    leaves=LEAVES,
+    goals=None,
+    **settings,
+):
     spec = EnvSpec(leaves, ActionSpec(2, ()), num_envs)
     demand = ReplayDemand(1, warmup, batch_size, 1.0, GAMMA, update_every, gradient_steps)
-    config = ReplayConfig(capacity=capacity, n_step=n_step)
-    return spec, Replay(config, spec, demand, torch.device("cpu"), seed=0, budget=10**6)
+    config = ReplayConfig(capacity=capacity, n_step=n_step, **settings)
+    return spec, Replay(
+        config, demand, BufferContext(spec, torch.device("cpu"), 0, Clock(10**6), goals)
+    )
 
 
 def history(spec, length, seed=0):

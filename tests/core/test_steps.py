@@ -12,6 +12,7 @@ from tests.helpers import RECIPES, assert_close, assert_identical, built, defaul
 OPTIONS = [
     ("sac", "algo.learn_alpha=false algo.alpha=linear:1:0.1 algo.actor_every=2"),
     ("sac", "env=tests.toys:Spaces env.kwargs={obs:everything,action:boxes}"),
+    ("rainbow", "algo.head=implicit"),
     ("ddpg", "algo.noise=ou algo.optimizer=rmsprop model.normalize_obs=true"),
     ("ddpg", "model._target_=tests.toys:CompilableNoisy"),
     ("dqn", "env=tests.toys:Spaces env.kwargs={obs:discrete,action:choices} algo.target_every=5"),

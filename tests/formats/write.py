@@ -17,7 +17,14 @@ from tests.helpers import train
 
 HERE = Path(__file__).parent
 TINY = "model.hidden=[4] model.normalize_obs=true eval.every=60"
-RUNS = {"sac": "", "td3": "algo.noise=ou", "dqn": "", "ppo": "algo.normalize_reward=true"}
+RUNS = {
+    "sac": "",
+    "td3": "algo.noise=ou",
+    "dqn": "",
+    "rainbow": "algo.atoms=3 algo.stream_width=2",
+    "sac_discrete": "",
+    "ppo": "algo.normalize_reward=true",
+}
 
 
 def answers(run):

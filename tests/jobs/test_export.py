@@ -11,7 +11,7 @@ import torch
 import rlx
 from rlx.envs.spaces import at, leaves, name_of, nest
 from rlx.jobs import standalone
-from tests.helpers import RECIPES, takes, train
+from tests.helpers import QUICK_BY_AGENT, takes, train
 
 NESTED = "env=tests.toys:Spaces env.kwargs.obs=everything model.normalize_obs=true steps=60"
 
@@ -51,7 +51,7 @@ def assert_same_actions(output_at, actions, space):
         )
 
 
-@pytest.mark.parametrize("algo", RECIPES)
+@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
 def test_onnx_matches_the_loaded_policy_in_a_process_without_rlx(algo, cli):
     policy = rlx.load(train(algo, NESTED, f"env.kwargs.action={richest_action(algo)}").path)
     status, out, _ = cli("export run out=policy.onnx")

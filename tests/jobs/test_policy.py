@@ -10,10 +10,18 @@ import torch
 
 import rlx
 from rlx.core.randomness import Stream, derive_seed
-from tests.helpers import RECIPES, assert_identical, record, rows, saved, small, train
+from tests.helpers import (
+    QUICK_BY_AGENT,
+    assert_identical,
+    record,
+    rows,
+    saved,
+    small,
+    train,
+)
 
 
-@pytest.mark.parametrize("algo", RECIPES)
+@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
 def test_a_loaded_policy_earns_what_evaluation_logged(algo):
     run = train(algo, "model.normalize_obs=true env.frame_stack=3")
     policy = rlx.load(run.path)
@@ -81,12 +89,14 @@ def test_init_from_takes_the_weights_and_warms_up_with_them():
 
 
 def test_init_from_keeps_a_starting_value_that_this_run_sets():
-    source = saved(train("sac", folder="source").path)["agent"]["log_alpha"]
+    source = saved(train("sac", folder="source").path)["agent"]["temperature"]["log_alpha"]
     assert (
-        saved(train("sac", "init_from=source steps=20").path)["agent"]["log_alpha"] == source != 0
+        saved(train("sac", "init_from=source steps=20").path)["agent"]["temperature"]["log_alpha"]
+        == source
+        != 0
     )
     run = train("sac", "init_from=source steps=20 algo.alpha=0.01", folder="cool")
-    assert saved(run.path)["agent"]["log_alpha"].exp() == pytest.approx(0.01)
+    assert saved(run.path)["agent"]["temperature"]["log_alpha"].exp() == pytest.approx(0.01)
 
 
 def test_init_from_can_take_the_encoder_alone_from_another_algorithm():

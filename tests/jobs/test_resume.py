@@ -10,6 +10,7 @@ import rlx
 from rlx.config.files import read_config
 from rlx.envs import group
 from tests.helpers import (
+    QUICK_BY_AGENT,
     RECIPES,
     assert_identical,
     assert_same_run,
@@ -25,6 +26,8 @@ OPTIONS = [
     ("sac", "env=HalfCheetah env.num_envs=3 model.normalize_obs=true env.frame_stack=2"),
     ("sac", "env=tests.toys:Spaces env.kwargs={obs:everything,action:boxes}"),
     ("sac", "model._target_=tests.toys:Noisy model.hidden= eval.deterministic=false"),
+    ("sac", "buffer=[prioritized,her] env=tests.toys:Reach env.frame_stack=2"),
+    ("dqn", "buffer=her buffer.strategy=episode env=tests.toys:BitFlip env.kwargs.bits=3"),
     ("ddpg", "algo.noise=ou algo.optimizer=rmsprop"),
     ("ppo", "algo.normalize_reward=true model.normalize_obs=true"),
     ("ppo", f"{WALK} env.wrappers=[tests.toys:Curriculum]"),
@@ -40,7 +43,7 @@ def test_a_run_stopped_twice_ends_as_an_unbroken_one(algo, options, capsys):
     assert_same_run("run", train(algo, options, folder="unbroken").path)
 
 
-@pytest.mark.parametrize("algo", RECIPES)
+@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
 def test_intervals_change_no_weight(algo):
     quiet = train(algo, "eval.every=0 log.every=0", folder="quiet")
     busy = train(algo, "eval.every=30 log.every=1 checkpoint.every=50 eval.deterministic=false")

@@ -137,6 +137,7 @@ def test_json_stands_alone_and_any_metric_can_be_chosen(cli):
         ]
         == -3
     )
+    assert group["steps"] == 300
     assert Path("r/report/report.html").exists()
 
 
@@ -160,6 +161,7 @@ def test_damaged_runs_are_reported_and_the_rest_compared(cli):
     for seed in range(3):
         fake_run(f"r/{seed}", 1, f"seed={seed}")
     Path("r/0/run.json").write_text("{")
+    Path("r/run.json").write_text('{"format": "another tool"}')
     Path("r/1/metrics.jsonl").unlink()
     with Path("r/2/metrics.jsonl").open("a") as file:
         file.write('{"step": 400, "eval/return": 9')

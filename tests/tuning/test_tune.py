@@ -10,7 +10,16 @@ import pytest
 import rlx
 from rlx.config.files import read_config
 from rlx.config.ranges import Interval, Range, split_ranges
-from tests.helpers import RECIPES, logged_step, process, record, rows, small, wait_for
+from tests.helpers import (
+    QUICK_BY_AGENT,
+    logged_step,
+    process,
+    record,
+    rows,
+    small,
+    takes,
+    wait_for,
+)
 
 HERE = "hydra.sweep.dir=study"
 LOG_LR = "algo.lr=tag(log,interval(1e-5,1e-1))"
@@ -38,9 +47,9 @@ def test_ranges_are_read_from_hydras_syntax():
     )
 
 
-@pytest.mark.parametrize("algo", RECIPES)
+@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
 def test_every_algorithm_has_a_valid_search_space_less_what_is_fixed(algo, cli):
-    env = "CartPole" if algo == "dqn" else "Pendulum"
+    env = "Pendulum" if takes(algo, "bounded") else "CartPole"
     status, _, err = cli(f"tune algo={algo} env={env} algo.gamma=0.5 --dry-run")
     (searched,) = re.findall("Searching (.*)", err)
     assert (status, "algo.lr=" in searched, "gamma" in searched) == (0, True, False)

@@ -10,3 +10,11 @@ entries:
     envs: [HalfCheetah, Hopper, Walker2d, Ant]
     settings:
       algo: { lr: 1e-3, alpha: 0.2 }
+
+  - preset: auto
+    envs: [FetchReach]
+    settings:
+      steps: 10_000
+      model: { hidden: [64, 64], normalize_obs: true }
+      algo: { lr: 1e-3, gamma: 0.95, alpha: 0.2, learning_starts: 1000 }
+      eval: { every: 2000 }

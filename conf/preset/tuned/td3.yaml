@@ -9,4 +9,4 @@ entries:
   - preset: auto
     envs: [HalfCheetah, Hopper, Walker2d, Ant]
     settings:
-      algo: { learning_starts: 10_000 }
+      algo: { lr: 1e-3, learning_starts: 10_000 }

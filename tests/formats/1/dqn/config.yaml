@@ -68,5 +68,17 @@ algo:
   double: true
   huber_delta: 1.0
   tau: 1.0
-  target_every: 250
+  target_every: 5
+  dueling: false
+  stream_width: 64
+  noisy: false
+  noise_sigma: 0.5
+  head: scalar
+  atoms: 51
+  support:
+  - -10
+  - 10
+  quantiles: 32
+  samples: 8
+  act_samples: 8
 preset: none

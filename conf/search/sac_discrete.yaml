@@ -2,7 +2,6 @@ algo:
   lr: tag(log, interval(1e-4, 3e-3))
   gamma: 0.95, 0.98, 0.99, 0.995
   tau: tag(log, interval(0.002, 0.05))
-  noise_std: interval(0.05, 0.5)
-  batch_size: 128, 256
+  entropy_ratio: interval(0.1, 0.9)
 buffer:
   n_step: 1, 3

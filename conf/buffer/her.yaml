@@ -1,0 +1,5 @@
+_target_: rlx.buffers.replay.Replay
+capacity: 1_000_000
+n_step: 1
+strategy: future
+relabel: 0.8

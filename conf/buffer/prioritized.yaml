@@ -1,0 +1,5 @@
+_target_: rlx.buffers.replay.Replay
+capacity: 1_000_000
+n_step: 1
+alpha: 0.6
+beta: linear:0.4:1

@@ -1,0 +1,13 @@
+entries:
+  - preset: auto
+    envs: [CartPole]
+    settings:
+      steps: 50_000
+      model: { hidden: [128, 128] }
+      buffer: { n_step: 3 }
+      algo:
+        lr: linear:1e-3:0
+        update_every: 2
+        target_every: 100
+        support: [0, 100]
+      eval: { every: 5000 }

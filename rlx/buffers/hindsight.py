@@ -1,0 +1,118 @@
+"""Hindsight experience replay (Andrychowicz et al. 2017): goals that were reached instead."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlx.buffers.storage import Ring
+from rlx.buffers.windows import Windows
+from rlx.core.errors import UsageError, say
+from rlx.core.protocols import Goals
+from rlx.core.spec import Array
+
+_ACHIEVED, _DESIRED = "next_obs/achieved_goal", "next_obs/desired_goal"
+HOST_FIELDS = (_ACHIEVED, _DESIRED)  # The env's functions take them as NumPy arrays.
+_CHECKED_TRANSITIONS = 500
+_TOLERATED_MISMATCH = (
+    0.02  # Goals are stored in float32, which can tip a distance over a threshold.
+)
+
+
+@dataclass(frozen=True)
+class NewGoals:
+    rows: Array  # Within the batch.
+    goals: Array
+
+    def write_to(self, fields: dict[str, Tensor]) -> None:
+        for name in ("obs/desired_goal", _DESIRED):
+            field = fields[name]
+            goals = torch.from_numpy(self.goals).to(field.device)
+            stacked = goals if goals.ndim == field.ndim else goals.unsqueeze(1)
+            field[torch.from_numpy(self.rows).to(field.device)] = stacked
+
+
+class Hindsight:
+    """It keeps no state of its own: where episodes begin and end is read off the ring."""
+
+    def __init__(self, ring: Ring, goals: Goals, strategy: str, share: float) -> None:
+        self._ring, self._goals, self._strategy, self._share = ring, goals, strategy, share
+        # The first and last transition of each cell's episode; the last is -1 while it lasts.
+        self._first, self._last = np.empty((2, ring.cells), np.int64)
+        self._current = np.zeros(ring.num_envs, np.int64)  # Each env's latest first transition.
+        self._known_until = 0
+        self._checked = self._mismatches = 0
+        self._has_seen_termination = False
+
+    def relabel(self, start: Array, window: Windows, rng: np.random.Generator) -> NewGoals:
+        """Give a share of the windows another goal, with its rewards and terminations."""
+        self._index_new()
+        rows = np.flatnonzero(rng.random(len(start)) < self._share)
+        goals = self._goal(_ACHIEVED, self._source(start[rows], rng) % self._ring.cells)
+        which, offset = np.nonzero(window.inside[rows])
+        steps = rows[which], offset
+        cells = window.cells[steps]
+        achieved, desired = self._goal(_ACHIEVED, cells), goals[which]
+        window.reward[steps] = self._goals.reward(achieved, desired)
+        if self._goals.decides_termination:
+            # An end that the old goal does not explain, such as a fall, holds for any goal.
+            ended = window.terminated[steps]
+            old = achieved[ended], self._goal(_DESIRED, cells[ended])
+            ended[ended.copy()] = ~self._goals.terminated(*old)
+            window.terminated[steps] = ended | self._goals.terminated(achieved, desired)
+        return NewGoals(rows, goals)
+
+    def _source(self, start: Array, rng: np.random.Generator) -> Array:
+        """For each transition, the one of its episode whose outcome becomes its goal."""
+        ring, cells = self._ring, start % self._ring.cells
+        held, envs = ring.transitions(), ring.num_envs
+        newest = held.stop - envs + start % envs
+        last = np.where(self._last[cells] < 0, newest, self._last[cells])
+        if self._strategy == "final":
+            return last
+        oldest = np.maximum(self._first[cells], held.start + start % envs)
+        first = start if self._strategy == "future" else oldest
+        return first + envs * (rng.random(len(start)) * ((last - first) // envs + 1)).astype(
+            np.int64
+        )
+
+    def _goal(self, name: str, cells: Array) -> Array:
+        goals = self._ring.host[name][cells]
+        return goals if goals.shape[1:] == self._goals.shape else goals[:, -1]  # Stacked frames.
+
+    def _index_new(self) -> None:
+        ring, held = self._ring, self._ring.transitions()
+        numbers = np.arange(max(self._known_until, held.start), held.stop)
+        if not len(numbers):
+            return
+        self._known_until, envs, cells = held.stop, ring.num_envs, numbers % ring.cells
+        begins = ring.host["first"][cells]
+        firsts = np.vstack([self._current, np.where(begins, numbers, 0).reshape(-1, envs)])
+        firsts = np.maximum.accumulate(firsts)
+        self._first[cells], self._last[cells], self._current = firsts[1:].ravel(), -1, firsts[-1]
+        for number, before in zip(numbers[begins], firsts[:-1].ravel()[begins], strict=True):
+            episode = np.arange(number - envs, max(before, held.start) - 1, -envs)
+            self._last[episode % ring.cells] = number - envs
+        self._check_rules(cells)
+
+    def _check_rules(self, cells: Array) -> None:
+        """The env's functions must explain the rewards that it really gave."""
+        host = self._ring.host
+        if not self._has_seen_termination and host["terminated"][cells].any():
+            self._has_seen_termination = True
+            if not self._goals.decides_termination:
+                say(
+                    "This env terminates, and has no compute_terminated, so buffer=her keeps its "
+                    "terminations under any goal. If reaching the goal ends an episode, define it."
+                )
+        if len(cells := cells[: _CHECKED_TRANSITIONS - self._checked]):
+            computed = self._goals.reward(self._goal(_ACHIEVED, cells), self._goal(_DESIRED, cells))
+            self._checked += len(cells)
+            self._mismatches += (~np.isclose(computed, host["reward"][cells], 1e-3, 1e-4)).sum()
+            if self._mismatches > _TOLERATED_MISMATCH * _CHECKED_TRANSITIONS:
+                raise UsageError(
+                    "buffer=her: compute_reward(achieved_goal, desired_goal, {}) does not give the "
+                    "rewards that step returned. It must not depend on info, and a wrapper that "
+                    "changes rewards or goals needs its own compute_reward."
+                )

@@ -1,0 +1,98 @@
+"""What a Q network's outputs mean, and the loss that moves them toward a target."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import huber_loss
+
+from rlx.core.batch import Batch
+from rlx.ops.distributional import project, quantile_huber
+
+
+class ScalarHead(nn.Module):
+    """One expected return. The other heads have the same members."""
+
+    takes_fractions: ClassVar[bool] = False
+
+    def __init__(self, huber_delta: float, outputs: int = 1) -> None:
+        super().__init__()
+        self.outputs, self.huber_delta = outputs, huber_delta
+
+    def fractions(self, state: Tensor, purpose: str) -> Tensor | None:
+        """The network's second input. `purpose` is `learn`, `explore` or `exploit`."""
+        return None
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        """[..., outputs] to Q values, [...]."""
+        return outputs.mean(-1)
+
+    def loss(
+        self, outputs: Tensor, fractions: Tensor | None, following: Tensor, batch: Batch
+    ) -> tuple[Tensor, Tensor]:
+        """Each row's loss, and its error for priorities. `following` is for the next state."""
+        q, target = outputs.squeeze(-1), _backed_up(following, batch).squeeze(-1)
+        return huber_loss(q, target, reduction="none", delta=self.huber_delta), q - target
+
+
+class CategoricalHead(ScalarHead):
+    """Logits over a fixed support: C51 (Bellemare et al. 2017)."""
+
+    support: Tensor
+    overflow: Tensor
+
+    def __init__(self, atoms: int, low: float, high: float) -> None:
+        super().__init__(huber_delta=0, outputs=atoms)
+        self.register_buffer("support", torch.linspace(low, high, atoms))
+        # A running mean of the target mass that the support was too narrow for.
+        self.register_buffer("overflow", torch.zeros(()))
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        return (outputs.softmax(-1) * self.support).sum(-1)
+
+    def loss(
+        self, outputs: Tensor, fractions: Tensor | None, following: Tensor, batch: Batch
+    ) -> tuple[Tensor, Tensor]:
+        support, probs = self.support, following.softmax(-1)
+        values, slack = _backed_up(support, batch), 1e-3 * (support[1] - support[0])
+        is_outside = (values < support[0] - slack) | (values > support[-1] + slack)
+        self.overflow.lerp_((probs * is_outside).sum(-1).mean(), 0.01)
+        target = project(values, probs, support)
+        # KL rather than cross-entropy: the gradient is the same, and a perfect fit has priority 0.
+        loss = (target * (target.clamp(min=1e-12).log() - outputs.log_softmax(-1))).sum(-1)
+        return loss, loss
+
+
+class QuantileHead(ScalarHead):
+    """Evenly spaced quantiles: QR-DQN (Dabney et al. 2018)."""
+
+    def loss(
+        self, outputs: Tensor, fractions: Tensor | None, following: Tensor, batch: Batch
+    ) -> tuple[Tensor, Tensor]:
+        fractions = _midpoints(outputs, self.outputs) if fractions is None else fractions
+        loss = quantile_huber(outputs, fractions, _backed_up(following, batch), self.huber_delta)
+        return loss, loss
+
+
+class ImplicitHead(QuantileHead):
+    """Quantiles at fractions that are drawn anew each time: IQN (Dabney et al. 2018)."""
+
+    takes_fractions = True
+
+    def __init__(self, huber_delta: float, samples: int, act_samples: int) -> None:
+        super().__init__(huber_delta)
+        self._samples, self._act_samples = samples, act_samples
+
+    def fractions(self, state: Tensor, purpose: str) -> Tensor:
+        if purpose == "exploit":  # A deterministic policy cannot draw.
+            return _midpoints(state, self._act_samples)
+        count = self._samples if purpose == "learn" else self._act_samples
+        return torch.rand(state.shape[0], count, device=state.device)
+
+
+def _backed_up(returns: Tensor, batch: Batch) -> Tensor:
+    return batch.reward.unsqueeze(-1) + batch.discount.unsqueeze(-1) * returns
+
+
+def _midpoints(rows: Tensor, count: int) -> Tensor:
+    return ((torch.arange(count, device=rows.device) + 0.5) / count).expand(rows.shape[0], count)

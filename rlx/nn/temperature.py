@@ -1,0 +1,53 @@
+"""The weight of the entropy bonus: on a schedule, or learned toward a target entropy."""
+
+import math
+from typing import Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from rlx.core.agent import Agent
+from rlx.core.schedule import Rate
+from rlx.core.settings import Positive, Settings
+from rlx.core.state import Stateful
+
+
+class TemperatureConfig(Settings):
+    alpha: Rate
+    learn_alpha: bool
+    alpha_lr: Rate | None
+    alpha_max_grad_norm: Positive | None
+
+    @model_validator(mode="after")
+    def _check_alpha(self) -> Self:
+        if not self.learn_alpha:
+            self.refuse_set("learn_alpha=false", "alpha_lr", "alpha_max_grad_norm")
+        elif not self.alpha.constant or self.alpha.start == 0:
+            raise ValueError("a learned alpha starts from a number above 0; set learn_alpha=false")
+        return self
+
+
+class Temperature(Stateful):
+    transient = ("_is_learned", "_target_entropy")
+
+    def __init__(self, agent: Agent, config: TemperatureConfig, target_entropy: float) -> None:
+        self._is_learned, self._target_entropy = config.learn_alpha, target_entropy
+        if config.learn_alpha:
+            self.log_alpha = nn.Parameter(torch.tensor(math.log(config.alpha.start)))
+            self.optimizer = agent.optimizer(
+                "alpha", [self.log_alpha], config.alpha_lr, config.alpha_max_grad_norm, decay=False
+            )
+        else:
+            self.scheduled = agent.rates.add("alpha", config.alpha)
+
+    def alpha(self) -> Tensor:
+        return self.log_alpha.detach().exp() if self._is_learned else self.scheduled
+
+    def follow(self, agent: Agent, entropy: Tensor) -> None:
+        """Log both; raise a learned alpha while `entropy` is below its target, or else lower it."""
+        agent.metrics.add("entropy", entropy)
+        agent.metrics.add("alpha", self.alpha())
+        if self._is_learned:
+            shortfall = self._target_entropy - entropy.mean()
+            agent.descend("alpha", self.optimizer, -self.log_alpha * shortfall)

@@ -1,0 +1,79 @@
+steps: 240
+minutes: null
+seed: 0
+device: cpu
+threads: auto
+compile: auto
+init_from: null
+init_part: all
+env:
+  id: CartPole-v1
+  num_envs: 2
+  kwargs: {}
+  wrappers: []
+  max_episode_steps: 17
+  frame_stack: 1
+  resume: replay
+model:
+  hidden:
+  - 4
+  activation: relu
+  normalize_obs: true
+  _target_: rlx.nn.MLP
+eval:
+  every: 60
+  episodes: 2
+  deterministic: true
+  max_steps: null
+  env: {}
+  video: false
+  video_episodes: 1
+log:
+  every: 60
+  info: []
+  tensorboard: false
+checkpoint:
+  every: 0
+  minutes: 10
+  keep: 2
+  buffer: true
+wandb:
+  mode: disabled
+  project: rlx
+  entity: null
+  group: null
+  tags: []
+buffer:
+  _target_: rlx.buffers.replay.Replay
+  capacity: 70
+  n_step: 3
+algo:
+  name: sac_discrete
+  lr: linear:3e-3:1e-3
+  gamma: 0.99
+  max_grad_norm: null
+  optimizer:
+    name: adam
+    betas: null
+    eps: null
+    alpha: null
+    momentum: null
+    weight_decay: null
+  batch_size: 8
+  learning_starts: 20
+  update_every: 4
+  gradient_steps: 1
+  _target_: rlx.agents.sac_discrete.DiscreteSAC
+  critics: 2
+  tau: 0.005
+  reward_scale: 1.0
+  alpha: 1.0
+  learn_alpha: true
+  entropy_ratio: 0.5
+  actor_lr: null
+  critic_lr: null
+  alpha_lr: null
+  actor_max_grad_norm: null
+  critic_max_grad_norm: null
+  alpha_max_grad_norm: null
+preset: none
