@@ -1,8 +1,8 @@
 """Sends a compiled step's large matrix products to oneDNN, on CPUs where that is faster.
 
-torch multiplies with MKL, which keeps to AVX2 on AMD's processors. oneDNN uses their AVX-512, at
-twice the speed. The choice rests on the CPU's make and the shapes, never on a timing, so that a
-resumed run makes the same one.
+torch multiplies with MKL, which keeps to AVX2 on AMD's processors. oneDNN uses their AVX-512, which
+from Zen 5 on has twice the speed; Zen 4 runs it in two halves, and gains nothing. The choice rests
+on the CPU's make and the shapes, never on a timing, so that a resumed run makes the same one.
 """
 
 from collections.abc import Iterator
@@ -12,15 +12,17 @@ from typing import Any
 import torch
 from torch import fx
 
-from rlx.core.machine import cpu_name
+from rlx.core.machine import cpu_family, cpu_name
 
 _SMALLEST_PRODUCT = 2_000_000  # Multiplications; below this, oneDNN's set-up outweighs its gain.
 _SHORTEST_SIDE = 32
+_ZEN_5 = 26  # Its CPU family.
 
 
 def prefers_onednn() -> bool:
     has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return has_avx512 and "AMD" in cpu_name() and torch.backends.mkldnn.is_available()
+    is_wide = "AMD" in cpu_name() and cpu_family() >= _ZEN_5
+    return has_avx512 and is_wide and torch.backends.mkldnn.is_available()
 
 
 def reroute(module: fx.GraphModule) -> None:

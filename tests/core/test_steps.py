@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rlx.build import agent_class
-from rlx.core import backends
+from rlx.core import backends, matmul
 from rlx.core.state import snapshot
 from rlx.core.steps import Compiler, step
 from tests.helpers import RECIPES, assert_close, assert_identical, built, defaults, small, turns
@@ -53,7 +53,7 @@ def test_traced_equals_eager_with_options(algo, options):
     assert_identical(run(arguments, backends.interpret), run(arguments))
 
 
-# Wide enough for the products that go to oneDNN on some CPUs.
+# Wide enough for products that go to oneDNN.
 WIDE = "model.hidden=[192,192] algo.batch_size=64 algo.learning_starts=60"
 COMPILED = [
     ("sac", f"{WIDE} steps=100"),
@@ -71,6 +71,14 @@ def test_compiled_agrees_with_eager_and_repeats_from_its_cache(algo, options, ca
     capsys.readouterr()
     assert_identical(run(arguments, backends.cpp), cold)
     assert "Compiling" not in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not backends.has_cpp_compiler(), reason="needs a C++ compiler")
+def test_products_sent_to_onednn_agree_with_eager(monkeypatch):
+    monkeypatch.setattr(matmul, "prefers_onednn", lambda: True)
+    arguments = small("sac", WIDE, "steps=100")
+    assert_close(run(arguments, backends.cpp), run(arguments), tolerance=2e-4)
 
 
 class Counter:
