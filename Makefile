@@ -9,10 +9,10 @@ train: $(VENV)/.has-core
 	$(BIN)/rlx train $(ARGS)
 
 test: $(VENV)/.has-dev
-	$(BIN)/pytest -q -n 2 $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
 
 test-slow: $(VENV)/.has-dev
-	$(BIN)/pytest -n 2 -m slow $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 test-gpu: $(VENV)/.has-dev
 	$(BIN)/pytest -m gpu $(ARGS)

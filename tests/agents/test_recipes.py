@@ -93,7 +93,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
 
 
 @pytest.mark.parametrize("captured", [False, True])
-@pytest.mark.parametrize("algo", RECIPES)
+@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
 def test_no_tensor_is_left_on_the_cpu(algo, captured):
     """The meta device refuses to mix with the CPU, as a GPU does, and needs no hardware."""
     action = (

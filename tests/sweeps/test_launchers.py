@@ -18,6 +18,7 @@ from tests.sweeps.test_sweep import HERE, PACED, assert_none_left
 LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c"]
 
 
+@pytest.mark.slow
 def test_a_preempted_job_saves_is_requeued_and_continues_the_same_run(monkeypatch):
     monkeypatch.setenv("TOY_PAUSE", "0.01")
     arguments = small("sac", PACED, "checkpoint.every=0 seed=0,1 hydra/launcher=submitit_local")

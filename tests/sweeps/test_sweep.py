@@ -40,6 +40,7 @@ def assert_none_left():
     assert processes_working_here() == []
 
 
+@pytest.mark.slow
 def test_a_sweep_interrupted_by_ctrl_c_and_sigkill_ends_as_its_runs_would_alone(monkeypatch):
     arguments = small("sac", PACED, "algo=sac,td3 seed=0,1,2 jobs=2 wandb.mode=offline")
     monkeypatch.setenv("TOY_PAUSE", "0.01")
