@@ -6,7 +6,7 @@ defaults:
   - env: HalfCheetah
   - preset: auto
   - tuned: ${preset}@${algo}@${env} # The matching entries of preset/tuned/<algo>.yaml.
-  - model: mlp
+  - model: auto
 
 steps: 1_000_000
 minutes: null
@@ -24,13 +24,28 @@ env:
   kwargs: {}
   wrappers: []
   max_episode_steps: null
-  frame_stack: 1
+  frame_stack: auto # 4 for Atari, otherwise 1.
+  images: auto
+  action_mask: auto
+  observe_last_step: false
+  clip_reward: auto # Only for Atari.
+  preprocess: true # Of Atari's frames.
+  workers: 0
   resume: replay
 
 model:
   hidden: [256, 256]
   activation: relu
   normalize_obs: false
+  vision: # How each image of the observation becomes features. null suits the image's size.
+    kind: auto
+    channels: null
+    kernels: null
+    strides: null
+    width: 256
+  core: # A recurrent layer after the hidden ones.
+    kind: none
+    width: 64
 
 eval:
   every: 10_000

@@ -1,6 +1,5 @@
 """From a config to live objects. Combinations that cannot work are refused here."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -9,30 +8,23 @@ from typing import Any
 
 import torch
 
-from rlx.collect.local import LocalCollector
+from rlx.collect.local import LocalCollector, recurrent_size
 from rlx.collect.player import AgentPlayer
-from rlx.core.agent import Agent, Model
+from rlx.core.agent import Agent
 from rlx.core.batch import obs_from
 from rlx.core.device import RandomStreams
-from rlx.core.errors import UsageError, nearest, say
-from rlx.core.imports import locate
+from rlx.core.errors import UsageError, say
+from rlx.core.imports import locate_target
+from rlx.core.nested import without
 from rlx.core.protocols import Buffer, BufferContext, Clock, Demand, Row
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import RunConfig
-from rlx.core.settings import Settings
-from rlx.core.spec import ActionSpec, Columns, EnvSpec
+from rlx.core.spec import MASK, ActionSpec, Columns, EnvSpec
 from rlx.core.state import snapshot
 from rlx.envs.evaluation import Evaluation, Interrupted, Subject
 from rlx.envs.group import EnvGroup
-from rlx.nn import Policy
+from rlx.nn import Policy, models
 from rlx.trainer.learner import Learner
-
-# Every model has these keys. A class that does not take one leaves it to the presets alone.
-_COMMON_MODEL_KEYS = ("hidden", "activation")
-
-
-class _Normalization(Settings):
-    normalize_obs: bool
 
 
 class RunJudge:
@@ -91,7 +83,9 @@ def build(config: RunConfig, device: torch.device, cleanup: ExitStack) -> Parts:
     envs = cleanup.enter_context(closing(EnvGroup(config.env, config.seed, config.log.info)))
     agent = build_agent(config, envs.spec, device)
     clock = Clock(config.steps)
-    context = BufferContext(envs.spec, device, config.seed, clock, envs.goals)
+    context = BufferContext(
+        envs.spec, device, config.seed, clock, envs.goals, recurrent_size(agent)
+    )
     buffer = _build_buffer(config, demand, context)
     if buffer.needs_errors and not agent.reports_errors:
         raise UsageError(
@@ -107,7 +101,7 @@ def build(config: RunConfig, device: torch.device, cleanup: ExitStack) -> Parts:
 
 
 def agent_class(algo: Mapping[str, Any]) -> type[Agent]:
-    found = _target(algo, "algo")
+    found = locate_target(algo, "algo")
     if not (isinstance(found, type) and issubclass(found, Agent)):
         raise UsageError(f"algo._target_: {algo['_target_']} is not a subclass of Agent.")
     lacking = [
@@ -120,13 +114,24 @@ def agent_class(algo: Mapping[str, Any]) -> type[Agent]:
 
 
 def agent_config(config: RunConfig) -> Any:
-    return agent_class(config.algo).Config.parse(_without(config.algo, "_target_", "name"), "algo")
+    return agent_class(config.algo).Config.parse(without(config.algo, "_target_", "name"), "algo")
 
 
 def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device) -> Agent:
     """Seeds the process-wide streams, which the agent then goes on drawing from."""
-    kind, model = agent_class(config.algo), _build_model(config.model)
-    _check_actions(config.algo["name"], kind, spec.action)
+    kind, model = agent_class(config.algo), models.build_model(config.model, spec)
+    name = config.algo["name"]
+    _check_actions(name, kind, spec.action)
+    if spec.leaf(MASK) and not kind.obeys_masks:
+        raise UsageError(
+            f"This env gives an action mask, and algo={name} would not keep to it: its class does "
+            "not set obeys_masks. env.action_mask=false trains without."
+        )
+    if model.core and not kind.takes_core:
+        raise UsageError(
+            f"algo={name} takes no recurrent model, such as {model.core.kind}. algo=ppo and "
+            "algo=r2d1 do; for the others, env.frame_stack gives a short memory."
+        )
     RandomStreams(device).seed(derive_seed(config.seed, Stream.AGENT))
     with device:
         agent = kind(agent_config(config), spec, model)
@@ -139,50 +144,26 @@ def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device) -> Agent
 
 def not_compilable(config: RunConfig) -> str | None:
     """The name of the agent or model class that has not opted in to compilation, if any."""
-    for part in (agent_class(config.algo), _target(config.model, "model")):
+    for part in (agent_class(config.algo), *models.classes_in(config.model)):
         if not vars(part).get("compilable", False):
             return str(part.__name__)
     return None
 
 
-def idle_keys(agent: Agent) -> list[str]:
+def idle_keys(config: RunConfig, agent: Agent) -> list[str]:
     """The keys that, given the others and the env's spaces, have no effect on this run."""
-    has_real_values = any(not leaf.choices for leaf in agent.spec.obs)
     keys = [f"algo.{key}" for key in agent.idle_settings()]
-    return keys if has_real_values else [*keys, "model.normalize_obs"]
-
-
-def unused_model_keys(model: Mapping[str, Any]) -> list[str]:
-    parameters = inspect.signature(_target(model, "model")).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return []
-    return [key for key in _COMMON_MODEL_KEYS if key in model and key not in parameters]
-
-
-def _build_model(section: Mapping[str, Any]) -> Model:
-    encoder = _target(section, "model")
-    shared = _Normalization.parse({"normalize_obs": section.get("normalize_obs")}, "model")
-    arguments = _without(section, "_target_", "normalize_obs", *unused_model_keys(section))
-    if "Config" in vars(encoder):
-        arguments = dict(encoder.Config.parse(arguments, "model"))
-    signature = inspect.signature(encoder)
-    try:
-        signature.bind(1, **arguments)
-    except TypeError as error:
-        strays = [key for key in arguments if key not in signature.parameters]
-        hint = nearest(strays[0], signature.parameters) if strays else ""
-        raise UsageError(f"model: {encoder.__name__}{signature}: {error}.{hint}") from None
-    return Model(lambda in_features: encoder(in_features, **arguments), shared.normalize_obs)
+    return keys + [f"model.{key}" for key in models.idle_keys(config.model, agent.spec)]
 
 
 def _build_buffer(config: RunConfig, demand: Demand, context: BufferContext) -> Buffer:
-    kind = _target(config.buffer, "buffer")
+    kind = locate_target(config.buffer, "buffer")
     if not isinstance(demand, kind.serves):
         raise UsageError(
             f"algo={config.algo['name']} cannot learn from a {kind.__name__}. "
             "Leave buffer unset, and the algorithm picks its own."
         )
-    settings = kind.Config.parse(_without(config.buffer, "_target_"), "buffer")
+    settings = kind.Config.parse(without(config.buffer, "_target_"), "buffer")
     return kind(settings, demand, context)
 
 
@@ -207,20 +188,10 @@ def _check_actions(name: str, kind: type[Agent], action: ActionSpec) -> None:
 def _normalizer_of(agent: Agent) -> Callable[[Columns], None]:
     if not isinstance(agent.policy, Policy):
         raise UsageError("model.normalize_obs needs a policy derived from rlx.nn.Policy.")
-    features, names = agent.policy.features, [leaf.name for leaf in agent.spec.obs]
+    features, names = agent.policy.features, [leaf.name for leaf in agent.spec.obs if leaf.is_real]
 
     def observe(chunk: Columns) -> None:
         columns = {name: torch.tensor(chunk[name], device=agent.device) for name in names}
         features.observe(obs_from(columns))
 
     return observe
-
-
-def _target(section: Mapping[str, Any], key: str) -> Any:
-    if not isinstance(section.get("_target_"), str):
-        raise UsageError(f"{key}._target_ must name a class, as module:Name.")
-    return locate(section["_target_"], f"{key}._target_")
-
-
-def _without(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
-    return {key: value for key, value in section.items() if key not in keys}

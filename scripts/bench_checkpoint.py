@@ -49,12 +49,12 @@ def main() -> None:
 
         print(f"| Size with an empty buffer | {megabytes(save('empty'))} |")
         for _ in range(100):
-            table.append(chunk)
+            learner.buffer.add(chunk)
         print(f"| Saving all of it | {seconds(lambda: save('full'))} |")
         full = save("full")
         print(f"| Size with 1M transitions | {megabytes(full)} |")
         for _ in range(5):
-            table.append(chunk)
+            learner.buffer.add(chunk)
         print(f"| Saving again, 50k steps later | {seconds(lambda: save('later', full))} |")
         print(f"| Verifying and loading | {seconds(lambda: Checkpoint(full.path).fill(table))} |")
 

@@ -75,6 +75,10 @@ def small(algo, *overrides):
             settings["algo.target_every"] = 5
     else:
         settings |= {"algo.rollout_steps": 10, "algo.epochs": 2}
+    if "sequence_length" in defaults(algo)["algo"] and is_off_policy(algo):
+        settings |= {"algo.sequence_length": 4, "algo.burn_in": 3, "model.core.width": 8}
+    if any("everything" in text for text in overrides):
+        settings |= {"model.vision.channels": "[2]", "model.vision.width": 4}
     settings |= dict(o.split("=", 1) for text in overrides for o in text.split())
     return [f"{key}={value}" for key, value in settings.items() if value != ""]
 

@@ -18,13 +18,13 @@ OBSERVATION_SPACES = {
     "everything": lambda: Dict(
         z=Box(-5, 5, (2, 3), np.float64),
         scalar=Box(0, 1, ()),
+        camera=Box(0, 1, (7, 8, 2)),
         counts=Box(0, 9, (2,), np.int32),
         inner=Dict(b=Discrete(3, start=-1), a=MultiBinary((2, 2))),
         pair=Tuple([MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [0, -2]]), Discrete(2)]),
     ),
     "discrete": lambda: Discrete(5, start=10),
     "text": lambda: Dict(name=spaces.Text(4)),
-    "image": lambda: Box(0, 255, (32, 32, 3), np.uint8),
 }
 ACTION_SPACES = {
     "box": lambda: Box(-1, 1, (2,)),

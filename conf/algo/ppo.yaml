@@ -15,6 +15,7 @@ algo:
   normalize_reward: false
   orthogonal_init: true
   initial_std: 1.0
+  sequence_length: 16 # With a recurrent model: the steps that a gradient reaches back.
   actor_lr: null # These follow lr and max_grad_norm.
   critic_lr: null
   actor_max_grad_norm: null

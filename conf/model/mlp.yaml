@@ -1,2 +1,4 @@
-# The layers are set by model.hidden and model.activation; each algorithm has its defaults.
-_target_: rlx.nn.MLP
+# The layers of model.hidden alone. Images are flattened.
+defaults: [auto, _self_]
+vision: { kind: none }
+core: { kind: none }

@@ -61,8 +61,7 @@ class SAC(Agent):
         self.critic_optimizer = self.optimizer(
             "critic", self.critic.parameters(), config.critic_lr, config.critic_max_grad_norm
         )
-        entropy = -spec.action.size if config.target_entropy is None else config.target_entropy
-        self.temperature = Temperature(self, config, entropy)
+        self.temperature = Temperature(self, config)
 
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
@@ -98,4 +97,6 @@ class SAC(Agent):
         action, log_prob = self.policy.distribution(state).sample_with_log_prob()
         loss = self.temperature.alpha() * log_prob - self.critic(state, action).amin(0)
         self.descend("actor", self.actor_optimizer, loss.mean())
-        self.temperature.follow(self, -log_prob.detach())
+        chosen = self.config.target_entropy
+        target = -self.spec.action.size if chosen is None else chosen
+        self.temperature.follow(self, -log_prob.detach(), target)

@@ -36,6 +36,7 @@ class DiscreteSAC(Agent):
     actions = ("discrete",)
     compilable = True
     reports_errors = True
+    obeys_masks = True
     starting_values: ClassVar = {"alpha": "temperature.log_alpha"}
 
     config: DiscreteSACConfig
@@ -53,15 +54,16 @@ class DiscreteSAC(Agent):
         self.critic_optimizer = self.optimizer(
             "critic", self.critic.parameters(), config.critic_lr, config.critic_max_grad_norm
         )
-        self.temperature = Temperature(self, config, config.entropy_ratio * math.log(count))
+        self.temperature = Temperature(self, config)
 
     def idle_settings(self) -> list[str]:
         return super().idle_settings() + ([] if self.config.learn_alpha else ["entropy_ratio"])
 
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
-        index = Categoricals(self.policy.log_probs(self.policy.features(obs))).sample()
-        return self.policy.combinations[index.long()], None
+        policy = self.policy
+        index = Categoricals(policy.log_probs(policy.features(obs), policy.allowed(obs))).sample()
+        return policy.combinations[index.long()], None
 
     def update(self, batch: Batch) -> Tensor:
         self.updates += 1
@@ -72,19 +74,21 @@ class DiscreteSAC(Agent):
         policy, alpha = self.policy, self.temperature.alpha()
         with torch.no_grad():
             next_state = policy.features(batch.next_obs)
-            value = _soft_value(
-                policy.log_probs(next_state), self.target(next_state).amin(0), alpha
-            )
+            log_probs = policy.log_probs(next_state, policy.allowed(batch.next_obs))
+            value = _soft_value(log_probs, self.target(next_state).amin(0), alpha)
             target = self.config.reward_scale * batch.reward + batch.discount * value
         state = policy.features(batch.obs)
         every_q = self.critic(state)  # [critics, batch, actions]
         q = select(every_q, policy.index_of(batch.action))
         errors = regress(self, self.critic_optimizer, q, target, batch)
 
-        log_probs = policy.log_probs(state)
+        allowed = policy.allowed(batch.obs)
+        log_probs = policy.log_probs(state, allowed)
         gain = _soft_value(log_probs, every_q.detach().amin(0), alpha)
         self.descend("actor", self.actor_optimizer, -gain.mean())
-        self.temperature.follow(self, -(log_probs.exp() * log_probs).sum(-1).detach())
+        entropy = -(log_probs.exp() * log_probs).sum(-1).detach()
+        most = math.log(log_probs.shape[-1]) if allowed is None else allowed.sum(-1).log().mean()
+        self.temperature.follow(self, entropy, self.config.entropy_ratio * most)
         self.target.follow(self.config.tau)
         return errors
 

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from rlx.buffers.memory import require_memory
-from rlx.buffers.storage import row_bytes
 from rlx.core.batch import Rollout, obs_from
 from rlx.core.protocols import BufferContext, RolloutDemand
 from rlx.core.settings import Settings
@@ -22,14 +21,18 @@ class RolloutBuffer:
     needs_errors = False
 
     def __init__(self, config: Settings, demand: RolloutDemand, context: BufferContext) -> None:
-        copies = 3  # The collector's, this one's, and the agent's.
-        require_memory(copies * demand.chunk_steps * row_bytes(context.spec), "algo.rollout_steps")
+        row = context.spec.columns(context.spec.num_envs).values()
+        # The collector's copy and this one; then the agent's, in floats, and its activations.
+        size = sum(2 * array.nbytes + 8 * array.size for array in row)
+        require_memory(demand.chunk_steps * size, "algo.rollout_steps")
         self._device = context.device
         self._waiting: list[Rollout] = []
 
     def add(self, chunk: Columns) -> None:
         fields = {name: torch.tensor(array, device=self._device) for name, array in chunk.items()}
-        self._waiting.append(Rollout(*(obs_from(fields, name) for name in Rollout._fields)))  # type: ignore[arg-type]
+        obs = {name: obs_from(fields, name) for name in ("obs", "next_obs")}
+        parts: dict[str, Any] = {name: fields.get(name) for name in Rollout._fields} | obs
+        self._waiting.append(Rollout(**parts))
 
     def batches_due(self) -> Iterator[Rollout]:
         while self._waiting:

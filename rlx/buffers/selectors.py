@@ -1,6 +1,6 @@
 """Which transitions a batch holds. A transition's number is row * envs + env."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,15 @@ def uniform(ring: Ring, count: int, rng: np.random.Generator) -> Array:
 
 
 class Priorities:
-    """Prioritised replay (Schaul et al. 2016). The tree holds priority ** alpha for each cell."""
+    """Prioritised replay (Schaul et al. 2016). The tree holds priority ** alpha for each cell.
 
-    def __init__(self, ring: Ring, alpha: float) -> None:
-        self._ring, self._alpha = ring, alpha
+    Given `is_eligible`, it draws only the cells for which that holds.
+    """
+
+    def __init__(
+        self, ring: Ring, alpha: float, is_eligible: Callable[[Array], Array] | None = None
+    ) -> None:
+        self._ring, self._alpha, self._is_eligible = ring, alpha, is_eligible
         self._tree = SumTree(ring.cells)
         self._top = 1.0  # The largest weight so far, which new transitions get.
         self._known_until = 0
@@ -31,8 +36,7 @@ class Priorities:
         """One transition from each of `count` equal shares of the mass, and importance weights."""
         self._admit_new()
         cells = self._tree.find((np.arange(count) + rng.random(count)) / count)
-        first, weights = self._ring.transitions().start, self._tree.weights[cells]
-        numbers = first + (cells - first) % self._ring.cells
+        numbers, weights = self._ring.numbers_in(cells), self._tree.weights[cells]
         # (N P) ** -beta over its largest value: N and the total cancel.
         return numbers, ((weights.min() / weights) ** beta).astype(np.float32)
 
@@ -55,7 +59,10 @@ class Priorities:
 
     def _admit_new(self) -> None:
         if self._known_until < (stop := self._ring.transitions().stop):
-            self._tree.set(self._cells_from(self._known_until), self._top)
+            cells = self._cells_from(self._known_until)
+            self._tree.set(
+                cells, self._top * (self._is_eligible(cells) if self._is_eligible else 1)
+            )
             self._known_until = stop
 
     def _cells_from(self, number: int) -> Array:

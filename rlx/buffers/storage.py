@@ -1,75 +1,90 @@
-"""A ring of rows, each holding one step of every env."""
+"""Everything that replay holds, in memory and as checkpoints store it."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor
 
+from rlx.buffers.frames import Frames
+from rlx.buffers.rows import Rows, Sparse
 from rlx.core.spec import Array, Columns, EnvSpec
 
 # These decide what is sampled, which is work for the host, so they never move to a device.
 HOST_FIELDS = ("reward", "terminated", "truncated", "first")
+# For sequences: the steps since the episode began, and whether the agent's state there is kept.
+_SEQUENCE_FIELDS = {"age": np.int64, "has_carry": np.bool_}
 
 
 def row_bytes(spec: EnvSpec) -> int:
-    return sum(array.nbytes for array in spec.columns(spec.num_envs).values())
+    frames = sum(math.prod(leaf.shape[-3:]) for leaf in spec.images)
+    return spec.num_envs * frames + sum(array.nbytes for array in _without_images(spec).values())
 
 
-class Ring:
-    """Implements `Table`. Row r lives in slot r % length, and its env e in cell slot * envs + e."""
+class Ring(Rows):
+    """Implements `Table`. With a `carry_size`, it also keeps some of the agent's states."""
 
     def __init__(
-        self, spec: EnvSpec, length: int, device: torch.device, on_host: tuple[str, ...] = ()
+        self,
+        spec: EnvSpec,
+        length: int,
+        device: torch.device,
+        on_host: tuple[str, ...] = (),
+        carry_size: int = 0,
     ) -> None:
-        on_host = (*HOST_FIELDS, *on_host)
-        self.cells = length * spec.num_envs
-        self.length, self.num_envs, self.row_bytes = length, spec.num_envs, row_bytes(spec)
-        self._start = self._stop = 0
-        self._device = device
-        self._slots: dict[str, Tensor] = {}
-        for name, array in spec.columns(spec.num_envs).items():
-            place = "cpu" if name in on_host else device
-            dtype = torch.from_numpy(array).dtype
-            # Untouched pages take no memory, so the ring costs only what it holds.
-            self._slots[name] = torch.empty((length, *array.shape), dtype=dtype, device=place)
-        self._cells = {name: slots.flatten(0, 1) for name, slots in self._slots.items()}
-        self._arrays = {k: slots.numpy() for k, slots in self._slots.items() if slots.is_cpu}
-        self.host = {name: self._cells[name].numpy() for name in on_host}
-
-    def span(self) -> range:
-        return range(max(self._start, self._stop - self.length), self._stop)
-
-    def transitions(self) -> range:
-        """The numbers of those held, each row * envs + env. Number n is in cell n % cells."""
-        rows = self.span()
-        return range(rows.start * self.num_envs, rows.stop * self.num_envs)
+        added = _SEQUENCE_FIELDS if carry_size else {}
+        blank = _without_images(spec)
+        blank |= {name: np.zeros(spec.num_envs, dtype) for name, dtype in added.items()}
+        super().__init__(blank, length, device, (*HOST_FIELDS, *on_host, *added))
+        self.row_bytes = row_bytes(spec)
+        self.carries = Sparse((carry_size,), torch.float32, device)
+        self._has_carries = carry_size > 0
+        self._frames = {im.name: Frames(im, spec.num_envs, length, device) for im in spec.images}
 
     def seek(self, row: int) -> None:
-        self._start = self._stop = row
+        super().seek(row)
+        self.carries.clear()
+        for frames in self._frames.values():
+            frames.seek(row)
 
-    def append(self, columns: Columns) -> None:
-        count, done = len(columns["reward"]), 0
-        while done < count:
-            slot = self._stop % self.length
-            fitting = min(count - done, self.length - slot)
-            for name, rows in columns.items():
-                rows = rows if fitting == count else rows[done : done + fitting]
-                if name in self._arrays:
-                    self._arrays[name][slot : slot + fitting] = rows  # A tenth of torch's overhead.
-                else:
-                    self._slots[name][slot : slot + fitting] = torch.from_numpy(rows)
-            self._stop += fitting
-            done += fitting
+    def append(self, chunk: Columns) -> None:
+        packed = chunk
+        for frames in self._frames.values():
+            packed = packed | frames.pack(chunk)
+        if self._has_carries:
+            packed = packed | {"carry": chunk["carry"][chunk["has_carry"]]}
+        self.load(packed)
+
+    def load(self, packed: Columns) -> None:
+        self.write(packed)
+        for frames in self._frames.values():
+            frames.load(packed)
+        if self._has_carries:
+            held, flags = self.transitions(), packed["has_carry"]
+            numbers = held.stop - flags.size + np.flatnonzero(flags)
+            self.carries.append(numbers, packed["carry"], keep_from=held.start)
 
     def read(self, rows: range) -> Columns:
-        slots = torch.arange(rows.start, rows.stop) % self.length
-        return {
-            name: column.index_select(0, slots.to(column.device)).numpy(force=True)
-            for name, column in self._slots.items()
-        }
+        packed = super().read(rows)
+        for frames in self._frames.values():
+            packed |= frames.read(rows)
+        if self._has_carries:
+            envs = self.num_envs
+            packed["carry"] = self.carries.between(rows.start * envs, rows.stop * envs)
+        return packed
 
     def gather(self, names: list[str], cells: Array) -> dict[str, Tensor]:
-        """The fields `names` at `cells`, each on the device that holds it."""
-        index = torch.from_numpy(cells)
-        placed = index if self._device.type == "cpu" else index.to(self._device)
-        return {
-            k: self._cells[k].index_select(0, index if k in self.host else placed) for k in names
-        }
+        if not self._frames:
+            return super().gather(names, cells)
+        fields, numbers = {}, self.numbers_in(cells)
+        for name in names:
+            if frames := self._frames.get(name.removeprefix("next_")):
+                fields[name] = frames.stacks(numbers, is_next=name.startswith("next_"))
+            else:
+                fields |= super().gather([name], cells)
+        return fields
+
+
+def _without_images(spec: EnvSpec) -> Columns:
+    images = {prefix + leaf.name for leaf in spec.images for prefix in ("", "next_")}
+    return {k: array for k, array in spec.columns(spec.num_envs).items() if k not in images}

@@ -60,6 +60,8 @@ def _table(entries: list[dict[str, Any]]) -> Table:
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else ""
     if isinstance(value, list):
         return ", ".join(value)
     return "" if value is None else number(value) if isinstance(value, float) else str(value)

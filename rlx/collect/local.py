@@ -12,7 +12,7 @@ from rlx.core.batch import obs_from
 from rlx.core.errors import RunError
 from rlx.core.protocols import Clock, Demand, Envs, Row
 from rlx.core.randomness import Stream, derive_seed
-from rlx.core.spec import Array, Columns, all_finite
+from rlx.core.spec import MASK, Array, Columns, all_finite
 
 
 class LocalCollector:
@@ -25,6 +25,8 @@ class LocalCollector:
         self._chunk = envs.spec.columns(demand.chunk_steps, envs.spec.num_envs)
         self._initial_carry = agent.initial_carry(envs.spec.num_envs)
         self._carry = agent.initial_carry(envs.spec.num_envs)
+        if size := recurrent_size(agent):
+            self._chunk["carry"] = np.zeros((*self._chunk["first"].shape, size), np.float32)
 
         # Observations pass through memory that torch allocated: its alignment is always the same,
         # and BLAS rounds differently when alignment differs.
@@ -42,8 +44,10 @@ class LocalCollector:
         envs, spec = self._envs, self._envs.spec
         with torch.no_grad():
             for time in range(len(self._chunk["reward"])):
+                if self._carry is not None:
+                    self._prepare_carry(self._carry, time)
                 if clock.step < self.random_until:
-                    actions = spec.action.uniform(spec.num_envs, self._rng)
+                    actions = spec.action.uniform(spec.num_envs, self._rng, envs.obs.get(MASK))
                 else:
                     actions = self._act()
                 envs.step(actions, self._chunk, time)
@@ -67,16 +71,27 @@ class LocalCollector:
         self.random_until = state["random_until"]
         self._rng.bit_generator.state = state["rng"]
 
+    def _prepare_carry(self, carry: Tensor, time: int) -> None:
+        if self._initial_carry is not None and self._envs.first.any():
+            first = torch.tensor(self._envs.first, device=carry.device)
+            first = first.view(-1, *[1] * (carry.ndim - 1))
+            self._carry = carry = torch.where(first, self._initial_carry, carry)
+        if "carry" in self._chunk and not carry.is_meta:
+            self._chunk["carry"][time] = carry.numpy(force=True)
+
     def _act(self) -> Array:
         for staged, array in self._staging:
             staged[...] = array
         for placed, tensor in self._uploads:
             placed.copy_(tensor)
-        if self._carry is not None and self._initial_carry is not None and self._envs.first.any():
-            first = torch.tensor(self._envs.first, device=self._agent.device)
-            self._carry[first] = self._initial_carry[first]
         action, self._carry = self._agent.act(self._obs, self._carry)
         return checked_actions(action, (len(self._envs.first), self._envs.spec.action.size))
+
+
+def recurrent_size(agent: Agent) -> int:
+    """The width of the carry that learning needs with each step; 0 without a recurrent model."""
+    carry = agent.initial_carry(1) if agent.takes_core else None
+    return 0 if carry is None else carry.shape[1]
 
 
 def checked_actions(action: Tensor, shape: tuple[int, int]) -> Array:

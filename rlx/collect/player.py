@@ -7,6 +7,7 @@ from rlx.core.agent import Agent
 from rlx.core.batch import obs_from
 from rlx.core.device import RandomStreams
 from rlx.core.spec import Array, Columns
+from rlx.nn.policies import RecallingPolicy
 
 
 class AgentPlayer:
@@ -26,7 +27,12 @@ class AgentPlayer:
         """The policy's best action, or else one drawn as in training."""
         agent = self._agent
         batch = obs_from({k: torch.tensor(v[None], device=agent.device) for k, v in obs.items()})
-        if deterministic:
+        if deterministic and self._carry is not None and agent.takes_core:
+            policy = agent.policy
+            assert isinstance(policy, RecallingPolicy)
+            state = self._carry[:, : policy.state_size]
+            action, state[...] = policy.advance(batch, state)
+        elif deterministic:
             action = agent.policy(batch)
         else:
             action, self._carry = type(agent).act(agent, batch, self._carry)

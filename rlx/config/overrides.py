@@ -13,7 +13,7 @@ from rlx.core.errors import UsageError, closest
 from rlx.core.nested import merged
 
 # Mappings that take any key, so that adding one needs no plus sign.
-_OPEN = re.compile(r"(env\.kwargs|eval\.env)[.=]")
+_OPEN = re.compile(r"(env\.kwargs|env\.images|eval\.env)[.=]")
 
 
 def expand(override: str) -> str:

@@ -1,6 +1,7 @@
 """A Hydra config source for the two groups that are not plain files: any env id, and presets."""
 
 import re
+from fnmatch import fnmatchcase
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -18,10 +19,10 @@ SHIPPED = Path(str(files("rlx.conf")))
 
 def tuned_settings(preset: str, algo: str, env: str) -> dict[str, Any]:
     """What `preset` changes for this algorithm on this env, whatever its version or letter case."""
-    name = re.sub(r"-v\d+$", "", env.lower())
+    name = re.sub(r"^ale_py:|-v\d+$", "", env.lower())
     settings: dict[str, Any] = {}
     for entry in _tuned_entries(algo):
-        if entry["preset"] == preset and name in map(str.lower, entry["envs"]):
+        if entry["preset"] == preset and any(fnmatchcase(name, e.lower()) for e in entry["envs"]):
             settings = merged(settings, entry["settings"])
     return settings
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from rlx.core.meters import Metrics, Rates
 from rlx.core.optim import Optimizer, OptimizerConfig
 from rlx.core.protocols import Demand, ReplayDemand, RolloutDemand
 from rlx.core.schedule import Rate, Schedule
-from rlx.core.settings import Count, Fraction, Positive, Settings, Whole
+from rlx.core.settings import AnyCase, Count, Fraction, Positive, Settings, Whole
 from rlx.core.spec import EnvSpec
 from rlx.core.state import Stateful
 
@@ -69,12 +69,18 @@ class OnPolicyConfig(AgentConfig):
         return RolloutDemand(self.rollout_steps, 0, self.batch_size, ratio)
 
 
+class CoreConfig(Settings):
+    kind: Annotated[Literal["none", "gru", "lstm"], AnyCase]
+    width: Count
+
+
 @dataclass(frozen=True)
 class Model:
     """The `model` section, ready to use."""
 
     encoder: Callable[[int], nn.Module]  # Makes fresh hidden layers for an input of this width.
     normalize_obs: bool
+    core: CoreConfig | None = None  # Only an agent that `takes_core` is given one.
 
 
 class Agent(Stateful, ABC):
@@ -88,6 +94,9 @@ class Agent(Stateful, ABC):
     compilable: ClassVar[bool] = False  # A class opts in for itself, never for its subclasses.
     # Whether `update` weighs rows by `batch.weight` and returns their errors, as priorities need.
     reports_errors: ClassVar[bool] = False
+    obeys_masks: ClassVar[bool] = False  # Whether it keeps to `policy.features.mask(obs)`.
+    # Whether it works with a recurrent model. Its carry then begins with the policy's own state.
+    takes_core: ClassVar[bool] = False
     # Keys that give a weight its first value, with that weight's name. `init_from` respects them.
     starting_values: ClassVar[dict[str, str]] = {}
 

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-Obs = Tensor | dict[str, Tensor]  # A dict for nested spaces, keyed by path: `arm/position`.
+# A dict for nested spaces, keyed by path: `arm/position`. So is a flat one to which rlx adds a
+# leaf, such as an action mask; its own key is the empty string.
+Obs = Tensor | dict[str, Tensor]
 
 
 class Batch(NamedTuple):
@@ -29,11 +31,27 @@ class Rollout(NamedTuple):
     terminated: Tensor
     truncated: Tensor
     first: Tensor
+    carry: Tensor | None = None  # A recurrent agent's state before each step.
+
+
+class Sequences(NamedTuple):
+    """Stretches of single episodes from replay. Each is [length, batch, ...], unless it says."""
+
+    obs: Obs  # The burn-in's, then one for each learned step, then n more to bootstrap from.
+    carry: Tensor  # The agent's state before the burn-in, as it was at the time: [batch, size].
+    is_burn_in: Tensor  # [burn-in, batch]; false where padding fills a short one, at its front.
+    action: Tensor
+    reward: Tensor  # With n steps folded, as is the discount.
+    discount: Tensor
+    ahead: Tensor  # The observation to bootstrap from, counted from the first learned step's.
+    inside: Tensor  # False for the padding after a short sequence.
+    weight: Tensor  # [batch]
 
 
 def obs_from(columns: Mapping[str, Tensor], field: str = "obs") -> Obs:
     """Pick the observation called `field` out of columns named as `EnvSpec.columns` does."""
-    if field in columns:
-        return columns[field]
     prefix = f"{field}/"
-    return {k.removeprefix(prefix): v for k, v in columns.items() if k.startswith(prefix)}
+    nested = {k.removeprefix(prefix): v for k, v in columns.items() if k.startswith(prefix)}
+    if field not in columns:
+        return nested
+    return {"": columns[field]} | nested if nested else columns[field]

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -67,3 +68,10 @@ def locate(target: str, key: str) -> Any:
     if not hasattr(module, name):
         raise UsageError(f"{key}: '{module_name}' has no '{name}'.{nearest(name, dir(module))}")
     return getattr(module, name)
+
+
+def locate_target(section: Mapping[str, Any], key: str) -> Any:
+    """The class that the config's section `key` names."""
+    if not isinstance(section.get("_target_"), str):
+        raise UsageError(f"{key}._target_ must name a class, as module:Name.")
+    return locate(section["_target_"], f"{key}._target_")

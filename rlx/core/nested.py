@@ -24,6 +24,10 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
+def without(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if key not in keys}
+
+
 def differing_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     old, new = dotted(before), dotted(after)
     return [key for key in new | old if key not in old or key not in new or old[key] != new[key]]

@@ -42,6 +42,13 @@ class ReplayDemand(Demand):
 
 
 @dataclass(frozen=True)
+class SequenceDemand(ReplayDemand):
+    length: int  # Learned steps in a sequence.
+    stride: int  # Steps from the start of one to that of the next.
+    burn_in: int
+
+
+@dataclass(frozen=True)
 class RolloutDemand(Demand):
     pass
 
@@ -95,9 +102,10 @@ class Table(Protocol):
     def span(self) -> range:
         """The rows still held."""
 
-    def read(self, rows: range) -> Columns: ...
+    def read(self, rows: range) -> Columns:
+        """Arrays from which `load` restores these rows, with no need of any others."""
 
-    def append(self, columns: Columns) -> None: ...
+    def load(self, packed: Columns) -> None: ...
 
     def seek(self, row: int) -> None:
         """Forget everything, and number the next row `row`."""
@@ -123,6 +131,7 @@ class BufferContext:
     seed: int
     clock: Clock
     goals: Callable[[], Goals]  # Refuses, unless the env is a goal env.
+    carry_size: int = 0  # The width of the recurrent state that comes with each step, if any does.
 
 
 class Buffer(Savable, Protocol):

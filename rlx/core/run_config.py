@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, PlainValidator, model_validator
 
+from rlx.core.errors import nearest
 from rlx.core.settings import AnyCase, Count, Positive, Settings, Whole
 
 
@@ -14,13 +15,13 @@ def _device(value: Any) -> str:
     return str(value).lower()
 
 
-def _threads(value: Any) -> Any:
+def _auto_or_count(value: Any) -> Any:
     if value != "auto" and not (type(value) is int and value >= 1):
         raise ValueError("should be auto or a whole number from 1")
     return value
 
 
-def _compile(value: Any) -> Any:
+def _auto_or_flag(value: Any) -> Any:
     if value != "auto" and not isinstance(value, bool):
         raise ValueError("should be auto, true or false")
     return value
@@ -41,6 +42,23 @@ def _off_is_disabled(value: Any) -> Any:
     return "disabled" if value is False or value == "off" else value  # YAML reads off as false.
 
 
+def _images(value: Any) -> Any:
+    def layout(name: Any) -> str:
+        name = str(name or "none").lower()  # Also null and false.
+        if name not in _IMAGE_LAYOUTS:
+            hint = nearest(name, _IMAGE_LAYOUTS)
+            raise ValueError(f"should be {', '.join(_IMAGE_LAYOUTS)}, or those by key.{hint}")
+        return name
+
+    is_by_key = isinstance(value, dict)
+    return {str(key): layout(name) for key, name in value.items()} if is_by_key else layout(value)
+
+
+_IMAGE_LAYOUTS = ("auto", "channels_first", "channels_last", "none")
+AutoCount = Annotated[int | Literal["auto"], PlainValidator(_auto_or_count)]
+AutoFlag = Annotated[bool | Literal["auto"], PlainValidator(_auto_or_flag)]
+
+
 class EnvConfig(Settings):
     id: str
     num_envs: Count
@@ -49,8 +67,22 @@ class EnvConfig(Settings):
         tuple[Annotated[dict[str, Any], PlainValidator(_wrapper)], ...], BeforeValidator(_as_list)
     ]
     max_episode_steps: Count | None
-    frame_stack: Count
+    frame_stack: AutoCount
+    images: Annotated[str | dict[str, str], PlainValidator(_images)]
+    action_mask: AutoFlag
+    observe_last_step: bool
+    clip_reward: AutoFlag
+    preprocess: bool
+    workers: Whole
     resume: Annotated[Literal["replay", "reset"], AnyCase]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.workers > self.num_envs:
+            raise ValueError(
+                f"each of {self.workers} workers needs an env, and env.num_envs is {self.num_envs}"
+            )
+        return self
 
 
 class EvalConfig(Settings):
@@ -104,8 +136,8 @@ class RunConfig(Settings):
     minutes: Annotated[Positive | None, BeforeValidator(lambda value: value or None)]
     seed: Whole
     device: Annotated[str, PlainValidator(_device)]
-    threads: Annotated[int | Literal["auto"], PlainValidator(_threads)]
-    compile: Annotated[bool | Literal["auto"], PlainValidator(_compile)]
+    threads: AutoCount
+    compile: AutoFlag
     init_from: str | None
     init_part: Annotated[Literal["all", "encoder"], AnyCase]
     eval: EvalConfig

@@ -1,6 +1,8 @@
 """An env's spaces as agents and buffers see them, after the boundary has converted them."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,10 @@ Array = NDArray[Any]
 # `action`, `reward`, `terminated`, `truncated`, and `first`, which marks an episode's first step.
 Columns = dict[str, Array]
 
+# Leaves that rlx adds to an observation.
+MASK = "obs/@mask"  # Whether each option of each choice is allowed.
+LAST_STEP = "obs/@last_step"  # The action before, as `ActionSpec.encode` gives it, and its reward.
+
 
 @dataclass(frozen=True)
 class ObsLeaf:
@@ -21,6 +27,20 @@ class ObsLeaf:
     shape: tuple[int, ...]
     dtype: str
     choices: tuple[int, ...] = ()  # If categorical: how many values each element has, from 0.
+
+    @property
+    def key(self) -> str:
+        """Where a dict of tensors holds it."""
+        return self.name.partition("/")[2]
+
+    @property
+    def is_image(self) -> bool:
+        """An image is [channels, height, width], or with stacked frames [frames, channels, ...]."""
+        return self.dtype == "uint8"
+
+    @property
+    def is_real(self) -> bool:
+        return self.dtype == "float32" and self.name != LAST_STEP
 
 
 @dataclass(frozen=True)
@@ -38,12 +58,31 @@ class ActionSpec:
     def size(self) -> int:
         return self.continuous + len(self.choices)
 
-    def uniform(self, count: int, rng: np.random.Generator) -> Array:
-        """`count` uniformly random actions."""
+    @property
+    def encoded_size(self) -> int:
+        return self.continuous + sum(self.choices)
+
+    @cached_property
+    def offsets(self) -> tuple[int, ...]:
+        """Where each choice's options begin, in a mask or among one-hot flags."""
+        return tuple(accumulate(self.choices, initial=0))[:-1]
+
+    def encode(self, action: Array) -> Array:
+        """The continuous dimensions, then each choice one-hot."""
+        flags = np.zeros(sum(self.choices), np.float32)
+        flags[(action[self.continuous :] + self.offsets).astype(np.int64)] = 1
+        return np.concatenate([action[: self.continuous], flags])
+
+    def uniform(self, count: int, rng: np.random.Generator, mask: Array | None = None) -> Array:
+        """`count` uniformly random actions, among those that each row of `mask` allows."""
         draws = rng.random((count, self.size))
         continuous, discrete = draws[:, : self.continuous], draws[:, self.continuous :]
-        parts = [2 * continuous - 1, np.floor(discrete * self.choices)]
-        return np.concatenate(parts, axis=1, dtype=np.float32)
+        picks = np.floor(discrete * self.choices)
+        if mask is not None:
+            for index, allowed in enumerate(np.split(mask, self.offsets[1:], axis=1)):
+                ranks = allowed.cumsum(1)
+                picks[:, index] = (ranks > discrete[:, [index]] * ranks[:, -1:]).argmax(1)
+        return np.concatenate([2 * continuous - 1, picks], axis=1, dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -51,6 +90,13 @@ class EnvSpec:
     obs: tuple[ObsLeaf, ...]
     action: ActionSpec
     num_envs: int
+
+    def leaf(self, name: str) -> ObsLeaf | None:
+        return next((leaf for leaf in self.obs if leaf.name == name), None)
+
+    @property
+    def images(self) -> list[ObsLeaf]:
+        return [leaf for leaf in self.obs if leaf.is_image]
 
     def columns(self, *leading: int) -> Columns:
         """Zeroed experience, each field with the `leading` dimensions before its own."""

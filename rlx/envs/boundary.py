@@ -1,48 +1,86 @@
 """The conversions between one pair of spaces and an agent."""
 
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+import numpy as np
 from gymnasium import spaces
 
 from rlx.core.errors import UsageError
-from rlx.core.spec import EnvSpec
+from rlx.core.spec import LAST_STEP, MASK, Array, EnvSpec, ObsLeaf
 from rlx.envs.actions import ActionWriter
+from rlx.envs.masks import MaskReader
 from rlx.envs.observations import ObservationReader
 from rlx.envs.spaces import describe, rebuild
 
 
+@dataclass(frozen=True)
+class View:
+    """What an agent is shown of an env: the `env` section, with each `auto` settled."""
+
+    frames: int
+    images: str | dict[str, str]
+    has_mask: bool
+    shows_last_step: bool
+
+
 class Boundary:
     def __init__(
-        self, observation: spaces.Space[Any], action: spaces.Space[Any], frames: int
+        self, observation: spaces.Space[Any], action: spaces.Space[Any], view: View
     ) -> None:
-        self.observation_space, self.action_space, self.frames = observation, action, frames
-        self.reader = ObservationReader(observation, frames)
+        self.observation_space, self.action_space, self.view = observation, action, view
+        self.reader = ObservationReader(observation, view.frames, view.images)
         self.writer = ActionWriter(action)
+        self._masks = MaskReader(self.writer.spec) if view.has_mask else None
+        self.leaves = self.reader.leaves
+        if view.has_mask:
+            self.leaves += (ObsLeaf(MASK, (sum(self.writer.spec.choices),), "bool"),)
+        if view.shows_last_step:
+            self.leaves += (ObsLeaf(LAST_STEP, (self.writer.spec.encoded_size + 1,), "float32"),)
+        self.adds_leaves = view.has_mask or view.shows_last_step
+
+    def added(self, mask: Any, action: Array | None, reward: float, is_last: bool) -> list[Array]:
+        """The leaves after the observation's own. At an episode's start, `action` is None."""
+        arrays = [self._masks.read(mask, is_last)] if self._masks else []
+        if self.view.shows_last_step:
+            spec = self.writer.spec
+            last = np.zeros(spec.encoded_size + 1, np.float32)
+            if action is not None:
+                last[:-1], last[-1] = spec.encode(action), reward
+            arrays.append(last)
+        return arrays
 
     def spec(self, num_envs: int) -> EnvSpec:
-        return EnvSpec(self.reader.leaves, self.writer.spec, num_envs)
+        return EnvSpec(self.leaves, self.writer.spec, num_envs)
 
     def describe(self) -> dict[str, Any]:
         """Plain data for a checkpoint, from which `rebuild` makes the same boundary."""
         observation, action = describe(self.observation_space), describe(self.action_space)
-        return {"observation": observation, "action": action, "frames": self.frames}
+        return {"observation": observation, "action": action, "view": asdict(self.view)}
 
     @classmethod
     def rebuild(cls, saved: dict[str, Any]) -> Self:
-        return cls(rebuild(saved["observation"]), rebuild(saved["action"]), saved["frames"])
+        return cls(rebuild(saved["observation"]), rebuild(saved["action"]), View(**saved["view"]))
 
     def require_same(self, other: "Boundary", other_name: str, own_name: str) -> None:
         """Refuse `other` unless an agent made for this boundary means the same there."""
-        if other.action_space != self.action_space or other.reader.leaves != self.reader.leaves:
+        # Rebuilt, since one space has several spellings: MultiBinary(2) != MultiBinary([2]).
+        ours, theirs = (rebuild(describe(boundary.action_space)) for boundary in (self, other))
+        if ours != theirs or other.leaves != self.leaves:
             raise UsageError(f"{other_name} has other spaces than {own_name}:\n{other}\n{self}")
 
     def require_saved(
         self, saved: dict[str, Any], own_name: str, saved_name: str, with_actions: bool = True
     ) -> None:
         """The same check, against what `describe` once returned."""
-        actions = {} if with_actions else {"action": describe(self.action_space)}
-        self.rebuild(saved | actions).require_same(self, own_name, saved_name)
+        if not with_actions:
+            view = saved["view"] | {"has_mask": self.view.has_mask}
+            saved = saved | {"action": describe(self.action_space), "view": view}
+        self.rebuild(saved).require_same(self, own_name, saved_name)
 
     def __str__(self) -> str:
-        stack = f" x {self.frames} frames" if self.frames > 1 else ""
-        return f"  observations {self.observation_space}{stack}, actions {self.action_space}"
+        view = self.view
+        stack = f" x {view.frames} frames" if view.frames > 1 else ""
+        last = " and the last step" * view.shows_last_step
+        actions = f"actions {self.action_space}{' with a mask' * view.has_mask}"
+        return f"  observations {self.observation_space}{stack}{last}, {actions}"

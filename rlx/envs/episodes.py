@@ -12,8 +12,9 @@ from rlx.core.errors import RlxError, RunError, UsageError
 from rlx.core.randomness import Stream, derive_seed, own_globals, watch_globals
 from rlx.core.spec import Array
 from rlx.core.state import snapshot
-from rlx.envs.boundary import Boundary
+from rlx.envs.boundary import Boundary, View
 from rlx.envs.make import Env, layers
+from rlx.envs.masks import INFO_KEY
 
 _WATCHED_CALLS = 200  # An env that draws from no global stream in this many is taken never to.
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -22,13 +23,14 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 class EpisodeRunner:
     """Plays episodes that depend on nothing but their seed and their actions."""
 
-    def __init__(self, env: Env, frames: int, name: str) -> None:
+    def __init__(self, env: Env, view: View, name: str) -> None:
         self.env, self.name = env, name
-        self.boundary = Boundary(env.observation_space, env.action_space, frames)
+        self.boundary = Boundary(env.observation_space, env.action_space, view)
         self._reader, self._decode = self.boundary.reader, self.boundary.writer.decode
         self.obs: list[Array] = []
         self.info: Any = {}
         self.episode_return, self.length = 0.0, 0
+        self.refuses_masks = False  # Set where one would be ignored without the user's knowing.
         self._seed = 0
         # Many envs call np.random or random directly. Such an env gets those streams to itself,
         # seeded for each call. That is slow, so it ends once the env has shown no need of it.
@@ -62,6 +64,7 @@ class EpisodeRunner:
                 raise UsageError("reset must return (observation, info), as in Gymnasium's API.")
             self._reader.reset()
             self.obs, self.info = self._reader.read(result[0]), result[1]
+            self._read_info(None, 0.0, False)
         except Exception as error:
             self._locate(error, "at reset")
             raise
@@ -83,9 +86,12 @@ class EpisodeRunner:
             if not math.fabs(reward) <= _FLOAT32_MAX:
                 raise RunError(f"the reward is {reward}.")
             self.episode_return += reward
-            if type(terminated) is bool and type(truncated) is bool:
-                return reward, terminated, truncated
-            return reward, _flag(terminated, "terminated"), _flag(truncated, "truncated")
+            if type(terminated) is not bool or type(truncated) is not bool:
+                terminated = _flag(terminated, "terminated")
+                truncated = _flag(truncated, "truncated")
+            if self.boundary.adds_leaves or (self.refuses_masks and self.info):
+                self._read_info(action, reward, terminated or truncated)
+            return reward, terminated, truncated
         except Exception as error:
             self._locate(error, f"at step {self.length} of an episode")
             if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
@@ -109,6 +115,15 @@ class EpisodeRunner:
 
     def close(self) -> None:
         self.env.close()
+
+    def _read_info(self, action: Array | None, reward: float, is_last: bool) -> None:
+        mask = self.info.get(INFO_KEY) if isinstance(self.info, Mapping) else None
+        if self.refuses_masks and mask is not None:
+            raise UsageError(
+                "info has an action_mask, and the first reset gave none. Return one from every "
+                "reset too, or set env.action_mask=false to ignore it."
+            )
+        self.obs = [*self.obs, *self.boundary.added(mask, action, reward, is_last)]
 
     def _call(self, call: Callable[[], Any], index: int) -> Any:
         if not (self.watched_calls or self.draws_globally):

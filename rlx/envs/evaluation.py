@@ -21,6 +21,8 @@ from rlx.envs.info import InfoReader
 from rlx.envs.make import has_time_limit, make_env
 
 DEFAULT_CAP = 10_000  # Steps of an episode, where neither the env nor eval.max_steps sets a limit.
+_FIXED_BY_TRAINING = {"num_envs", "workers", "resume", "clip_reward"}
+_FIXED_BY_TRAINING |= {"frame_stack", "images", "action_mask", "observe_last_step"}
 
 
 class Interrupted(Exception):
@@ -64,8 +66,8 @@ class Evaluation:
     def __init__(
         self, env: EnvConfig, config: EvalConfig, seed: int, trained: Boundary, info: Sequence[str]
     ) -> None:
-        if fixed := config.env.keys() & {"num_envs", "resume", "frame_stack"}:
-            raise UsageError(f"eval.env.{min(fixed)} cannot be set: it concerns training alone.")
+        if fixed := config.env.keys() & _FIXED_BY_TRAINING:
+            raise UsageError(f"eval.env.{min(fixed)} cannot be set: training decides it.")
         base = env.model_dump()
         if config.env.get("id", env.id) != env.id:
             base["kwargs"] = {}  # They were another env's.
@@ -121,7 +123,7 @@ class Evaluation:
         runner.load_lasting_state(self._applicable(subject.env_state))
         runner.reset(derive_seed(subject.seed, Stream.EVAL_EPISODE, episode))
         subject.player.reset(derive_seed(subject.seed, Stream.EVAL_ACTIONS, episode))
-        names, cap = [leaf.name for leaf in runner.boundary.reader.leaves], self._cap(runner)
+        names, cap = [leaf.name for leaf in runner.boundary.leaves], self._cap(runner)
         yield (has_ended := False)
         while not has_ended and runner.length != cap:
             if subject.interrupted():
@@ -164,6 +166,6 @@ class Evaluation:
                 f"{config.id} cannot be shown: its constructor takes no render_mode, which "
                 "Gymnasium uses to choose between a window and frames."
             ) from None
-        runner = EpisodeRunner(env, config.frame_stack, name)
+        runner = EpisodeRunner(env, self._trained.view, name)
         self._trained.require_same(runner.boundary, "The evaluation env", "the policy was made for")
         return runner

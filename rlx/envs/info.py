@@ -1,5 +1,6 @@
 """Means of the `info` values that `log.info` names."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -30,6 +31,12 @@ class InfoReader:
             hint = nearest(key, flat) or f" It has {', '.join(flat) or 'no keys'}."
             say(f"log.info: '{key}' was not in the info of the first episode.{hint}")
         return values
+
+
+def picked(info: Any, keys: Sequence[str]) -> dict[str, Any]:
+    """What `InfoReader` needs of `info`: the values of `keys`, and the names of the others."""
+    flat = dotted(info) if isinstance(info, Mapping) else {}
+    return {key: copy.copy(value) if key in keys else None for key, value in flat.items()}
 
 
 def _number(value: Any, key: str) -> float:

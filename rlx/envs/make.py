@@ -4,7 +4,7 @@ import copy
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import gymnasium as gym
@@ -14,6 +14,8 @@ from rlx.core.errors import UsageError, nearest, say
 from rlx.core.imports import locate
 from rlx.core.randomness import Stream, derive_seed, own_globals
 from rlx.core.run_config import EnvConfig
+from rlx.envs import atari
+from rlx.envs.mends import mended
 from rlx.envs.names import resolve
 
 Env = gym.Env[Any, Any]
@@ -30,9 +32,12 @@ def make_env(config: EnvConfig, seed: int) -> Env:
     env_id, factory = resolve(config.id)
     with own_globals(derive_seed(seed, Stream.ENV_CREATION)):
         env = _construct(factory, config) if factory else _make_registered(env_id, config)
+        env = mended(env)
         for entry in config.wrappers:
             arguments = {key: value for key, value in entry.items() if key != "_target_"}
             wrapper = locate(entry["_target_"], "env.wrappers")
+            if wrapper is wrappers.AtariPreprocessing and is_preprocessed_atari(env):
+                raise UsageError("rlx preprocesses Atari. To do it yourself: env.preprocess=false.")
             env = _call(wrapper, f"env.wrappers: {entry['_target_']}", arguments, env)
     _check(env, env_id)
     return env
@@ -48,6 +53,10 @@ def layers(env: Env) -> Iterator[Env]:
 
 def has_time_limit(env: Env) -> bool:
     return any(isinstance(layer, wrappers.TimeLimit) for layer in layers(env))
+
+
+def is_preprocessed_atari(env: Env) -> bool:
+    return any(isinstance(layer, atari.QuickReset) for layer in layers(env))
 
 
 def _construct(factory: Callable[..., Any], config: EnvConfig) -> Env:
@@ -72,13 +81,16 @@ def _make_registered(env_id: str, config: EnvConfig) -> Env:
             raise _not_gymnasium(env_id, creator)
         _quieten_mujoco()
 
-        def make(**kwargs: Any) -> Env:
+        def make(kwargs: dict[str, Any]) -> Env:
             # rlx checks what the env returns by itself, at every step.
             usual = {"max_episode_steps": config.max_episode_steps, "disable_env_checker": True}
-            arguments: dict[str, Any] = usual | kwargs
-            return gym.make(spec, **arguments)
+            return _call(
+                partial(gym.make, spec), "env.kwargs", usual | kwargs, described_by=creator
+            )
 
-        return _call(make, "env.kwargs", config.kwargs, described_by=creator)
+        if atari.takes_preprocessing(spec, config):
+            return atari.preprocessed(spec, config, make)
+        return make(config.kwargs)
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         entry_point = spec.entry_point
         if not str(getattr(entry_point, "__module__", entry_point)).startswith("gymnasium."):

@@ -5,16 +5,22 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlx.core.errors import RunError, UsageError
+from rlx.core.errors import RunError, UsageError, nearest
 from rlx.core.spec import Array, ObsLeaf, all_finite
+from rlx.envs.images import ImageFormat, image_format
 from rlx.envs.spaces import Leaf, Path, categories, label, leaves, name_of
+
+_PIXEL_TYPES = (np.dtype(np.uint8), np.dtype(bool))
 
 
 class ObservationReader:
     """Copies, converts and checks one env's observations, and stacks the last `frames`."""
 
-    def __init__(self, space: spaces.Space[Any], frames: int) -> None:
-        self._readers = [_LeafReader(path, leaf) for path, leaf in leaves(space, "observation")]
+    def __init__(self, space: spaces.Space[Any], frames: int, images: str | dict[str, str]) -> None:
+        found = dict(leaves(space, "observation"))
+        self.images = _find_images(found, images)
+        self.images_by_label = {label("observation", k): v for k, v in self.images.items()}
+        self._readers = [_LeafReader(k, leaf, self.images.get(k)) for k, leaf in found.items()]
         self._readers = [reader for reader in self._readers if 0 not in reader.shape]
         if not self._readers:
             raise UsageError("The observation space is empty.")
@@ -23,6 +29,8 @@ class ObservationReader:
         self.leaves = tuple(reader.leaf(frames) for reader in self._readers)
         if len({leaf.name for leaf in self.leaves}) < len(self.leaves):
             raise UsageError("Two observation keys read the same once joined by '/'. Rename one.")
+        if any(leaf.key.startswith("@") for leaf in self.leaves):
+            raise UsageError("Observation keys that begin with @ are rlx's own. Rename yours.")
 
     def reset(self) -> None:
         """The next observation starts an episode, and fills the whole stack."""
@@ -40,24 +48,20 @@ class ObservationReader:
 
 
 class _LeafReader:
-    def __init__(self, path: Path, space: Leaf) -> None:
-        self._path, self._label = path, label("observation", path)
+    def __init__(self, path: Path, space: Leaf, image: ImageFormat | None) -> None:
+        self._path, self._label, self._image = path, label("observation", path), image
         self.shape = tuple(space.shape or ())
         self._categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
         if self._categorical:
             self._start, self._count = (part.reshape(self.shape) for part in categories(space))
-        if isinstance(space, spaces.Box) and _is_image(space):
-            raise UsageError(
-                f"{self._label} looks like an image, {space}, and rlx has no model for images. To "
-                "use it as a vector, add env.wrappers=[gymnasium.wrappers.FlattenObservation]."
-            )
 
     def leaf(self, frames: int) -> ObsLeaf:
         name = name_of("obs", self._path)
-        shape = self.shape if frames == 1 else (frames, *self.shape)
+        shape = self._image.shape if self._image else self.shape
+        shape = shape if frames == 1 else (frames, *shape)
         if self._categorical:
             return ObsLeaf(name, shape, "int64", tuple(self._count.ravel().tolist()) * frames)
-        return ObsLeaf(name, shape, "float32")
+        return ObsLeaf(name, shape, "uint8" if self._image else "float32")
 
     def read(self, observation: Any) -> Array:
         try:
@@ -68,7 +72,10 @@ class _LeafReader:
                 f"{self._label} is in the space, but not in the observation."
             ) from None
         try:
-            array = np.array(observation, np.float64 if self._categorical else np.float32)
+            if self._image and getattr(observation, "dtype", None) in _PIXEL_TYPES:
+                array = np.asarray(observation)
+            else:
+                array = np.array(observation, np.float64 if self._categorical else np.float32)
         except (TypeError, ValueError):
             kind = type(observation).__name__
             raise UsageError(f"{self._label} is a {kind}, not an array of numbers.") from None
@@ -81,6 +88,8 @@ class _LeafReader:
             array = array.reshape(self.shape)  # A scalar and an array of one are the same thing.
         if not all_finite(array):
             raise RunError(f"{self._label} holds NaN, infinity or a value beyond float32.")
+        if self._image:
+            return self._image.convert(array, self._label)
         return self._indices(array) if self._categorical else array
 
     def _indices(self, array: Array) -> Array:
@@ -93,7 +102,19 @@ class _LeafReader:
         return indices
 
 
-def _is_image(space: spaces.Box) -> bool:
-    if len(space.shape) not in (2, 3) or sorted(space.shape)[-2] < 16:
-        return False
-    return space.dtype == np.uint8 or bool((space.low == 0).all() and (space.high == 1).all())
+def _find_images(found: dict[Path, Leaf], setting: str | dict[str, str]) -> dict[Path, ImageFormat]:
+    keys = {path: "/".join(map(str, path)) for path in found}
+    if isinstance(setting, dict) and (strays := setting.keys() - keys.values()):
+        hint = nearest(min(strays), keys.values())
+        raise UsageError(f"env.images: the observation has no array '{min(strays)}'.{hint}")
+    images = {}
+    for path, leaf in found.items():
+        layout = setting.get(keys[path], "auto") if isinstance(setting, dict) else setting
+        # One layout for a whole nested observation leaves its vectors and tables alone.
+        is_meant = isinstance(setting, dict) or len(found) == 1 or len(leaf.shape or ()) > 2
+        is_demanded = layout != "auto" and is_meant
+        if image := image_format(leaf, layout, is_demanded, label("observation", path)):
+            images[path] = image
+    if not images and setting in ("channels_first", "channels_last"):
+        raise UsageError(f"env.images={setting} has no effect: the observation has no image.")
+    return images

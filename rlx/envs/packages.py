@@ -2,6 +2,8 @@
 
 import importlib
 import io
+import re
+import warnings
 from collections.abc import Callable
 from contextlib import redirect_stderr
 from dataclasses import dataclass
@@ -26,18 +28,33 @@ def _register_robotics() -> None:
     )
 
 
+@cache
+def _register_atari() -> None:
+    ale = importlib.import_module("ale_py")
+    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # Or every env prints a banner.
+
+
+@cache
+def _register_minatar() -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The user may have registered them already.
+        importlib.import_module("minatar.gym").register_envs()
+
+
 @dataclass(frozen=True)
 class _Package:
-    prefixes: tuple[str, ...]  # Of its env ids, in lower case.
+    pattern: str  # Matches the start of its env ids.
     module: str
     extra: str
     register: Callable[[], None] = lambda: None
 
 
 _PACKAGES = (
-    _Package(("lunarlander", "bipedalwalker", "carracing"), "Box2D", "box2d"),
+    _Package("lunarlander|bipedalwalker|carracing", "Box2D", "box2d"),
+    _Package("ale/|.*noframeskip", "ale_py", "atari", _register_atari),
+    _Package("minatar/", "minatar", "minatar", _register_minatar),
     _Package(
-        ("fetch", "pointmaze", "antmaze", "handreach", "handmanipulate", "adroithand"),
+        "fetch|pointmaze|antmaze|handreach|handmanipulate|adroithand",
         "gymnasium_robotics",
         "robotics",
         _register_robotics,
@@ -48,6 +65,6 @@ _PACKAGES = (
 def prepare(name: str, module: str) -> None:
     """Register the package that the env `name` is from, unless another `module` provides it."""
     for package in _PACKAGES:
-        if name.lower().startswith(package.prefixes) and module in ("", package.module):
+        if re.match(package.pattern, name.lower()) and module in ("", package.module):
             require_extra(package.extra, name, package.module)
             package.register()

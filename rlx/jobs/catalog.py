@@ -22,7 +22,8 @@ def algos(flags: Sequence[str] = ()) -> list[dict[str, Any]]:
             {
                 "name": name,
                 "actions": [_ACTION_NAMES[action] for action in kind.actions],
-                "observations": "any but images",
+                "masks": kind.obeys_masks,
+                "recurrent": kind.takes_core,
                 "buffer": values["buffer"]["_target_"].rpartition(".")[2],
                 "class": values["algo"]["_target_"],
             }

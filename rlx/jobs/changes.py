@@ -6,7 +6,7 @@ from typing import Any
 from rlx.core.errors import UsageError
 from rlx.core.nested import differing_keys
 
-_FREE_KEYS = {"steps", "minutes", "device", "threads", "compile", "env.resume"}
+_FREE_KEYS = {"steps", "minutes", "device", "threads", "compile", "env.resume", "env.workers"}
 _FREE_KEYS |= {"eval.every", "eval.episodes", "eval.max_steps", "wandb.mode", "wandb.tags"}
 _FREE_KEYS |= {"eval.video", "eval.video_episodes"}
 _FREE_SECTIONS = ("log.", "checkpoint.")

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from rlx.build import build, idle_keys, unused_model_keys
+from rlx.build import build, idle_keys
 from rlx.config.files import write_config
 from rlx.core.device import RandomStreams
 from rlx.core.errors import RlxError, UsageError, say
@@ -32,6 +32,7 @@ from rlx.loggers.curve import CurveLogger
 from rlx.loggers.guard import Guarded
 from rlx.loggers.tensorboard import TensorBoardLogger
 from rlx.loggers.wandb import WandbLogger
+from rlx.nn import models
 from rlx.trainer.checkpoints import FORMAT_VERSION, Checkpoint
 from rlx.trainer.folder import RunFolder
 from rlx.trainer.loop import Trainer
@@ -53,7 +54,8 @@ def rehearse(plan: Plan, runs_here: bool) -> None:
         runtime.check_machine(RunConfig.parse(plan.values))
     # Another machine has its own memory and renderer; a run of one step needs hardly any buffer.
     elsewhere = {} if runs_here else {"steps": 1, "eval": {"video": False}}
-    values = merged(plan.values, {"device": "cpu", "compile": False} | elsewhere)
+    values = merged(plan.values, {"device": "cpu", "compile": False, "env": {"workers": 0}})
+    values = merged(values, elsewhere)
     with ExitStack() as cleanup, redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()):
         try:
             _Execution(replace(plan, values=values), Caller("", StopRequest()), cleanup)
@@ -67,7 +69,7 @@ class _Execution:
     def __init__(self, plan: Plan, caller: Caller, cleanup: ExitStack) -> None:
         self._plan, self._caller, self._folder = plan, caller, plan.folder
         self._config = config = RunConfig.parse(plan.values)
-        for key in unused_model_keys(config.model):
+        for key in models.unused_keys(config.model):
             if f"model.{key}" in plan.typed:
                 raise UsageError(f"model.{key} has no effect: {config.model['_target_']} lacks it.")
         if config.log.tensorboard:
@@ -80,7 +82,7 @@ class _Execution:
         cleanup.enter_context(RandomStreams(self._device).aside())
         parts = build(config, self._device, cleanup)
         learner = parts.learner
-        for key in sorted(plan.typed.intersection(idle_keys(learner.agent))):
+        for key in sorted(plan.typed.intersection(idle_keys(config, learner.agent))):
             say(f"{key} has no effect with this env and these settings.")
         self._compiler = runtime.choose_compiler(config, self._device, parts.demand, earlier)
         self._trainer = Trainer(

@@ -8,8 +8,9 @@ import torch
 from rlx.build import build_agent
 from rlx.collect.player import AgentPlayer
 from rlx.core.device import RandomStreams
-from rlx.core.errors import say
+from rlx.core.errors import UsageError, say
 from rlx.core.run_config import EvalConfig, RunConfig
+from rlx.core.spec import Array
 from rlx.envs import rendering
 from rlx.envs.boundary import Boundary
 from rlx.envs.evaluation import Evaluation, Scores, Subject
@@ -62,20 +63,41 @@ class TrainedPolicy:
         self.action_space = saved.boundary.action_space
         self.step = saved.step
         self._player, self._boundary = saved.player, saved.boundary
+        self._last_action: Array | None = None
         if wrappers := [entry["_target_"] for entry in saved.config.env.wrappers]:
             say(f"This policy acts in the env as wrapped by {', '.join(wrappers)}.")
 
-    def act(self, observation: Any, *, deterministic: bool = True) -> Any:
+    def act(
+        self,
+        observation: Any,
+        *,
+        deterministic: bool = True,
+        action_mask: Any = None,
+        reward: float | None = None,
+    ) -> Any:
         """One observation as the env gives it in; one action as the env takes it out.
 
         With `deterministic=False` the action is drawn as in training, from torch's global stream.
+        `reward` is what the previous action earned, for a policy that observes its last step.
         """
-        reader = self._boundary.reader
-        names = [leaf.name for leaf in reader.leaves]
-        obs = dict(zip(names, reader.read(observation), strict=True))
-        return self._boundary.writer.decode(self._player.act(obs, deterministic))
+        boundary, view = self._boundary, self._boundary.view
+        if view.has_mask and action_mask is None:
+            raise UsageError("This policy needs act(obs, action_mask=info['action_mask']).")
+        if action_mask is not None and not view.has_mask:
+            raise UsageError("This policy was trained without an action mask, and takes none.")
+        if view.shows_last_step and self._last_action is not None and reward is None:
+            raise UsageError(
+                "This policy needs act(obs, reward=...) with its last action's reward, or reset() "
+                "if an episode begins."
+            )
+        added = boundary.added(action_mask, self._last_action, reward or 0.0, is_last=False)
+        arrays = [*boundary.reader.read(observation), *added]
+        obs = {leaf.name: array for leaf, array in zip(boundary.leaves, arrays, strict=True)}
+        self._last_action = self._player.act(obs, deterministic)
+        return boundary.writer.decode(self._last_action)
 
     def reset(self) -> None:
-        """Forget the episode so far: stacked frames, and exploration noise."""
+        """Forget the episode so far: stacked frames, recurrent state, and exploration noise."""
+        self._last_action = None
         self._boundary.reader.reset()
         self._player.reset()

@@ -9,31 +9,64 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlx.core.batch import obs_from
-from rlx.core.spec import Array
+from rlx.core.spec import LAST_STEP, MASK, ActionSpec, Array
 from rlx.envs.actions import Choices, Scaled
 from rlx.envs.boundary import Boundary
 from rlx.envs.spaces import Path, at, name_of, nest, ordered_leaves
+from rlx.nn.policies import RecallingPolicy
 
 
 class Standalone(nn.Module):
-    """Maps a batch of raw observations to env-ready actions, each nested as its space is."""
+    """Maps a batch of raw observations to env-ready actions, each nested as its space is.
+
+    A policy that remembers takes a `state`, and returns the next with the action. It holds the
+    recurrent core's state, and then the last action.
+    """
 
     def __init__(self, policy: nn.Module, boundary: Boundary) -> None:
         super().__init__()
         self.policy, self.boundary = policy, boundary
         self.inputs = ordered_leaves(boundary.observation_space)
         self.outputs = ordered_leaves(boundary.action_space)
+        self._core_size = policy.state_size if isinstance(policy, RecallingPolicy) else 0
+        last_size = boundary.writer.spec.encoded_size if boundary.view.shows_last_step else 0
+        self.state_size = self._core_size + last_size
 
-    def forward(self, obs: Any) -> Any:
-        columns = {}
-        for path, space in self.inputs.items():
-            value = at(obs, path)
-            if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-                value = value - torch.tensor(np.asarray(space.start, np.int64))
-            columns[name_of("obs", path)] = value
-        action = self.policy(obs_from(columns))
+    def forward(
+        self,
+        obs: Any,
+        action_mask: Tensor | None = None,
+        reward: Tensor | None = None,
+        state: Tensor | None = None,
+    ) -> Any:
+        columns = {name_of("obs", path): self._read(at(obs, path), path) for path in self.inputs}
+        if action_mask is not None:
+            columns[MASK] = action_mask
+        if state is not None and reward is not None:
+            columns[LAST_STEP] = torch.cat([state[:, self._core_size :], reward.unsqueeze(-1)], -1)
+        memories = []
+        if state is not None and self._core_size and isinstance(self.policy, RecallingPolicy):
+            action, memory = self.policy.advance(obs_from(columns), state[:, : self._core_size])
+            memories.append(memory)
+        else:
+            action = self.policy(obs_from(columns))
+        if reward is not None:
+            memories += _encoded(action, self.boundary.writer.spec)
         parts = self.boundary.writer.parts
-        return nest(self.boundary.action_space, lambda path: _decode(parts[path], action))
+        decoded = nest(self.boundary.action_space, lambda path: _decode(parts[path], action))
+        return (decoded, torch.cat(memories, -1)) if memories else decoded
+
+    def _read(self, value: Tensor, path: Path) -> Tensor:
+        """What `ObservationReader` does, for a batch."""
+        space, image = self.inputs[path], self.boundary.reader.images.get(path)
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            return value - torch.tensor(np.asarray(space.start, np.int64))
+        if image is None:
+            return value
+        leading = value.shape[: value.ndim - len(space.shape)]
+        pixels = ((value.float() - image.low) * image.scale).round()
+        pixels = pixels.movedim(-1, -3) if image.channels_last else pixels
+        return pixels.reshape(*leading, *image.shape)
 
     def nest(
         self, by_path: Mapping[Path, Array], convert: Callable[..., Any] = torch.tensor
@@ -60,3 +93,10 @@ def _decode(part: Scaled | Choices, action: Tensor) -> Tensor:
     else:
         value = value.long() + torch.tensor(part.start)
     return value.to(dtype).reshape(action.shape[0], *part.shape)
+
+
+def _encoded(action: Tensor, spec: ActionSpec) -> list[Tensor]:
+    """`spec.encode`, for a batch, in parts."""
+    choices = enumerate(spec.choices, spec.continuous)
+    flags = [(action[:, index : index + 1] == torch.arange(n)).float() for index, n in choices]
+    return [action[:, : spec.continuous], *flags] if spec.continuous else flags

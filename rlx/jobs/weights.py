@@ -65,7 +65,7 @@ def init_from(config: RunConfig, parts: Parts) -> None:
         parts.envs.load_lasting_state(wrappers_only(state["env"]))
         parts.collector.random_until = 0
     elif isinstance(agent.policy, Policy):
-        for name in ("features", "network.encoder"):
+        for name in ("features", "core" if agent.policy.core else "network.encoder"):
             own = {
                 k.removeprefix(f"{name}."): v
                 for k, v in saved["policy"].items()

@@ -45,6 +45,22 @@ def encoder_with_width(model: Model, in_features: int) -> tuple[nn.Module, int]:
         return encoder, encoder(torch.zeros(2, in_features)).shape[-1]
 
 
+def apply_to_rows(layers: nn.Module, inputs: Tensor) -> Tensor:
+    """`layers` take [batch, features]; `inputs` may have any leading dimensions."""
+    if inputs.ndim == 2:
+        return layers(inputs)
+    return layers(inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
+
+
+def initialize_orthogonally(module: nn.Module, gain: float = math.sqrt(2)) -> None:
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            weight = torch.empty_like(layer.weight, device="cpu")  # MPS has no QR.
+            layer.weight.detach().copy_(nn.init.orthogonal_(weight, gain))
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+
+
 class Network(nn.Module):
     """The configured encoder, and a linear head. Inputs may have any leading dimensions."""
 
@@ -54,18 +70,11 @@ class Network(nn.Module):
         self.head = nn.Linear(width, out_features)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if inputs.ndim == 2:
-            return self.head(self.encoder(inputs))
-        return self(inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
+        return self.head(apply_to_rows(self.encoder, inputs))
 
     def initialize_orthogonally(self, head_gain: float) -> None:
-        for layer in self.modules():
-            if isinstance(layer, nn.Linear):
-                gain = head_gain if layer is self.head else math.sqrt(2)
-                weight = torch.empty_like(layer.weight, device="cpu")  # MPS has no QR.
-                layer.weight.detach().copy_(nn.init.orthogonal_(weight, gain))
-                if layer.bias is not None:
-                    nn.init.zeros_(layer.bias)
+        initialize_orthogonally(self.encoder)
+        initialize_orthogonally(self.head, head_gain)
 
 
 class Ensemble(nn.ModuleList):

@@ -6,14 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from rlx.core.batch import Obs
-from rlx.core.spec import ObsLeaf
+from rlx.core.spec import LAST_STEP, MASK, ObsLeaf
 from rlx.nn.normalizers import RunningMoments
 
 
 class Features(nn.Module):
-    """Flattens and joins an observation's leaves: real values first, then one-hot categories.
+    """Flattens and joins an observation: pixels, real values, one-hot categories, the last step.
 
-    With `normalize`, real values are standardised by running moments, and clipped to [-10, 10].
+    Pixels run from 0 to 1. With `normalize`, real values are standardised by running moments, and
+    clipped to [-10, 10]. An action mask is no feature.
     """
 
     positions: Tensor
@@ -21,10 +22,12 @@ class Features(nn.Module):
 
     def __init__(self, leaves: tuple[ObsLeaf, ...], normalize: bool) -> None:
         super().__init__()
-        self._real = [leaf for leaf in leaves if not leaf.choices]
+        self._images = [leaf for leaf in leaves if leaf.is_image]
+        self._real = [leaf for leaf in leaves if leaf.is_real]
         self._categorical = [leaf for leaf in leaves if leaf.choices]
-        real_size = sum(math.prod(leaf.shape) for leaf in self._real)
-        self.moments = RunningMoments(real_size) if normalize and real_size else None
+        self._last_step = [leaf for leaf in leaves if leaf.name == LAST_STEP]
+        self._mask = [leaf for leaf in leaves if leaf.name == MASK]
+        self.moments = RunningMoments(_size(self._real)) if normalize and self._real else None
 
         # One-hot entry i is 1 where the category at positions[i] equals values[i].
         choices = [count for leaf in self._categorical for count in leaf.choices]
@@ -32,11 +35,12 @@ class Features(nn.Module):
         values = [value for count in choices for value in range(count)]
         self.register_buffer("positions", torch.tensor(positions).long(), persistent=False)
         self.register_buffer("values", torch.tensor(values).long(), persistent=False)
-        self.size = real_size + len(values)
+        self.last_step_size = _size(self._last_step)
+        self.size = _size(self._images + self._real) + len(values) + self.last_step_size
 
     def forward(self, obs: Obs) -> Tensor:
         """[..., *leaf shape] to [..., size]."""
-        parts = []
+        parts = [_join(obs, self._images) / 255] if self._images else []
         if self._real:
             real = _join(obs, self._real)
             if self.moments is not None:
@@ -45,7 +49,15 @@ class Features(nn.Module):
         if self._categorical:
             categories = _join(obs, self._categorical)
             parts.append((categories[..., self.positions] == self.values).float())
+        if self._last_step:
+            last = _join(obs, self._last_step)
+            reward = last[..., -1:]  # Of any size, so it is squashed.
+            parts += [last[..., :-1], reward.sign() * reward.abs().log1p()]
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+    def mask(self, obs: Obs) -> Tensor | None:
+        """Whether each option of each choice is allowed, if the env says: [..., options]."""
+        return _leaf(obs, self._mask[0]) if self._mask else None
 
     def observe(self, obs: Obs) -> None:
         """Count these observations toward the running moments."""
@@ -53,11 +65,19 @@ class Features(nn.Module):
             self.moments.update(_join(obs, self._real).flatten(0, -2))
 
 
+def _size(leaves: list[ObsLeaf]) -> int:
+    return sum(math.prod(leaf.shape) for leaf in leaves)
+
+
+def _leaf(obs: Obs, leaf: ObsLeaf) -> Tensor:
+    return obs if isinstance(obs, Tensor) else obs[leaf.key]
+
+
 def _join(obs: Obs, leaves: list[ObsLeaf]) -> Tensor:
     parts = []
     for leaf in leaves:
-        part = obs if isinstance(obs, Tensor) else obs[leaf.name.removeprefix("obs/")]
+        part = _leaf(obs, leaf)
         if len(leaf.shape) != 1:
-            part = part.reshape(*part.shape[: part.ndim - len(leaf.shape)], -1)
+            part = part.reshape(*part.shape[: part.ndim - len(leaf.shape)], math.prod(leaf.shape))
         parts.append(part.float())
     return parts[0] if len(parts) == 1 else torch.cat(parts, -1)

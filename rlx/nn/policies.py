@@ -1,6 +1,7 @@
 """Policies. Called on observations, each gives its best action."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,21 +18,58 @@ from rlx.nn.networks import Network
 from rlx.nn.observations import Features
 from rlx.nn.q_heads import ScalarHead
 from rlx.nn.q_networks import QLayout, QNetwork
+from rlx.nn.recurrent import NO_LAYERS, Core
 
 MAX_JOINT_ACTIONS = 4096
+_IMPOSSIBLE = -1e9  # As a logit. It is finite, so that 0 times its logarithm is 0.
 
 MakeNetwork = Callable[[Model, int, int], Any]  # From the model, and the input and output widths.
 
 
+def masked(values: Tensor, allowed: Tensor | None, fill: float = _IMPOSSIBLE) -> Tensor:
+    return values if allowed is None else torch.where(allowed, values, fill)
+
+
 class Policy(nn.Module):
-    """`features` of the observation, which critics share, and a `network` with `outputs` on top."""
+    """`features` of the observation, which critics share, and a `network` with `outputs` on top.
+
+    With a recurrent model, a `core` comes between them.
+    """
 
     def __init__(
         self, spec: EnvSpec, model: Model, outputs: int, network: MakeNetwork = Network
     ) -> None:
         super().__init__()
         self.features = Features(spec.obs, model.normalize_obs)
-        self.network = network(model, self.features.size, outputs)
+        self.core = Core(model, self.features) if model.core else None
+        if self.core is None:
+            self.network = network(model, self.features.size, outputs)
+        else:
+            self.network = network(NO_LAYERS, self.core.width, outputs)
+
+
+class RecallingPolicy(Policy, ABC):
+    """One that works with a core too. It is then called through `advance`."""
+
+    @property
+    def state_size(self) -> int:
+        return 0 if self.core is None else self.core.state_size
+
+    @abstractmethod
+    def best(self, inputs: Tensor, obs: Obs) -> Tensor:
+        """The best action that `obs` allows, given the network's `inputs`."""
+
+    def recall(self, obs: Obs, state: Tensor | None) -> tuple[Tensor, Any]:
+        """The network's inputs, and the next state."""
+        features = self.features(obs)
+        return (features, None) if self.core is None else self.core(features, state)
+
+    def advance(self, obs: Obs, state: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, state = self.recall(obs, state)
+        return self.best(inputs, obs), state
+
+    def forward(self, obs: Obs) -> Tensor:
+        return self.best(self.features(obs), obs)
 
 
 class DeterministicPolicy(Policy):
@@ -57,10 +95,11 @@ class TanhGaussianPolicy(Policy):
         return self.distribution(self.features(obs)).mode()
 
 
-class ProductPolicy(Policy):
+class ProductPolicy(RecallingPolicy):
     """A Gaussian with a learned, fixed spread, times a categorical for each discrete choice."""
 
     padding: Tensor
+    slots: Tensor
 
     def __init__(self, spec: EnvSpec, model: Model, initial_std: float) -> None:
         self._action = action = spec.action
@@ -69,31 +108,38 @@ class ProductPolicy(Policy):
         if action.continuous:
             self.log_std = nn.Parameter(torch.full((action.continuous,), math.log(initial_std)))
         # Choices with fewer options than the widest are padded with impossible ones.
-        padding = [[0.0] * count + [-1e9] * (options - count) for count in action.choices]
+        padding = [[0.0] * count + [_IMPOSSIBLE] * (options - count) for count in action.choices]
         self.register_buffer("padding", torch.tensor(padding), persistent=False)
+        pairs = zip(action.offsets, action.choices, strict=True)
+        slots = [[start + option % count for option in range(options)] for start, count in pairs]
+        self.register_buffer("slots", torch.tensor(slots).long(), persistent=False)  # In a mask.
 
-    def distribution(self, features: Tensor) -> Gaussian | Categoricals | Product:
-        outputs, continuous = self.network(features), self._action.continuous
+    def distribution(
+        self, inputs: Tensor, mask: Tensor | None = None
+    ) -> Gaussian | Categoricals | Product:
+        outputs, continuous = self.network(inputs), self._action.continuous
         parts: list[Gaussian | Categoricals] = []
         if continuous:
             mean = outputs[..., :continuous]
             parts.append(Gaussian(mean, self.log_std.expand_as(mean)))
         if self._action.choices:
             logits = outputs[..., continuous:].unflatten(-1, self.padding.shape) + self.padding
-            parts.append(Categoricals(logits.log_softmax(-1)))
+            allowed = None if mask is None else mask[..., self.slots]
+            parts.append(Categoricals(masked(logits, allowed).log_softmax(-1)))
         if len(parts) == 1:
             return parts[0]
         return Product(tuple(parts), (continuous, len(self._action.choices)))
 
-    def forward(self, obs: Obs) -> Tensor:
-        return self.distribution(self.features(obs)).mode()
+    def best(self, inputs: Tensor, obs: Obs) -> Tensor:
+        return self.distribution(inputs, self.features.mask(obs)).mode()
 
 
-class EnumeratingPolicy(Policy):
+class EnumeratingPolicy(RecallingPolicy):
     """One output for every combination of the action's choices."""
 
     combinations: Tensor
     strides: Tensor
+    slots: Tensor
 
     def __init__(self, spec: EnvSpec, model: Model, network: MakeNetwork = Network) -> None:
         choices = spec.action.choices
@@ -108,6 +154,13 @@ class EnumeratingPolicy(Policy):
         rows = [[i // s % n for s, n in zip(strides, choices, strict=True)] for i in range(count)]
         self.register_buffer("combinations", torch.tensor(rows).float(), persistent=False)
         self.register_buffer("strides", torch.tensor(strides), persistent=False)
+        slots = torch.tensor(rows) + torch.tensor(spec.action.offsets)
+        self.register_buffer("slots", slots, persistent=False)  # In a mask.
+
+    def allowed(self, obs: Obs) -> Tensor | None:
+        """Which combinations the env allows, if it says: [..., combinations]."""
+        mask = self.features.mask(obs)
+        return mask if mask is None or len(self.strides) == 1 else mask[..., self.slots].all(-1)
 
     def index_of(self, action: Tensor) -> Tensor:
         """Which row of `combinations`, and so which output, each action is."""
@@ -115,11 +168,11 @@ class EnumeratingPolicy(Policy):
 
 
 class SoftmaxPolicy(EnumeratingPolicy):
-    def log_probs(self, features: Tensor) -> Tensor:
-        return self.network(features).log_softmax(-1)
+    def log_probs(self, inputs: Tensor, allowed: Tensor | None = None) -> Tensor:
+        return masked(self.network(inputs), allowed).log_softmax(-1)
 
-    def forward(self, obs: Obs) -> Tensor:
-        return self.combinations[self.network(self.features(obs)).argmax(-1)]
+    def best(self, inputs: Tensor, obs: Obs) -> Tensor:
+        return self.combinations[masked(self.network(inputs), self.allowed(obs)).argmax(-1)]
 
 
 class GreedyPolicy(EnumeratingPolicy):
@@ -132,5 +185,6 @@ class GreedyPolicy(EnumeratingPolicy):
         fractions = self.head.fractions(features, purpose)
         return self.head.mean(self.network(features, fractions, purpose != "exploit"))
 
-    def forward(self, obs: Obs) -> Tensor:
-        return self.combinations[self.q_values(self.features(obs), "exploit").argmax(-1)]
+    def best(self, inputs: Tensor, obs: Obs) -> Tensor:
+        q = masked(self.q_values(inputs, "exploit"), self.allowed(obs), -math.inf)
+        return self.combinations[q.argmax(-1)]

@@ -1,13 +1,19 @@
 """What a Q network's outputs mean, and the loss that moves them toward a target."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import huber_loss
 
-from rlx.core.batch import Batch
 from rlx.ops.distributional import project, quantile_huber
+
+Backup = Callable[[Tensor], Tensor]  # From the next state's returns, [batch, n], to this one's.
+
+
+def bellman(reward: Tensor, discount: Tensor) -> Backup:
+    return lambda returns: reward.unsqueeze(-1) + discount.unsqueeze(-1) * returns
 
 
 class ScalarHead(nn.Module):
@@ -28,10 +34,10 @@ class ScalarHead(nn.Module):
         return outputs.mean(-1)
 
     def loss(
-        self, outputs: Tensor, fractions: Tensor | None, following: Tensor, batch: Batch
+        self, outputs: Tensor, fractions: Tensor | None, following: Tensor, backup: Backup
     ) -> tuple[Tensor, Tensor]:
         """Each row's loss, and its error for priorities. `following` is for the next state."""
-        q, target = outputs.squeeze(-1), _backed_up(following, batch).squeeze(-1)
+        q, target = outputs.squeeze(-1), backup(following).squeeze(-1)
         return huber_loss(q, target, reduction="none", delta=self.huber_delta), q - target
 
 
@@ -51,10 +57,10 @@ class CategoricalHead(ScalarHead):
         return (outputs.softmax(-1) * self.support).sum(-1)
 
     def loss(
-        self, outputs: Tensor, fractions: Tensor | None, following: Tensor, batch: Batch
+        self, outputs: Tensor, fractions: Tensor | None, following: Tensor, backup: Backup
     ) -> tuple[Tensor, Tensor]:
         support, probs = self.support, following.softmax(-1)
-        values, slack = _backed_up(support, batch), 1e-3 * (support[1] - support[0])
+        values, slack = backup(support), 1e-3 * (support[1] - support[0])
         is_outside = (values < support[0] - slack) | (values > support[-1] + slack)
         self.overflow.lerp_((probs * is_outside).sum(-1).mean(), 0.01)
         target = project(values, probs, support)
@@ -67,10 +73,10 @@ class QuantileHead(ScalarHead):
     """Evenly spaced quantiles: QR-DQN (Dabney et al. 2018)."""
 
     def loss(
-        self, outputs: Tensor, fractions: Tensor | None, following: Tensor, batch: Batch
+        self, outputs: Tensor, fractions: Tensor | None, following: Tensor, backup: Backup
     ) -> tuple[Tensor, Tensor]:
         fractions = _midpoints(outputs, self.outputs) if fractions is None else fractions
-        loss = quantile_huber(outputs, fractions, _backed_up(following, batch), self.huber_delta)
+        loss = quantile_huber(outputs, fractions, backup(following), self.huber_delta)
         return loss, loss
 
 
@@ -88,10 +94,6 @@ class ImplicitHead(QuantileHead):
             return _midpoints(state, self._act_samples)
         count = self._samples if purpose == "learn" else self._act_samples
         return torch.rand(state.shape[0], count, device=state.device)
-
-
-def _backed_up(returns: Tensor, batch: Batch) -> Tensor:
-    return batch.reward.unsqueeze(-1) + batch.discount.unsqueeze(-1) * returns
 
 
 def _midpoints(rows: Tensor, count: int) -> Tensor:

@@ -29,10 +29,10 @@ class TemperatureConfig(Settings):
 
 
 class Temperature(Stateful):
-    transient = ("_is_learned", "_target_entropy")
+    transient = ("_is_learned",)
 
-    def __init__(self, agent: Agent, config: TemperatureConfig, target_entropy: float) -> None:
-        self._is_learned, self._target_entropy = config.learn_alpha, target_entropy
+    def __init__(self, agent: Agent, config: TemperatureConfig) -> None:
+        self._is_learned = config.learn_alpha
         if config.learn_alpha:
             self.log_alpha = nn.Parameter(torch.tensor(math.log(config.alpha.start)))
             self.optimizer = agent.optimizer(
@@ -44,10 +44,10 @@ class Temperature(Stateful):
     def alpha(self) -> Tensor:
         return self.log_alpha.detach().exp() if self._is_learned else self.scheduled
 
-    def follow(self, agent: Agent, entropy: Tensor) -> None:
-        """Log both; raise a learned alpha while `entropy` is below its target, or else lower it."""
+    def follow(self, agent: Agent, entropy: Tensor, target: Tensor | float) -> None:
+        """Log both; raise a learned alpha while `entropy` is below `target`, or else lower it."""
         agent.metrics.add("entropy", entropy)
         agent.metrics.add("alpha", self.alpha())
         if self._is_learned:
-            shortfall = self._target_entropy - entropy.mean()
+            shortfall = target - entropy.mean()
             agent.descend("alpha", self.optimizer, -self.log_alpha * shortfall)

@@ -1,7 +1,9 @@
-"""Discounted sums along time. Every argument is [time, env] unless it says otherwise."""
+"""Returns. Every argument of a sum along time is [time, env] unless it says otherwise."""
 
 import torch
 from torch import Tensor
+
+_RESCALING_SLOPE = 1e-3
 
 
 def discounted_sum(value: Tensor, discount: Tensor) -> Tensor:
@@ -40,3 +42,15 @@ def gae(
     """
     error = reward + gamma * ~terminated * next_value - value
     return discounted_sum(error, gamma * gae_lambda * ~(terminated | truncated))
+
+
+def rescale(value: Tensor) -> Tensor:
+    """The invertible squashing of values from Pohlen et al. 2018."""
+    return value.sign() * ((value.abs() + 1).sqrt() - 1) + _RESCALING_SLOPE * value
+
+
+def unrescale(value: Tensor) -> Tensor:
+    # The root of the quadratic in sqrt(|x| + 1), in the form that subtracts nothing.
+    constant = value.abs() + 1 + _RESCALING_SLOPE
+    root = 2 * constant / (1 + (1 + 4 * _RESCALING_SLOPE * constant).sqrt())
+    return value.sign() * (root.square() - 1)

@@ -15,7 +15,8 @@ from rlx.report.stats import Estimate
 from rlx.trainer.folder import natural_order
 
 MOST_COMPARED = 10  # Of a task's groups, the best are drawn and compared pair by pair.
-_ABOUT_THE_AGENT = ("env.num_envs", "env.frame_stack")
+_ABOUT_THE_AGENT = {"env.num_envs", "env.frame_stack", "env.images", "env.action_mask"}
+_ABOUT_THE_AGENT |= {"env.observe_last_step", "env.clip_reward"}
 
 
 @dataclass(frozen=True)

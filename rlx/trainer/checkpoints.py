@@ -99,17 +99,17 @@ class Checkpoint:
 
     def fill(self, table: Table) -> None:
         """Load the buffer one segment at a time, so that memory peaks at little more than it."""
-        start, _ = self.manifest["buffer_rows"]
-        table.seek(start)
-        for name, rows in sorted(self.segments.items(), key=lambda item: item[1].start):
+        names = sorted(self.segments, key=lambda name: self.segments[name].start)
+        # The oldest segment may begin with rows that the table then overwrites, as it did before.
+        table.seek(self.segments[names[0]].start if names else self.manifest["buffer_rows"][0])
+        for name in names:
             self.verify(name)
-            overwritten = max(0, start - rows.start)
             try:
                 with np.load(self.path / name, allow_pickle=False) as arrays:
-                    columns = {field: arrays[field][overwritten:] for field in arrays.files}
+                    columns = {field: arrays[field] for field in arrays.files}
             except ValueError:
                 raise UsageError(f"{self.path / name} holds more than plain arrays.") from None
-            table.append(columns)
+            table.load(columns)
 
 
 def write_checkpoint(

@@ -86,6 +86,6 @@ def _modal_layers(agent: Agent) -> list[nn.Module]:
 
 
 def _is_modeless(layer: nn.Module) -> bool:
-    plain = nn.Linear, nn.Sequential, nn.ModuleList, *ACTIVATIONS.values()
+    plain = nn.Linear, nn.Conv2d, nn.Sequential, nn.ModuleList, *ACTIVATIONS.values()
     is_known = type(layer) in plain or type(layer).__module__.startswith("rlx.")
     return is_known and not (layer._forward_pre_hooks or layer._forward_hooks)

@@ -63,7 +63,7 @@ def test_each_action_space_works_throughout_or_is_refused(algo, action, tmp_path
     assert run.metrics()[-1]["updates"] > 0
     policy, env = rlx.load(run.path), toys.Spaces("everything", action)
     for deterministic in (True, False):
-        chosen = policy.act(env.observation_space.sample(), deterministic=deterministic)
+        chosen = policy.act(env.observation_space.sample(), deterministic=deterministic, reward=0)
         toys.assert_belongs(chosen, env.action_space)
 
 
@@ -83,6 +83,8 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
         "algo.target_every=1" if "target_every" in own else "",
         # Distributions have many outputs, and losses whose gradients need Adam's scaling.
         DISTRIBUTIONAL if own.get("head", "scalar") != "scalar" else "",
+        # A recurrent network is not linear.
+        "algo.optimizer=adam algo.lr=cosine:0.03:0" if "burn_in" in own else "",
     ]
     with built(small(algo, *options)) as parts:
         learner = parts.learner
@@ -108,7 +110,9 @@ def test_no_tensor_is_left_on_the_cpu(algo, captured):
         while not parts.learner.clock.done:
             parts.learner.turn()
         obs = obs_from({k: torch.tensor(v, device="meta") for k, v in parts.envs.obs.items()})
-        outputs = [agent.act(obs, agent.initial_carry(2))[0], agent.policy(obs)]
+        outputs = [agent.act(obs, carry := agent.initial_carry(2))[0]]
+        is_recurrent = agent.takes_core and carry is not None
+        outputs += agent.policy.advance(obs, carry) if is_recurrent else [agent.policy(obs)]
     held = [leaf for leaf in leaves(agent.state_dict()).values() if torch.is_tensor(leaf)]
     assert agent.updates > 0
     assert compiler.eager == set()

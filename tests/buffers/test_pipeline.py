@@ -10,7 +10,7 @@ import rlx
 from rlx.core.spec import ObsLeaf
 from rlx.envs.goals import GoalRules
 from tests import toys
-from tests.buffers.test_replay import GAMMA, history, make
+from tests.buffers.test_replay import GAMMA, film, history, make
 from tests.helpers import rows, train
 
 BITS = "env=tests.toys:BitFlip env.kwargs.bits=3"
@@ -43,7 +43,7 @@ def experience(spec, length, seed, frames):
     columns["terminated"] |= Rules().terminated(*goals).reshape(numbers.shape)
     columns["reward"][...] = Rules().reward(*goals).reshape(numbers.shape)
     columns["first"][1:] |= columns["terminated"][:-1]
-    return columns
+    return film(columns, spec)
 
 
 def episode_of(row, first, held):
@@ -90,6 +90,7 @@ def test_every_combination_equals_a_list_based_model(
     leaves = tuple(
         ObsLeaf(f"obs/{key}", shape, "float32") for key in ("achieved_goal", "desired_goal")
     )
+    leaves += (ObsLeaf("obs/camera", (*shape[:-1], 1, 2, 2), "uint8"),)
     options = {"alpha": 0.5, "beta": 1} if prioritized else {}
     options |= {"strategy": strategy, "relabel": 0.8} if strategy else {}
     spec, replay = make(
@@ -124,9 +125,8 @@ def test_every_combination_equals_a_list_based_model(
                 (reward, discount), rel=1e-5, abs=1e-4
             )
             for field, prefix, at in ((batch.obs, "obs", row), (batch.next_obs, "next_obs", last)):
-                assert np.array_equal(
-                    field["achieved_goal"][index], column[f"{prefix}/achieved_goal"][at]
-                )
+                for key in ("achieved_goal", "camera"):
+                    assert np.array_equal(field[key][index], column[f"{prefix}/{key}"][at])
                 desired = (
                     np.broadcast_to(goal, shape)
                     if is_relabelled

@@ -11,7 +11,7 @@ from tests.buffers.test_replay import history, make
 from tests.helpers import built, small, train, turns
 
 
-@given(size=st.integers(1, 5000), seed=st.integers(0, 1000))
+@given(size=st.integers(1, 300) | st.integers(4000, 200_000), seed=st.integers(0, 1000))
 def test_the_tree_finds_what_a_running_sum_finds(size, seed):
     rng, tree, weights = np.random.default_rng(seed), SumTree(size), np.zeros(size)
     for count in (size // 2 + 1, 3, 40):

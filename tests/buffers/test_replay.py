@@ -45,6 +45,21 @@ def history(spec, length, seed=0):
     return columns
 
 
+def film(columns, spec):
+    """Give each image the frames of whole episodes, stacked as an env's are."""
+    rng = np.random.default_rng(0)
+    for leaf in spec.images:
+        depth = leaf.shape[0] if len(leaf.shape) == 4 else 1
+        for env in range(spec.num_envs):
+            for row, is_first in enumerate(columns["first"][:, env]):
+                if is_first or row == 0:
+                    frames = [rng.integers(256, size=leaf.shape[-3:])] * depth
+                frames = [*frames[-depth:], rng.integers(256, size=leaf.shape[-3:])]
+                for name, stack in ((leaf.name, frames[:-1]), (f"next_{leaf.name}", frames[1:])):
+                    columns[name][row, env] = np.reshape(stack, leaf.shape)
+    return columns
+
+
 @given(
     num_envs=st.integers(1, 3),
     capacity=st.integers(3, 40),

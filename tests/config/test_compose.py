@@ -44,9 +44,10 @@ def test_every_preset_names_real_envs_and_valid_settings(algo):
     entries = _tuned_entries(algo)
     assert entries
     for entry in entries:
-        for env in entry["envs"]:
+        for name in entry["envs"]:
+            env = name.replace("*", "Breakout")
             resolve(env)
-        composed = job(f"algo={algo} env={entry['envs'][0]} preset={entry['preset']}")
+        composed = job(f"algo={algo} env={env} preset={entry['preset']}")
         agent_config(RunConfig.parse(composed.values))
         assert composed.tuned == dotted(entry["settings"])
 
@@ -96,7 +97,7 @@ def test_steps_can_be_written_as_people_do(written):
         ("init_part=encoder", "no effect without init_from"),
         ("device=gpu", "should be auto, cpu, cuda"),
         ("device=cuda:99", "not available"),
-        ("env.num_envs=4 buffer.capacity=3", "at least env.num_envs"),
+        ("env.num_envs=4 buffer.capacity=3", "at least 4, to hold a step of every env"),
         ("wandb.mode=ofline", "Did you mean 'offline'"),
         ("sac", "An override is key=value"),
         ("--confg-dir=x", "Did you mean '--config-dir'"),

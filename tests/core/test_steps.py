@@ -9,6 +9,7 @@ from rlx.core.state import snapshot
 from rlx.core.steps import Compiler, step
 from tests.helpers import RECIPES, assert_close, assert_identical, built, defaults, small, turns
 
+MASKED_DOT = "env=tests.games:Dot env.kwargs.masked=true"
 OPTIONS = [
     ("sac", "algo.learn_alpha=false algo.alpha=linear:1:0.1 algo.actor_every=2"),
     ("sac", "env=tests.toys:Spaces env.kwargs={obs:everything,action:boxes}"),
@@ -17,6 +18,8 @@ OPTIONS = [
     ("ddpg", "model._target_=tests.toys:CompilableNoisy"),
     ("dqn", "env=tests.toys:Spaces env.kwargs={obs:discrete,action:choices} algo.target_every=5"),
     ("ppo", "env=tests.toys:Spaces env.kwargs={obs:everything,action:hybrid}"),
+    ("ppo", "model=[resnet,lstm] model.vision.channels=[2] algo.sequence_length=2 " + MASKED_DOT),
+    ("r2d1", "algo.head=implicit algo.rescale=false algo.noisy=true " + MASKED_DOT),
     ("ppo", "algo.normalize_reward=true model.normalize_obs=true algo.value_clip=0.1"),
 ]
 

@@ -42,7 +42,6 @@ def test_a_bad_value_is_named_without_a_traceback(kwargs, status, message, cli):
         ("env=tests.toys:NoSeed", "reset takes no seed"),
         ("env=tests.toys:NotAnEnv", "not a gymnasium.Env"),
         ("env=tests.toys:Spaces env.kwargs.obs=text", r"observation\['name'\] has a Text space"),
-        ("env=tests.toys:Spaces env.kwargs.obs=image", "looks like an image"),
         ("env=tests.toys:Spaces env.kwargs.action=infinite", r"action\[1\] has an infinite"),
         ("env=tests.toys:Spaces env.kwargs.lenght=3", "no 'lenght'. Did you mean 'length'"),
         ("env=Pendulum env.kwargs.gg=3", "no 'gg'. Did you mean 'g'"),

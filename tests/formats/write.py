@@ -17,6 +17,7 @@ from tests.helpers import train
 
 HERE = Path(__file__).parent
 TINY = "model.hidden=[4] model.normalize_obs=true eval.every=60"
+PIXELS = "env=tests.games:Dot env.kwargs.side=7 model.vision.channels=[2] model.vision.width=2"
 RUNS = {
     "sac": "",
     "td3": "algo.noise=ou",
@@ -24,22 +25,27 @@ RUNS = {
     "rainbow": "algo.atoms=3 algo.stream_width=2",
     "sac_discrete": "",
     "ppo": "algo.normalize_reward=true",
+    "r2d1": "model.core.width=2 algo.stream_width=2",
+    "ppo-pixels": f"model=[cnn,lstm] model.core.width=2 {PIXELS} env.kwargs.masked=true",
+    "dqn-pixels": f"env.frame_stack=2 {PIXELS}",
 }
 
 
 def answers(run):
     policy = rlx.load(run)
-    size = policy.observation_space.shape[0]
-    observations = np.sin(np.arange(8 * size)).reshape(8, size)
-    return [policy.act(observation).tolist() for observation in observations]
+    space = policy.observation_space
+    waves = np.sin(np.arange(8 * np.prod(space.shape))).reshape(8, *space.shape)
+    observations = (255 * abs(waves)).astype(np.uint8) if space.dtype == np.uint8 else waves
+    mask = [1, 0, 1, 1] if policy._boundary.view.has_mask else None
+    return [policy.act(obs, action_mask=mask, reward=1).tolist() for obs in observations]
 
 
 def main():
-    for algo, options in RUNS.items():
-        fixture = HERE / str(FORMAT_VERSION) / algo
+    for name, options in RUNS.items():
+        fixture = HERE / str(FORMAT_VERSION) / name
         if not fixture.exists():
             with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-                run = train(algo, TINY, options, stop_at=1).path
+                run = train(name.partition("-")[0], TINY, options, stop_at=1).path
                 shutil.copytree(run, fixture, ignore=shutil.ignore_patterns("*.png", ".lock"))
             (fixture / "answers.json").write_text(json.dumps(answers(fixture)) + "\n")
 

@@ -11,16 +11,20 @@ import torch
 import rlx
 from rlx.envs.spaces import at, leaves, name_of, nest
 from rlx.jobs import standalone
+from tests import games
 from tests.helpers import QUICK_BY_AGENT, takes, train
 
 NESTED = "env=tests.toys:Spaces env.kwargs.obs=everything model.normalize_obs=true steps=60"
 
 # Given the observations, it prints nothing and leaves its answers in a file.
 ALONE = """
-import pickle, sys, onnxruntime
+import numpy, pickle, sys, onnxruntime
 session = onnxruntime.InferenceSession("policy.onnx")
 names = [output.name for output in session.get_outputs()]
-results = session.run(None, pickle.load(open("inputs", "rb")))
+inputs = pickle.load(open("inputs", "rb"))
+for extra in session.get_inputs()[len(inputs) :]:  # An episode's first state and reward.
+    inputs[extra.name] = numpy.zeros([7, *extra.shape[1:]], "float32")
+results = session.run(None, inputs)
 pickle.dump(dict(zip(names, results)), open("outputs", "wb"))
 assert not {"rlx", "torch", "gymnasium"} & set(sys.modules)
 """
@@ -39,7 +43,7 @@ def batch_and_actions(policy, count=7):
     for path, space in leaves(policy.observation_space, "obs"):
         dtype = np.int64 if "Discrete" in type(space).__name__ else np.float32
         batch[path] = np.array([at(observation, path) for observation in observations], dtype)
-    return batch, [policy.act(observation) for observation in observations]
+    return batch, [policy.reset() or policy.act(observation) for observation in observations]
 
 
 def assert_same_actions(output_at, actions, space):
@@ -92,6 +96,36 @@ def test_a_frame_stacked_policy_takes_its_frames_oldest_first(cli):
     frames = np.float32([[[1, 0, 5], [0, 1, -5]]])
     (action,) = onnxruntime.InferenceSession("run/policy.onnx").run(None, {"obs": frames})
     assert action[0] == pytest.approx([policy.act(frame) for frame in frames[0]][-1], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("algo", "options", "out"),
+    [("r2d1", "", "policy.onnx"), ("ppo", "model=lstm env.observe_last_step=true", "policy.pt2")],
+)
+def test_a_recurrent_policy_takes_and_returns_its_state_beside_mask_and_pixels(
+    algo, options, out, cli
+):
+    run = train(algo, options, "env=tests.games:Dot env.kwargs.masked=true steps=60")
+    status, printed, _ = cli(f"export run out={out}")
+    assert (status, "input  obs: uint8 [batch, 8, 8, 3]" in printed) == (0, True)
+    policy, env = rlx.load(run.path), games.Dot(masked=True)
+    session = out.endswith("onnx") and onnxruntime.InferenceSession(out)
+    program = session or torch.export.load(out).module()
+    (obs, info), reward = env.reset(seed=0), 0
+    state = np.zeros((1, policy._player._agent.policy.state_size + 4), np.float32)
+    for _ in range(4):
+        extras = {"action_mask": info["action_mask"][None], "reward": np.float32([reward])}
+        inputs = {"obs": obs[None], **extras, "state": state}
+        if session:
+            action, state = session.run(["action", "next_state"], inputs)
+        else:
+            tensors = {name: torch.tensor(array) for name, array in inputs.items()}
+            action, state = (t.numpy(force=True) for t in program(tensors.pop("obs"), **tensors))
+        assert action == policy.act(obs, action_mask=info["action_mask"], reward=reward)
+        np.testing.assert_allclose(
+            state[:, :-4], policy._player._carry[:, : state.size - 4], atol=1e-5
+        )
+        obs, reward, *_, info = env.step(action[0])
 
 
 def test_an_export_that_differs_is_not_written(cli, monkeypatch):

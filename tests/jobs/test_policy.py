@@ -30,9 +30,9 @@ def test_a_loaded_policy_earns_what_evaluation_logged(algo):
     for episode in range(2):
         observation, _ = env.reset(seed=derive_seed(0, Stream.EVAL_EPISODE, episode))
         policy.reset()
-        ends = [False]
+        ends, reward = [False], None
         while not any(ends):
-            observation, reward, *ends, _ = env.step(policy.act(observation))
+            observation, reward, *ends, _ = env.step(policy.act(observation, reward=reward))
             total += reward
     assert total / 2 == pytest.approx(rows(run.path)[-1]["eval/return"], rel=1e-9)
 

@@ -8,7 +8,7 @@ import pytest
 
 import rlx
 from rlx.config.files import read_config
-from rlx.envs import group
+from rlx.envs import training_env
 from tests.helpers import (
     QUICK_BY_AGENT,
     RECIPES,
@@ -28,6 +28,9 @@ OPTIONS = [
     ("sac", "model._target_=tests.toys:Noisy model.hidden= eval.deterministic=false"),
     ("sac", "buffer=[prioritized,her] env=tests.toys:Reach env.frame_stack=2"),
     ("dqn", "buffer=her buffer.strategy=episode env=tests.toys:BitFlip env.kwargs.bits=3"),
+    ("dqn", "env=tests.games:Dot env.kwargs.masked=true env.frame_stack=3"),
+    ("ppo", "model=lstm algo.sequence_length=5 env=tests.games:Picky"),
+    ("dqn", "env=tests.toys:Spaces env.kwargs.action=choices"),
     ("ddpg", "algo.noise=ou algo.optimizer=rmsprop"),
     ("ppo", "algo.normalize_reward=true model.normalize_obs=true"),
     ("ppo", f"{WALK} env.wrappers=[tests.toys:Curriculum]"),
@@ -171,7 +174,7 @@ def test_without_its_buffer_a_run_refills_with_its_policy_and_no_burst(capsys):
     ],
 )
 def test_an_episode_that_cannot_be_rebuilt_is_closed_aloud(options, reason, capsys, monkeypatch):
-    monkeypatch.setattr(group, "MAX_LOGGED_ACTIONS", 20)
+    monkeypatch.setattr(training_env, "MAX_LOGGED_ACTIONS", 20)
     train("sac", options, "buffer.capacity=500", stop_at=1)
     assert resume("run").status == "finished"
     assert capsys.readouterr().err.count(reason) == 2

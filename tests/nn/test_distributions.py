@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from rlx.core.agent import Model
 from rlx.core.spec import ActionSpec, EnvSpec, ObsLeaf
 from rlx.nn.distributions import TanhGaussian
-from rlx.nn.policies import GreedyPolicy, ProductPolicy
+from rlx.nn.policies import ProductPolicy, SoftmaxPolicy
 
 LINEAR = Model(lambda in_features: torch.nn.Identity(), normalize_obs=False)
 
@@ -55,6 +55,6 @@ def test_product_of_a_gaussian_and_uneven_choices():
 
 
 def test_q_values_cover_every_combination_once():
-    policy = GreedyPolicy(spec(0, (2, 3)), LINEAR)
+    policy = SoftmaxPolicy(spec(0, (2, 3)), LINEAR)
     assert policy.combinations.tolist() == [[0, 0], [0, 1], [0, 2], [1, 0], [1, 1], [1, 2]]
     assert policy.index_of(policy.combinations).tolist() == list(range(6))

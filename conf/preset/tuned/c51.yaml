@@ -11,3 +11,18 @@ entries:
         target_every: 100
         support: [0, 100]
       eval: { every: 5000 }
+
+  - preset: auto
+    envs: [ALE/*, "*NoFrameskip"]
+    settings:
+      steps: 10_000_000
+      model: { hidden: [], vision: { width: 512 } }
+      algo:
+        lr: 2.5e-4
+        optimizer: { eps: 3.125e-4 }
+        batch_size: 32
+        learning_starts: 20_000
+        target_every: 2000
+        epsilon: linear:1:0.01:250000
+      eval: { every: 250_000 }
+      log: { every: 10_000 }

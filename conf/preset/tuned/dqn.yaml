@@ -35,3 +35,32 @@ entries:
         gradient_steps: 8
         target_every: 300
         epsilon: linear:1:0.07:20%
+
+  - preset: auto
+    envs: [ALE/*, "*NoFrameskip"]
+    settings:
+      steps: 10_000_000
+      model: { hidden: [], vision: { width: 512 } }
+      algo:
+        lr: 6.25e-5
+        optimizer: { eps: 1.5e-4 }
+        batch_size: 32
+        learning_starts: 20_000
+        target_every: 2000
+        epsilon: linear:1:0.01:250000
+      eval: { every: 250_000 }
+      log: { every: 10_000 }
+
+  - preset: auto
+    envs: [MinAtar/*]
+    settings:
+      model: { hidden: [], vision: { width: 128 } }
+      buffer: { capacity: 100_000 }
+      algo:
+        lr: 5e-4
+        batch_size: 32
+        learning_starts: 5000
+        update_every: 1
+        target_every: 1000
+        epsilon: linear:1:0.05:50000
+      eval: { every: 50_000 }

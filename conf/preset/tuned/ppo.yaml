@@ -35,3 +35,20 @@ entries:
       model: { normalize_obs: true }
       algo: { lr: linear:3e-4:0, rollout_steps: 256, initial_std: 0.6, normalize_reward: true }
       eval: { every: 50_000 }
+
+  - preset: auto
+    envs: [ALE/*, "*NoFrameskip"]
+    settings:
+      steps: 10_000_000
+      model: { hidden: [], vision: { width: 512 } }
+      env: { num_envs: 8 }
+      algo:
+        lr: linear:2.5e-4:0
+        optimizer: { eps: 1e-5 }
+        rollout_steps: 128
+        batch_size: 256
+        epochs: 4
+        clip: 0.1
+        entropy_coef: 0.01
+      eval: { every: 250_000 }
+      log: { every: 10_000 }

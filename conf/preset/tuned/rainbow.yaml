@@ -11,3 +11,33 @@ entries:
         target_every: 100
         support: [0, 100]
       eval: { every: 5000 }
+
+  - preset: auto
+    envs: [ALE/*, "*NoFrameskip"]
+    settings:
+      steps: 10_000_000
+      model: { hidden: [], vision: { width: null } }
+      algo:
+        lr: 6.25e-5
+        optimizer: { eps: 1.5e-4 }
+        batch_size: 32
+        learning_starts: 20_000
+        target_every: 2000
+        stream_width: 512
+      eval: { every: 250_000 }
+      log: { every: 10_000 }
+
+  - preset: auto
+    envs: [MinAtar/*]
+    settings:
+      model: { hidden: [], vision: { width: null } }
+      buffer: { capacity: 100_000 }
+      algo:
+        lr: 5e-4
+        batch_size: 32
+        learning_starts: 5000
+        update_every: 1
+        target_every: 1000
+        stream_width: 64
+        support: [0, 20]
+      eval: { every: 50_000 }

@@ -12,13 +12,28 @@ env:
   kwargs: {}
   wrappers: []
   max_episode_steps: 17
-  frame_stack: 1
+  frame_stack: auto
+  images: auto
+  action_mask: auto
+  observe_last_step: false
+  clip_reward: auto
+  preprocess: true
+  workers: 0
   resume: replay
 model:
   hidden:
   - 4
   activation: relu
   normalize_obs: true
+  vision:
+    kind: auto
+    channels: null
+    kernels: null
+    strides: null
+    width: 256
+  core:
+    kind: none
+    width: 64
   _target_: rlx.nn.MLP
 eval:
   every: 60

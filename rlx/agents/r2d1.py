@@ -1,0 +1,131 @@
+"""Recurrent Q-learning from replayed sequences: R2D2 (Kapturowski et al. 2019) on one machine."""
+
+from typing import Annotated, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from rlx.agents import q_learning
+from rlx.agents.q_learning import QConfig, Successor
+from rlx.core.agent import Agent, Model
+from rlx.core.batch import Obs, Sequences
+from rlx.core.errors import UsageError
+from rlx.core.protocols import SequenceDemand
+from rlx.core.settings import Count, Fraction, Real, Whole
+from rlx.core.spec import EnvSpec
+from rlx.core.steps import step
+from rlx.nn import Target
+from rlx.nn.policies import GreedyPolicy
+from rlx.nn.q_heads import bellman
+from rlx.nn.recurrent import Core
+from rlx.ops.returns import rescale, unrescale
+
+
+class R2D1Config(QConfig):
+    sequence_length: Count
+    sequence_overlap: Annotated[Real, Field(ge=0, lt=1)]
+    burn_in: Whole
+    rescale: bool
+    priority_max_share: Fraction
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.rescale and self.head != "scalar":
+            raise ValueError(
+                f"rescale cannot combine with head={self.head}, whose mean would no longer be "
+                "the expected return; set algo.rescale=false"
+            )
+        return self
+
+    def demand(self, num_envs: int) -> SequenceDemand:
+        length = self.sequence_length
+        return SequenceDemand(
+            **vars(super().demand(num_envs)),
+            length=length,
+            stride=max(1, round(length * (1 - self.sequence_overlap))),
+            burn_in=self.burn_in,
+        )
+
+
+class R2D1(Agent):
+    Config = R2D1Config
+    actions = ("discrete",)
+    compilable = True
+    reports_errors = True
+    obeys_masks = True
+    takes_core = True
+
+    config: R2D1Config
+    policy: GreedyPolicy
+
+    def __init__(self, config: R2D1Config, spec: EnvSpec, model: Model) -> None:
+        super().__init__(config, spec, model)
+        self.policy = config.make_policy(spec, model)
+        if self.policy.core is None:
+            raise UsageError("r2d1 needs model=gru or model=lstm. Without memory, use algo=dqn.")
+        self.target_core, self.target = Target(self.policy.core), Target(self.policy.network)
+        self.critic_optimizer = self.optimizer("critic", self.policy.parameters())
+        self.epsilon = self.rates.add("epsilon", config.epsilon)
+        self.has_warned = False
+
+    def idle_settings(self) -> list[str]:
+        return super().idle_settings() + self.config.idle()
+
+    def initial_carry(self, num_envs: int) -> Tensor:
+        return torch.zeros(num_envs, self.policy.state_size, device=self.device)
+
+    @step
+    def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        (state, carry), allowed = self.policy.recall(obs, carry), self.policy.allowed(obs)
+        return q_learning.epsilon_greedy(self.policy, state, allowed, self.epsilon), carry
+
+    def update(self, batch: Sequences) -> Tensor:
+        self.updates += 1
+        priorities = self.learn(batch)
+        if self.updates % self.config.target_every == 0:
+            self.target_core.follow(self.config.tau)
+            self.target.follow(self.config.tau)
+        if not self.has_warned:
+            self.has_warned = q_learning.warn_of_overflow(self.policy.head, self.updates)
+        return priorities
+
+    @step
+    def learn(self, batch: Sequences) -> Tensor:
+        """Returns each sequence's priority: a mix of its largest and its mean error."""
+        policy, config, inside = self.policy, self.config, batch.inside
+        features, allowed = policy.features(batch.obs), policy.allowed(batch.obs)
+        states = _replayed(policy.core, features, batch)
+        with torch.no_grad():
+            successor = Successor(
+                _ahead(states, batch),
+                _ahead(_replayed(self.target_core.copy, features, batch), batch),
+                None if allowed is None else _ahead(allowed[config.burn_in :], batch),
+            )
+        following = q_learning.best_following(policy, self.target, successor, config.double)
+        backup = bellman(batch.reward.flatten(), batch.discount.flatten())
+        results = q_learning.td_loss(
+            policy,
+            states[: len(inside)].flatten(0, 1),
+            batch.action.flatten(0, 1),
+            following,
+            (lambda value: rescale(backup(unrescale(value)))) if config.rescale else backup,
+        )
+        loss, errors, q = (inside * result.view_as(inside) for result in results)
+        self.descend("critic", self.critic_optimizer, (batch.weight * loss).sum() / inside.sum())
+        self.metrics.add("q", (unrescale(q) if config.rescale else q).sum() / inside.sum())
+        mean = errors.abs().sum(0) / inside.sum(0)
+        return mean + config.priority_max_share * (errors.abs().amax(0) - mean)
+
+
+def _replayed(core: torch.nn.Module | None, features: Tensor, batch: Sequences) -> Tensor:
+    """A core's outputs after the burn-in, which it goes through by itself from the stored state."""
+    assert isinstance(core, Core)
+    burn_in = len(batch.is_burn_in)
+    state = core.burn_in(features[:burn_in], batch.carry, batch.is_burn_in)
+    return core.unroll(features[burn_in:], state)
+
+
+def _ahead(values: Tensor, batch: Sequences) -> Tensor:
+    """`values` at the step that each one bootstraps from: [length * batch, ...]."""
+    return values[batch.ahead, torch.arange(values.shape[1], device=values.device)].flatten(0, 1)

@@ -1,0 +1,116 @@
+"""The two ways in which replay lays out arrays: one for every transition, or for a few."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlx.core.spec import Array, Columns
+
+
+class Rows:
+    """A ring of rows, each holding one step of every env. `blank` shows a row, [env, ...].
+
+    Row r lives in slot r % length, and its env e in cell slot * envs + e.
+    """
+
+    def __init__(
+        self, blank: Columns, length: int, device: torch.device, on_host: tuple[str, ...]
+    ) -> None:
+        self.length, self.num_envs = length, len(next(iter(blank.values())))
+        self.cells = length * self.num_envs
+        self._start = self._stop = 0
+        self._device = device
+        self._slots: dict[str, Tensor] = {}
+        for name, array in blank.items():
+            place = "cpu" if name in on_host else device
+            dtype = torch.from_numpy(array).dtype
+            # Untouched pages take no memory, so the ring costs only what it holds.
+            self._slots[name] = torch.empty((length, *array.shape), dtype=dtype, device=place)
+        self._cells = {name: slots.flatten(0, 1) for name, slots in self._slots.items()}
+        self._arrays = {k: slots.numpy() for k, slots in self._slots.items() if slots.is_cpu}
+        self.host = {name: self._cells[name].numpy() for name in on_host}
+
+    def span(self) -> range:
+        return range(max(self._start, self._stop - self.length), self._stop)
+
+    def transitions(self) -> range:
+        """The numbers of those held, each row * envs + env. Number n is in cell n % cells."""
+        rows = self.span()
+        return range(rows.start * self.num_envs, rows.stop * self.num_envs)
+
+    def numbers_in(self, cells: Array) -> Array:
+        first = self.transitions().start
+        return first + (cells - first) % self.cells
+
+    def seek(self, row: int) -> None:
+        self._start = self._stop = row
+
+    def write(self, columns: Columns) -> None:
+        """Add rows. Fields that this ring does not have are passed over."""
+        count, done = len(columns["first"]), 0
+        while done < count:
+            slot = self._stop % self.length
+            fitting = min(count - done, self.length - slot)
+            for name in self._slots:
+                rows = columns[name] if fitting == count else columns[name][done : done + fitting]
+                if name in self._arrays:
+                    self._arrays[name][slot : slot + fitting] = rows  # A tenth of torch's overhead.
+                else:
+                    self._slots[name][slot : slot + fitting] = torch.from_numpy(rows)
+            self._stop += fitting
+            done += fitting
+
+    def read(self, rows: range) -> Columns:
+        slots = torch.arange(rows.start, rows.stop) % self.length
+        return {
+            name: column.index_select(0, slots.to(column.device)).numpy(force=True)
+            for name, column in self._slots.items()
+        }
+
+    def gather(self, names: list[str], cells: Array) -> dict[str, Tensor]:
+        """The fields `names` at `cells`, each on the device that holds it."""
+        index = torch.from_numpy(cells)
+        placed = index if self._device.type == "cpu" else index.to(self._device)
+        return {
+            k: self._cells[k].index_select(0, index if k in self.host else placed) for k in names
+        }
+
+
+class Sparse:
+    """Values that only some transitions have. It takes as much memory as they turn out to need."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> None:
+        self._numbers = np.zeros(0, np.int64)
+        self._values = torch.empty((0, *shape), dtype=dtype, device=device)
+        self._begin = self._end = 0
+
+    def clear(self) -> None:
+        self._begin = self._end = 0
+
+    def append(self, numbers: Array, values: Array, keep_from: int) -> None:
+        """Add values at rising transition `numbers`, and forget those before `keep_from`."""
+        if not len(numbers):
+            return
+        self._begin = int(self._positions(keep_from))
+        if self._end + len(numbers) > len(self._numbers):
+            self._move(room=(self._end - self._begin + len(numbers)) * 3 // 2)
+        new = slice(self._end, self._end + len(numbers))
+        self._numbers[new], self._values[new] = numbers, torch.from_numpy(values)
+        self._end = new.stop
+
+    def at(self, numbers: Array) -> Tensor:
+        positions = torch.from_numpy(self._positions(numbers))
+        return self._values.index_select(0, positions.to(self._values.device))
+
+    def between(self, start: int, stop: int) -> Array:
+        return self._values[self._positions(start) : self._positions(stop)].numpy(force=True).copy()
+
+    def _positions(self, numbers: Array | int) -> Array:
+        return self._begin + self._numbers[self._begin : self._end].searchsorted(numbers)
+
+    def _move(self, room: int) -> None:
+        held, count = slice(self._begin, self._end), self._end - self._begin
+        numbers = np.zeros(room, np.int64)
+        values = self._values.new_empty(room, *self._values.shape[1:])
+        numbers[:count], values[:count] = self._numbers[held], self._values[held]
+        self._numbers, self._values, self._begin, self._end = numbers, values, 0, count

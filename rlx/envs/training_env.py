@@ -1,0 +1,167 @@
+"""One training env: it resets itself, and keeps what a resumed run needs to rebuild it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rlx.core.randomness import Stream, derive_seed
+from rlx.core.run_config import EnvConfig
+from rlx.core.spec import Array
+from rlx.envs import atari
+from rlx.envs.boundary import View
+from rlx.envs.episodes import EpisodeRunner
+from rlx.envs.goals import GoalRules
+from rlx.envs.info import picked
+from rlx.envs.make import is_preprocessed_atari, make_env
+from rlx.envs.masks import INFO_KEY
+
+MAX_LOGGED_ACTIONS = 100_000  # Bounds the memory and the replay time of an endless episode.
+
+Outcome = dict[str, float | None]  # Of an episode: its return, length and success.
+# The reward to learn from, terminated, truncated, the step's observation, and the picked info; and
+# if the episode has ended, its outcome and the first observation of the next.
+Step = tuple[float, bool, bool, list[Array], Any, tuple[Outcome, list[Array]] | None]
+
+
+class TrainingEnv:
+    """Its public methods take and return plain data, since it may live in another process."""
+
+    def __init__(self, config: EnvConfig, seed: int, index: int, info: Sequence[str]) -> None:
+        self._replays, self._seed, self._index = config.resume == "replay", seed, index
+        self._info_keys = info
+        self._episode = -1
+        self._actions: list[bytes] | None = []
+        self._at_start: dict[str, Any] = {}
+
+        env, name = make_env(config, seed), f"env {index} ({config.id})"
+        is_atari = is_preprocessed_atari(env)
+        self._clips = is_atari if config.clip_reward == "auto" else config.clip_reward
+        frames = config.frame_stack
+        if frames == "auto":
+            frames = atari.STACKED_FRAMES if is_atari else 1
+        view = View(frames, config.images, config.action_mask is True, config.observe_last_step)
+        self._runner = EpisodeRunner(env, view, name)
+        if config.action_mask == "auto" and self._runner.boundary.writer.spec.choices:
+            if self._offers_mask():
+                self._runner = EpisodeRunner(env, replace(view, has_mask=True), name)
+            else:
+                self._runner.refuses_masks = True
+
+    def describe(self) -> dict[str, Any]:
+        return self._runner.boundary.describe()
+
+    def has_mask_method(self) -> bool:
+        return self._runner.env.has_wrapper_attr("action_masks")
+
+    def start(self) -> list[Array]:
+        self._next_episode()
+        return self._runner.obs
+
+    def step(self, action: Array) -> Step:
+        runner = self._runner
+        reward, terminated, truncated = self._logged_step(action)
+        obs, ending = runner.obs, None
+        info = picked(runner.info, self._info_keys) if self._info_keys else None
+        if terminated or truncated:
+            totals = {"return": runner.episode_return, "length": runner.length}
+            ending = totals | {"success": runner.success()}, self.start()
+        if self._clips:
+            reward = max(-1.0, min(1.0, reward))
+        return reward, terminated, truncated, obs, info, ending
+
+    def ask_goal_rules(self, name: str, *arguments: Array) -> Any:
+        member = getattr(self._goal_rules, name)
+        return member(*arguments) if callable(member) else member
+
+    def lasting_state(self) -> dict[str, Any]:
+        return self._runner.lasting_state()
+
+    def load_lasting_state(self, state: Mapping[str, Any]) -> None:
+        self._runner.load_lasting_state(state)
+
+    def state_dict(self) -> dict[str, Any]:
+        actions = None
+        if self._actions is not None:
+            actions = np.frombuffer(b"".join(self._actions), np.float32)
+            actions = actions.reshape(-1, self._runner.boundary.writer.spec.size)
+        return {
+            "episode": self._episode,
+            "actions": actions,
+            "obs": self._runner.obs,
+            "return": self._runner.episode_return,
+            "at_start": self._at_start,
+            "now": self._carried_over(),
+        }
+
+    def resume(self, state: Mapping[str, Any]) -> tuple[list[Array], bool, str | None]:
+        """Rebuild the saved episode, or else begin the next one.
+
+        Returns the observation, whether it is an episode's first, and a notice for the user.
+        """
+        runner = self._runner
+        if not self._replays:
+            obstacle = "env.resume is reset"
+        elif state["actions"] is None:
+            obstacle = f"its actions were not kept (the limit is {MAX_LOGGED_ACTIONS:,} an episode)"
+        elif self._replay(state):
+            return runner.obs, runner.length == 0, None
+        else:
+            obstacle = "the same seed and actions gave another episode"
+        self._episode = state["episode"]
+        self._restore(state["now"])
+        notice = (
+            f"The resume is not exact for {runner.name}: {obstacle}. "
+            "Its episode ends as truncated, and a new one begins."
+        )
+        return self.start(), True, notice
+
+    def close(self) -> None:
+        self._runner.close()
+
+    @cached_property
+    def _goal_rules(self) -> GoalRules:
+        return GoalRules(self._runner.env)
+
+    def _offers_mask(self) -> bool:
+        """Only a reset can tell. It has the first episode's seed, and leaves no lasting state."""
+        before = self._carried_over()
+        self._runner.reset(self._seed_of(0))
+        self._restore(before)
+        return self._runner.info.get(INFO_KEY) is not None
+
+    def _seed_of(self, episode: int) -> int:
+        return derive_seed(self._seed, Stream.TRAIN_EPISODE, self._index, episode)
+
+    def _next_episode(self) -> None:
+        self._episode += 1
+        self._actions = [] if self._replays else None
+        self._at_start = self._carried_over()
+        self._runner.reset(self._seed_of(self._episode))
+
+    def _logged_step(self, action: Array) -> tuple[float, bool, bool]:
+        if self._actions is not None:
+            self._actions.append(action.tobytes())
+            if len(self._actions) > MAX_LOGGED_ACTIONS:
+                self._actions = None
+        return self._runner.step(action)
+
+    def _replay(self, state: Mapping[str, Any]) -> bool:
+        self._episode = state["episode"] - 1
+        self._restore(state["at_start"])
+        self._next_episode()
+        if any(any(self._logged_step(action)[1:]) for action in state["actions"]):
+            return False
+        same_obs = all(map(np.array_equal, self._runner.obs, state["obs"]))
+        return same_obs and self._runner.episode_return == state["return"]
+
+    def _carried_over(self) -> dict[str, Any]:
+        runner = self._runner
+        watch = [runner.watched_calls, runner.draws_globally]
+        return {"layers": runner.lasting_state(), "watch": watch}
+
+    def _restore(self, carried_over: Mapping[str, Any]) -> None:
+        self._runner.load_lasting_state(carried_over["layers"])
+        self._runner.watched_calls, self._runner.draws_globally = carried_over["watch"]

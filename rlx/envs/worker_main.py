@@ -1,0 +1,72 @@
+"""The process of one env worker. It serves a connection, and ends when that or stdin closes."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+CLOSING_SECONDS = 10  # For a worker to close its envs, once nobody is left to serve.
+
+
+def main() -> None:
+    # A scheduler signals every process of a job, and the run needs its envs in order to save.
+    # Unlike SIG_IGN, a handler is not passed on to programs that the env starts.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda *_: None)
+    threading.Thread(target=_exit_after_parent, daemon=True).start()
+    with Connection(int(sys.argv[1])) as connection, suppress(EOFError, ConnectionError):
+        _serve(connection)
+
+
+def _serve(connection: Connection) -> None:
+    host = None
+    answer: Any
+    try:
+        while True:
+            message = connection.recv()
+            try:
+                if host is None:
+                    host, answer = _make_host(*message), []
+                else:
+                    answer = getattr(host, message[0])(*message[1:])
+                reply = pickle.dumps((answer, None))
+            except BaseException as error:
+                reply = pickle.dumps((None, (_pickled(error), traceback.format_exc())))
+            connection.send_bytes(reply)
+    finally:
+        if host is not None:
+            host.close()
+
+
+def _make_host(code: bytes, config: dict[str, Any], *arguments: Any) -> Any:
+    import gymnasium as gym
+    import torch
+
+    from rlx.core.run_config import EnvConfig
+    from rlx.envs.hosts import LocalHost
+
+    torch.set_flush_denormal(True)  # As in the run's process, where it affects an env's sums too.
+    specs, definitions = pickle.loads(code)
+    vars(sys.modules["__main__"]).update(definitions)
+    gym.registry.update({spec.id: spec for spec in specs})
+    return LocalHost(EnvConfig.parse(config), *arguments)
+
+
+def _pickled(error: BaseException) -> bytes | None:
+    try:
+        return pickle.dumps(error)
+    except Exception:
+        return None
+
+
+def _exit_after_parent() -> None:
+    """An env that is stuck in a step would never notice."""
+    os.read(0, 1)
+    time.sleep(CLOSING_SECONDS)
+    os._exit(1)

@@ -1,0 +1,87 @@
+"""From the `model` section to a `Model`."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from rlx.core.agent import CoreConfig, Model
+from rlx.core.errors import UsageError, nearest
+from rlx.core.imports import locate_target
+from rlx.core.nested import without
+from rlx.core.settings import Settings
+from rlx.core.spec import EnvSpec
+from rlx.nn.vision import Seeing, VisionConfig
+
+# Every model has these keys. A class that does not take one leaves it to the presets alone.
+_COMMON_KEYS = ("hidden", "activation")
+
+
+class _Surroundings(Settings):
+    """The keys that are about what comes before and after the hidden layers."""
+
+    normalize_obs: bool
+    vision: VisionConfig
+    core: CoreConfig
+
+
+def build_model(section: Mapping[str, Any], spec: EnvSpec) -> Model:
+    around, encoder = _surroundings(section), _hidden_layers(section)
+    if spec.images and around.vision.kind != "none":
+        shapes = [(_depth(leaf.shape), leaf.shape[-2], leaf.shape[-1]) for leaf in spec.images]
+        encoder = partial(Seeing, shapes=shapes, config=around.vision, hidden=encoder)
+    elif around.vision.kind not in ("auto", "none"):
+        raise UsageError(
+            f"model.vision.kind={around.vision.kind} needs an image, and rlx finds none in this "
+            "observation. env.images=channels_last or channels_first declares one."
+        )
+    return Model(encoder, around.normalize_obs, None if around.core.kind == "none" else around.core)
+
+
+def classes_in(section: Mapping[str, Any]) -> list[Any]:
+    vision = _surroundings(section).vision
+    trunks = [] if vision.kind == "none" else [vision.trunk_class()]
+    return [locate_target(section, "model"), *trunks]
+
+
+def idle_keys(section: Mapping[str, Any], spec: EnvSpec) -> list[str]:
+    """The keys that have no effect, given the others and the observation."""
+    around = _surroundings(section)
+    keys = [] if any(leaf.is_real for leaf in spec.obs) else ["normalize_obs"]
+    if not spec.images or around.vision.kind == "none":
+        keys += [f"vision.{key}" for key in VisionConfig.model_fields if key != "kind"]
+    return keys + (["core.width"] if around.core.kind == "none" else [])
+
+
+def unused_keys(section: Mapping[str, Any]) -> list[str]:
+    """The common keys that the model's class does not take."""
+    parameters = inspect.signature(locate_target(section, "model")).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return []
+    return [key for key in _COMMON_KEYS if key in section and key not in parameters]
+
+
+def _surroundings(section: Mapping[str, Any]) -> _Surroundings:
+    return _Surroundings.parse({k: section.get(k) for k in _Surroundings.model_fields}, "model")
+
+
+def _hidden_layers(section: Mapping[str, Any]) -> Callable[[int], nn.Module]:
+    encoder = locate_target(section, "model")
+    arguments = without(section, "_target_", *_Surroundings.model_fields, *unused_keys(section))
+    if "Config" in vars(encoder):
+        arguments = dict(encoder.Config.parse(arguments, "model"))
+    signature = inspect.signature(encoder)
+    try:
+        signature.bind(1, **arguments)
+    except TypeError as error:
+        strays = [key for key in arguments if key not in signature.parameters]
+        hint = nearest(strays[0], signature.parameters) if strays else ""
+        raise UsageError(f"model: {encoder.__name__}{signature}: {error}.{hint}") from None
+    return lambda in_features: encoder(in_features, **arguments)
+
+
+def _depth(shape: tuple[int, ...]) -> int:
+    """Stacked frames become channels."""
+    return shape[-3] * (shape[0] if len(shape) == 4 else 1)

@@ -1,0 +1,140 @@
+"""Convolutional trunks, and the encoder that puts them before the hidden layers."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from rlx.core.errors import UsageError, nearest
+from rlx.core.imports import locate
+from rlx.core.settings import Count, Settings
+
+Shape = tuple[int, int, int]  # Channels, height, width.
+
+# By the shortest side that each suits: channels, kernels and strides.
+_LAYERS_BY_SIDE = {
+    48: ((32, 64, 64), (8, 4, 3), (4, 2, 1)),  # Mnih et al. 2015.
+    16: ((16, 32), (4, 3), (2, 2)),
+    3: ((16,), (3,), (1,)),  # MinAtar's, Young and Tian 2019.
+    1: ((16,), (1,), (1,)),
+}
+_RESIDUAL_CHANNELS = (16, 32, 32)
+_KINDS = ("auto", "cnn", "resnet", "none")
+
+
+class VisionConfig(Settings):
+    kind: str
+    channels: tuple[Count, ...] | None
+    kernels: tuple[Count, ...] | None
+    strides: tuple[Count, ...] | None
+    width: Count | None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kind not in _KINDS and ":" not in self.kind:
+            hint = nearest(self.kind, _KINDS)
+            raise ValueError(f"kind should be {', '.join(_KINDS)} or module:Name.{hint}")
+        if self.kind not in ("auto", "cnn"):
+            self.refuse_set(f"kind={self.kind}", "kernels", "strides")
+        if self.kind not in ("auto", "cnn", "resnet"):
+            self.refuse_set(f"kind={self.kind}", "channels")
+        return self
+
+    def trunk_class(self) -> Any:
+        own = {"auto": CNN, "cnn": CNN, "resnet": ResNet, "none": nn.Flatten}
+        return own.get(self.kind) or locate(self.kind, "model.vision.kind")
+
+    def trunk(self, shape: Shape) -> nn.Module:
+        if self.kind == "resnet":
+            return ResNet(shape, self.channels or _RESIDUAL_CHANNELS)
+        if self.kind not in ("auto", "cnn"):
+            return self.trunk_class()(shape)
+        usual = next(layers for side, layers in _LAYERS_BY_SIDE.items() if min(shape[1:]) >= side)
+        given = self.channels, self.kernels, self.strides
+        return CNN(shape, *(own or other for own, other in zip(given, usual, strict=True)))
+
+
+class CNN(nn.Sequential):
+    """Unpadded convolutions, each followed by a ReLU."""
+
+    compilable = True
+
+    def __init__(
+        self, shape: Shape, channels: Sequence[int], kernels: Sequence[int], strides: Sequence[int]
+    ) -> None:
+        super().__init__()
+        layers = f"channels {list(channels)}, kernels {list(kernels)} and strides {list(strides)}"
+        if not len(channels) == len(kernels) == len(strides):
+            raise UsageError(f"model.vision: {layers} need one entry for each layer.")
+        depth, side = shape[0], min(shape[1:])
+        for count, kernel, stride in zip(channels, kernels, strides, strict=True):
+            if kernel > side:
+                raise UsageError(
+                    f"model.vision: {layers} leave nothing of a {shape[1]}x{shape[2]} image."
+                )
+            self.extend([nn.Conv2d(depth, count, kernel, stride), nn.ReLU()])
+            depth, side = count, (side - kernel) // stride + 1
+
+
+class ResNet(nn.Sequential):
+    """IMPALA's (Espeholt et al. 2018): each stage halves the image, then has two blocks."""
+
+    compilable = True
+
+    def __init__(self, shape: Shape, channels: Sequence[int]) -> None:
+        super().__init__()
+        for before, count in zip([shape[0], *channels], channels, strict=False):
+            self.extend([nn.Conv2d(before, count, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)])
+            self.extend([_Residual(count), _Residual(count)])
+        self.append(nn.ReLU())
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs + self.second(self.first(inputs.relu()).relu())
+
+
+class Seeing(nn.Module):
+    """An encoder whose input begins with the pixels of images, as `Features` lays them out.
+
+    Each image has its own trunk. Their features and the rest of the input go through `hidden`.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        shapes: Sequence[Shape],
+        config: VisionConfig,
+        hidden: Callable[[int], nn.Module],
+    ) -> None:
+        super().__init__()
+        self._shapes = tuple(shapes)
+        self._sizes = [math.prod(shape) for shape in shapes]
+        self._sizes.append(width := in_features - sum(self._sizes))
+        self.trunks = nn.ModuleList()
+        for shape in shapes:
+            trunk = nn.Sequential(config.trunk(shape), nn.Flatten()).eval()
+            with torch.no_grad():
+                size = trunk(torch.zeros(2, *shape)).shape[-1]
+            if config.width:
+                trunk.extend([nn.Linear(size, config.width), nn.ReLU()])
+            self.trunks.append(trunk)
+            width += config.width or size
+        self.hidden = hidden(width)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        *images, rest = inputs.split(self._sizes, -1)
+        # Pixels need no gradient, though an action beside them may.
+        parts = [
+            trunk(pixels.detach().unflatten(-1, shape))
+            for trunk, pixels, shape in zip(self.trunks, images, self._shapes, strict=True)
+        ]
+        parts += [rest] if self._sizes[-1] else []
+        return self.hidden(parts[0] if len(parts) == 1 else torch.cat(parts, -1))

@@ -1,0 +1,101 @@
+steps: 240
+minutes: null
+seed: 0
+device: cpu
+threads: auto
+compile: auto
+init_from: null
+init_part: all
+env:
+  id: tests.games:Dot
+  num_envs: 2
+  kwargs:
+    side: 7
+  wrappers: []
+  max_episode_steps: 17
+  frame_stack: 2
+  images: auto
+  action_mask: auto
+  observe_last_step: false
+  clip_reward: auto
+  preprocess: true
+  workers: 0
+  resume: replay
+model:
+  hidden:
+  - 4
+  activation: relu
+  normalize_obs: true
+  vision:
+    kind: auto
+    channels:
+    - 2
+    kernels: null
+    strides: null
+    width: 2
+  core:
+    kind: none
+    width: 64
+  _target_: rlx.nn.MLP
+eval:
+  every: 60
+  episodes: 2
+  deterministic: true
+  max_steps: null
+  env: {}
+  video: false
+  video_episodes: 1
+log:
+  every: 60
+  info: []
+  tensorboard: false
+checkpoint:
+  every: 0
+  minutes: 10
+  keep: 2
+  buffer: true
+wandb:
+  mode: disabled
+  project: rlx
+  entity: null
+  group: null
+  tags: []
+buffer:
+  _target_: rlx.buffers.replay.Replay
+  capacity: 70
+  n_step: 3
+algo:
+  name: dqn
+  lr: linear:3e-3:1e-3
+  gamma: 0.99
+  max_grad_norm: 10.0
+  optimizer:
+    name: adam
+    betas: null
+    eps: null
+    alpha: null
+    momentum: null
+    weight_decay: null
+  batch_size: 8
+  learning_starts: 20
+  update_every: 4
+  gradient_steps: 1
+  _target_: rlx.agents.dqn.DQN
+  epsilon: linear:1:0.05:10%
+  double: true
+  huber_delta: 1.0
+  tau: 1.0
+  target_every: 5
+  dueling: false
+  stream_width: 64
+  noisy: false
+  noise_sigma: 0.5
+  head: scalar
+  atoms: 51
+  support:
+  - -10
+  - 10
+  quantiles: 32
+  samples: 8
+  act_samples: 8
+preset: none

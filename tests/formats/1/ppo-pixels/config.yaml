@@ -1,0 +1,96 @@
+steps: 240
+minutes: null
+seed: 0
+device: cpu
+threads: auto
+compile: auto
+init_from: null
+init_part: all
+env:
+  id: tests.games:Dot
+  num_envs: 2
+  kwargs:
+    side: 7
+    masked: true
+  wrappers: []
+  max_episode_steps: 17
+  frame_stack: auto
+  images: auto
+  action_mask: auto
+  observe_last_step: false
+  clip_reward: auto
+  preprocess: true
+  workers: 0
+  resume: replay
+model:
+  hidden:
+  - 4
+  activation: tanh
+  normalize_obs: true
+  vision:
+    kind: cnn
+    channels:
+    - 2
+    kernels: null
+    strides: null
+    width: 2
+  core:
+    kind: lstm
+    width: 2
+  _target_: rlx.nn.MLP
+eval:
+  every: 60
+  episodes: 2
+  deterministic: true
+  max_steps: null
+  env: {}
+  video: false
+  video_episodes: 1
+log:
+  every: 60
+  info: []
+  tensorboard: false
+checkpoint:
+  every: 0
+  minutes: 10
+  keep: 2
+  buffer: true
+wandb:
+  mode: disabled
+  project: rlx
+  entity: null
+  group: null
+  tags: []
+buffer:
+  _target_: rlx.buffers.rollout.RolloutBuffer
+algo:
+  name: ppo
+  lr: linear:3e-3:1e-3
+  gamma: 0.99
+  max_grad_norm: 0.5
+  optimizer:
+    name: adam
+    betas: null
+    eps: null
+    alpha: null
+    momentum: null
+    weight_decay: null
+  batch_size: 8
+  rollout_steps: 10
+  epochs: 2
+  _target_: rlx.agents.ppo.PPO
+  clip: 0.2
+  gae_lambda: 0.95
+  entropy_coef: 0.0
+  value_clip: null
+  target_kl: null
+  normalize_advantage: true
+  normalize_reward: false
+  orthogonal_init: true
+  initial_std: 1.0
+  sequence_length: 16
+  actor_lr: null
+  critic_lr: null
+  actor_max_grad_norm: null
+  critic_max_grad_norm: null
+preset: none

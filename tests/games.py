@@ -1,0 +1,134 @@
+"""Envs that need eyes, memory or action masks. Tests name them as env=tests.games:Name."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+
+MOVES = np.array([[0, 1], [0, -1], [1, 0], [-1, 0]])
+# Each way of writing an RGB picture, from uint8 with its channels last.
+LAYOUTS = {
+    "last": lambda picture: picture,
+    "first": lambda picture: picture.transpose(2, 0, 1),
+    "unit": lambda picture: picture.astype(np.float32) / 255,
+    "unit_first": lambda picture: picture.transpose(2, 0, 1) / 255.0,
+    "wide_floats": lambda picture: picture.astype(np.float32),
+    "grey": lambda picture: picture[..., 0],
+    "grey_last": lambda picture: picture[..., :1],
+    "grey_first": lambda picture: picture[None, ..., 0],
+    "grey_flags": lambda picture: picture[..., 0] > 0,
+}
+
+
+class Dot(gym.Env):
+    """Move a dot to the middle of a picture. If `mixed`, a vector says to flee it instead."""
+
+    def __init__(self, side=8, layout="last", continuous=False, mixed=False, masked=False):
+        self.side, self.write, self.mixed, self.masked = side, LAYOUTS[layout], mixed, masked
+        brightest = self.write(np.full((side, side, 3), 255, np.uint8))
+        space = Box(0, brightest.max().item() * 1, brightest.shape, brightest.dtype)
+        self.observation_space = Dict(camera=space, sign=Box(-1, 1, (1,))) if mixed else space
+        self.action_space = Box(-1, 1, (2,)) if continuous else Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.at, self.t = self.np_random.uniform(-1, 1, 2), 0
+        self.sign = self.np_random.choice([-1, 1]) if self.mixed else 1
+        return self.shown()
+
+    def step(self, action):
+        before = abs(self.at).sum()
+        move = MOVES[action] if isinstance(self.action_space, Discrete) else action
+        self.at, self.t = np.clip(self.at + 0.2 * move, -1, 1), self.t + 1
+        obs, info = self.shown()
+        return obs, 5 * self.sign * (before - abs(self.at).sum()), False, self.t == 4, info
+
+    def shown(self):
+        picture = np.zeros((self.side, self.side, 3), np.uint8)
+        size = max(1, self.side // 8)
+        row, column = np.rint((self.at + 1) / 2 * (self.side - size)).astype(int)
+        picture[row : row + size, column : column + size] = 255, 77, 10 * self.t
+        obs = self.write(picture)
+        info = {"action_mask": np.arange(4) != self.t % 4} if self.masked else {}
+        return ({"camera": obs, "sign": [self.sign]} if self.mixed else obs), info
+
+
+class Picky(gym.Env):
+    """Allows a few random options at a time, shows them, and insists on them."""
+
+    def __init__(self, action="one", form="flat"):
+        self.form = form
+        self.action_space, self.counts = {
+            "one": (Discrete(5, start=2), [5]),
+            "several": (MultiDiscrete([2, 3]), [2, 3]),
+            "hybrid": (Dict(z=Discrete(3), move=Box(-1, 1, (1,)), a=Discrete(2)), [2, 3]),
+        }[action]
+        self.observation_space = Box(0, 1, (5,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        obs, info = self.shown()
+        return obs, {} if self.form == "late" else info
+
+    def step(self, action):
+        picks = [action["a"], action["z"]] if isinstance(action, dict) else np.ravel(action)
+        picks = picks - getattr(self.action_space, "start", np.zeros(2, int))
+        if self.form not in ("late", "ignored"):
+            assert all(mask[pick] for mask, pick in zip(self.masks, picks, strict=True))
+        self.t += 1
+        obs, info = self.shown()
+        if self.t == 6 or self.form == "empty":  # Nothing is legal once the game is over.
+            info = {"action_mask": np.zeros(5)} if self.form in ("flat", "empty") else {}
+        return obs, picks[0], self.t == 6, False, {} if self.form == "missing" else info
+
+    def shown(self):
+        draws = [self.np_random.random(count) for count in self.counts]
+        self.masks = [(draw >= min(0.6, draw.max())).astype(np.int8) for draw in draws]
+        flat = np.concatenate(self.masks)
+        mask = {
+            "tuple": tuple(self.masks),
+            "dict": {"z": self.masks[-1], "move": None, "a": self.masks[0]},
+            "short": flat[1:],
+            "logits": np.where(flat, 0, -1e9),
+        }.get(self.form, flat)
+        return flat, {"action_mask": mask}
+
+
+class Tempting(gym.Env):
+    """Action 1 pays 10 on the first of two steps, and is forbidden on the second; 0 pays 1."""
+
+    observation_space, action_space = Box(0, 1, (1,)), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return [0], {"action_mask": [1, 1]}
+
+    def step(self, action):
+        self.t += 1
+        return [1], 10 if action else 1, self.t == 2, False, {"action_mask": [1, 0]}
+
+
+class Cue(gym.Env):
+    """Shows a bit, hides it for `delay` steps, and pays for naming it at the end."""
+
+    observation_space, action_space = Box(-1, 1, (2,)), Discrete(2)
+
+    def __init__(self, delay=3):
+        self.delay = delay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bit, self.t = self.np_random.integers(2), 0
+        return [2 * self.bit - 1, 0], {}
+
+    def step(self, action):
+        self.t += 1
+        is_over = self.t > self.delay
+        return [0, self.t == self.delay], is_over and action == self.bit, is_over, False, {}
+
+
+def blind_cartpole():
+    """CartPole without its velocities."""
+    env = gym.wrappers.TimeLimit(CartPoleEnv(), 500)
+    return gym.wrappers.TransformObservation(env, lambda obs: obs[::2], Box(-5, 5, (2,)))
