@@ -17,6 +17,7 @@ LAYOUTS = {
     "grey_last": lambda picture: picture[..., :1],
     "grey_first": lambda picture: picture[None, ..., 0],
     "grey_flags": lambda picture: picture[..., 0] > 0,
+    "dark": lambda picture: np.full_like(picture, picture.min()),
 }
 
 

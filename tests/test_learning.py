@@ -74,3 +74,41 @@ def test_iqn_recovers_the_quantiles_of_a_coin():
     network = rlx.load(run.path)._player._agent.policy.network
     quantiles = network(torch.ones(1, 1), torch.tensor([[0.1, 0.3, 0.7, 0.9]]), False)
     np.testing.assert_allclose(quantiles[0].detach(), [[-10, -10, 10, 10]] * 2, atol=0.5)
+
+
+BLIND = "tests.games:blind_cartpole"
+BLIND_Q = "algo.lr=linear:1e-3:0 algo.target_every=100"
+BLIND_PPO = "env.num_envs=8 algo.rollout_steps=64 algo.batch_size=128 algo.lr=linear:2e-3:0"
+BLIND_PPO += " algo.gamma=0.98 algo.gae_lambda=0.9 algo.normalize_reward=true"
+BLIND_PPO += " model.hidden=[64] model.normalize_obs=true"
+
+
+def test_r2d1_balances_without_velocities_and_dqn_does_not():
+    remembering = final_return("r2d1", BLIND, 100_000, BLIND_Q)
+    assert remembering > 150 > final_return("dqn", BLIND, 100_000, f"{BLIND_Q} buffer.n_step=5")
+
+
+def test_recurrent_ppo_balances_without_velocities_and_plain_ppo_does_not():
+    remembering = final_return("ppo", BLIND, 150_000, f"{BLIND_PPO} model=gru")
+    assert remembering > 475 > 150 > final_return("ppo", BLIND, 150_000, BLIND_PPO)
+
+
+@pytest.mark.parametrize(("model", "bounds"), [("lstm", (0.95, 1)), ("mlp", (0.3, 0.7))])
+def test_an_lstm_keeps_a_cue(model, bounds):
+    options = f"model={model} env.num_envs=8 algo.rollout_steps=16 algo.lr=3e-3 algo.epochs=4"
+    assert bounds[0] <= final_return("ppo", "tests.games:Cue", 8000, options) <= bounds[1]
+
+
+@pytest.mark.parametrize(
+    ("algo", "steps", "options"),
+    [
+        ("dqn", 10_000, "algo.update_every=2 algo.target_every=50"),
+        ("ppo", 80_000, "env.num_envs=8 algo.rollout_steps=32 algo.epochs=4"),
+        ("sac", 4000, "env.kwargs.continuous=true algo.learning_starts=500 algo.alpha=0.1"),
+    ],
+)
+def test_a_cnn_learns_a_task_that_needs_both_the_image_and_the_vector(algo, steps, options):
+    options += " env.kwargs.mixed=true algo.lr=1e-3 algo.gamma=0.5 algo.batch_size=64"
+    options += " model.hidden=[64] model.vision.width=32"
+    assert final_return(algo, "tests.games:Dot", steps, options) > 2.5
+    assert final_return(algo, "tests.games:Dot", steps, f"{options} env.kwargs.layout=dark") < 1

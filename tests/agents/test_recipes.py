@@ -71,8 +71,10 @@ def test_each_action_space_works_throughout_or_is_refused(algo, action, tmp_path
 @pytest.mark.parametrize("algo", QUICK_BY_AGENT)
 def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value):
     action, own = "box" if takes(algo, "bounded") else "discrete", defaults(algo)["algo"]
+    # To an agent with memory, the end of a one-step episode is a state that it never learns about.
+    length = 17 if "burn_in" in own and value == 10 else 1
     options = [
-        f"env=tests.toys:Constant env.kwargs={{ending:{ending},action:{action},length:1}}",
+        f"env=tests.toys:Constant env.kwargs={{ending:{ending},action:{action},length:{length}}}",
         f"algo.gamma=0.9 steps={1400 if value == 10 else 400}",
         # Linear regression by plain descent settles on the fixed point, where Adam would jitter.
         "model.hidden=[] algo.optimizer=sgd algo.lr=0.25 algo.max_grad_norm=null",
