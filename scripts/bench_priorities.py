@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from rlx.buffers.replay import Replay, ReplayConfig
+from rlx.buffers.selectors import Priorities
 from rlx.core.protocols import BufferContext, Clock, Goals, ReplayDemand
 from rlx.core.spec import ActionSpec, EnvSpec, ObsLeaf
 
@@ -18,25 +19,30 @@ def no_goals() -> Goals:
     raise AssertionError
 
 
-def milliseconds(capacity: int) -> float:
-    """One turn: add a HalfCheetah-sized row, draw and gather a batch, and update priorities."""
+def milliseconds(capacity: int) -> tuple[float, float]:
+    """The medians for sampling and feedback alone, and with the batch's rows gathered too."""
     config = ReplayConfig.parse({"capacity": capacity, "n_step": 1, "alpha": 0.6, "beta": 0.4})
     context = BufferContext(SPEC, torch.device("cpu"), 0, Clock(10**9), no_goals)
     replay, block, row = Replay(config, DEMAND, context), SPEC.columns(1000, 1), SPEC.columns(1, 1)
     for _ in range(capacity // 1000):
         replay.add(block)
-    batches, rng, times = replay.batches_due(), np.random.default_rng(0), []
-    for _ in range(1000):
-        errors = torch.from_numpy(rng.exponential(size=256).astype(np.float32))
-        began = time.perf_counter()
+    priorities, rng, alone, whole = Priorities(replay.table, 0.6), np.random.default_rng(0), [], []
+    for _ in range(3000):
+        errors = rng.exponential(size=256).astype(np.float32)
         replay.add(row)
-        next(batches)
-        replay.feedback(errors)
-        times.append(time.perf_counter() - began)
-    return 1000 * statistics.median(times)
+        began = time.perf_counter()
+        numbers, weights = priorities.select(256, 0.4, rng)
+        selected = time.perf_counter()
+        replay.batch(numbers, weights)
+        gathered = time.perf_counter()
+        priorities.feedback(numbers, errors)
+        whole.append(time.perf_counter() - began)
+        alone.append(whole[-1] - (gathered - selected))
+    return 1000 * statistics.median(alone), 1000 * statistics.median(whole)
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     for capacity in (10**3, 10**4, 10**5, 10**6, 10**7):
-        print(f"| {capacity:,} | {milliseconds(capacity):.2f} ms |")
+        alone, whole = milliseconds(capacity)
+        print(f"| {capacity:,} | {alone:.2f} ms | {whole:.2f} ms |")

@@ -28,7 +28,8 @@ class Rows:
             self._slots[name] = torch.empty((length, *array.shape), dtype=dtype, device=place)
         self._cells = {name: slots.flatten(0, 1) for name, slots in self._slots.items()}
         self._arrays = {k: slots.numpy() for k, slots in self._slots.items() if slots.is_cpu}
-        self.host = {name: self._cells[name].numpy() for name in on_host}
+        self._cell_arrays = {k: cells.numpy() for k, cells in self._cells.items() if cells.is_cpu}
+        self.host = {name: self._cell_arrays[name] for name in on_host}
 
     def span(self) -> range:
         return range(max(self._start, self._stop - self.length), self._stop)
@@ -69,11 +70,20 @@ class Rows:
 
     def gather(self, names: list[str], cells: Array) -> dict[str, Tensor]:
         """The fields `names` at `cells`, each on the device that holds it."""
+        if self._device.type == "cpu":
+            return {name: self._take(name, cells) for name in names}
         index = torch.from_numpy(cells)
-        placed = index if self._device.type == "cpu" else index.to(self._device)
+        placed = index.to(self._device)
         return {
             k: self._cells[k].index_select(0, index if k in self.host else placed) for k in names
         }
+
+    def _take(self, name: str, cells: Array) -> Tensor:
+        """With NumPy, which has less overhead."""
+        source = self._cell_arrays[name]
+        taken = torch.from_numpy(source.take(cells, 0))
+        # BLAS rounds differently at another alignment, and torch's own is always the same.
+        return taken.clone() if taken.is_floating_point() else taken
 
 
 class Sparse:

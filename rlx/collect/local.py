@@ -98,7 +98,8 @@ def checked_actions(action: Tensor, shape: tuple[int, int]) -> Array:
     if action.shape != shape or action.dtype is not torch.float32:
         got = f"{action.dtype} {tuple(action.shape)}"
         raise TypeError(f"The agent's actions must be torch.float32 {shape}, and are {got}.")
-    actions = action.numpy(force=True)
+    is_plain = action.is_cpu and not action.requires_grad
+    actions = action.numpy() if is_plain else action.numpy(force=True)
     if not all_finite(actions):
         raise RunError("Training diverged: the policy's action is NaN or infinite. Lower algo.lr.")
     return actions

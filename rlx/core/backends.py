@@ -24,6 +24,7 @@ from rlx.core.machine import cpu_features, cpu_name
 _INDUCTOR_OPTIONS = {
     "fallback_random": True,  # Draw the same random numbers as eager torch does.
     "compile_threads": 1,  # No pool of worker processes to outlive a killed run.
+    "pattern_matcher": False,  # It would undo the choices of `matmul`.
 }
 
 
@@ -61,8 +62,7 @@ def cuda_graph(trace: Trace) -> Flat:
 
 def cpp(trace: Trace) -> Flat:
     """Compile the graph with AOTInductor into a shared library, which is cached on disk."""
-    if matmul.prefers_onednn():
-        matmul.reroute(trace.module)
+    matmul.reroute(trace.module)
     entry = cache_folder() / _cache_key(trace)
     entry.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(entry.with_suffix(".lock")):  # Jobs that start together compile it once.

@@ -1,5 +1,6 @@
 """An env's spaces as agents and buffers see them, after the boundary has converted them."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -111,4 +112,7 @@ class EnvSpec:
 
 
 def all_finite(array: Array) -> bool:
-    return b"\0" not in np.isfinite(array).tobytes()  # Thrice as fast as .all() on a small array.
+    """Several times as fast as `np.isfinite(array).all()` on the small arrays of each env step."""
+    if array.size <= 32 and array.itemsize <= 4:  # Python's floats are too wide to overflow.
+        return math.isfinite(sum(array.ravel().tolist()))
+    return b"\0" not in np.isfinite(array).tobytes()

@@ -1,9 +1,11 @@
 """`@step`: a method that runs as written, or captured whole, with the same result."""
 
 import inspect
+import operator
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor
@@ -45,15 +47,23 @@ class _CapturedStep:
         self._owner, self._name, self._compiler = owner, name, compiler
         self._method = getattr(owner, name)
         self._versions: dict[Hashable, Callable[[list[Tensor]], Any]] = {}
+        self._repeatable: tuple[tuple[Any, ...], Callable[[], Any]] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if _CapturedStep.capturing:
             return self._method(*args, **kwargs)
+        if self._repeatable and not kwargs:  # Acting passes the same tensors at every env step.
+            before, repeat = self._repeatable
+            if len(args) == len(before) and all(map(operator.is_, args, before)):
+                return repeat()
         tensors: list[Tensor] = []
         layout = _flatten(args, tensors), _flatten(kwargs, tensors) if kwargs else (dict, (), ())
         version = self._versions.get(layout)
         if version is None:
             version = self._versions[layout] = self._capture(layout, tensors)
+            given = [arg for arg in args if arg is not None]
+            if not kwargs and len(given) == len(tensors) and all(map(operator.is_, given, tensors)):
+                self._repeatable = args, partial(version, tensors)
         return version(tensors)
 
     def _capture(self, layout: Any, example: list[Tensor]) -> Callable[[list[Tensor]], Any]:
@@ -119,7 +129,7 @@ def _unflatten(layout: Any, tensors: Iterator[Tensor]) -> Any:
         return next(tensors)
     if kind is None:
         return detail
-    items = [_unflatten(child, tensors) for child in children]
+    items = [next(tensors) if c[0] is Tensor else _unflatten(c, tensors) for c in children]
     if kind is dict:
         return dict(zip(detail, items, strict=True))
     return kind(items) if kind in (tuple, list) else kind(*items)

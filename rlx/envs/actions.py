@@ -44,7 +44,7 @@ class Choices:
 
     def decode(self, action: Array) -> Any:
         if self.is_scalar:
-            return self.dtype.type(int(action[self.columns.start]) + self.start.item())
+            return self.dtype.type(int(action.item(self.columns.start)) + self.start.item())
         values = action[self.columns].astype(np.int64) + self.start
         return values.astype(self.dtype).reshape(self.shape)
 
