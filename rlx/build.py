@@ -92,6 +92,8 @@ def build(config: RunConfig, device: torch.device, cleanup: ExitStack) -> Parts:
             f"algo={config.algo['name']} cannot use priorities: its class does not set "
             "reports_errors. Choose buffer=replay."
         )
+    for name, schedule in buffer.schedules.items():
+        agent.rates.add(name, schedule)
     collector = LocalCollector(envs, agent, demand, config.seed)
     observers = [_normalizer_of(agent)] if config.model["normalize_obs"] else []
     learner = Learner(clock, agent, collector, buffer, observers)

@@ -81,7 +81,9 @@ class Picky(gym.Env):
         obs, info = self.shown()
         if self.t == 6 or self.form == "empty":  # Nothing is legal once the game is over.
             info = {"action_mask": np.zeros(5)} if self.form in ("flat", "empty") else {}
-        return obs, picks[0], self.t == 6, False, {} if self.form == "missing" else info
+        is_over, is_cut = self.t == 6, self.form == "cut"
+        ends = is_over and not is_cut, is_over and is_cut
+        return obs, picks[0], *ends, {} if self.form == "missing" else info
 
     def shown(self):
         draws = [self.np_random.random(count) for count in self.counts]

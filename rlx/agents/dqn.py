@@ -1,5 +1,7 @@
 """Deep Q-learning (Mnih et al. 2015). Its extensions are switches, and they all combine."""
 
+from typing import ClassVar
+
 from torch import Tensor
 
 from rlx.agents import q_learning
@@ -19,6 +21,8 @@ class DQN(Agent):
     compilable = True
     reports_errors = True
     obeys_masks = True
+    starting_values: ClassVar = {"noise_sigma": "_sigma"}
+    output_keys = ("head", "support")
 
     config: QConfig
     policy: GreedyPolicy

@@ -1,6 +1,6 @@
 """Recurrent Q-learning from replayed sequences: R2D2 (Kapturowski et al. 2019) on one machine."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -55,6 +55,8 @@ class R2D1(Agent):
     reports_errors = True
     obeys_masks = True
     takes_core = True
+    starting_values: ClassVar = {"noise_sigma": "_sigma"}
+    output_keys = ("head", "support", "rescale")
 
     config: R2D1Config
     policy: GreedyPolicy

@@ -42,7 +42,7 @@ class Hindsight:
         self._first, self._last = np.empty((2, ring.cells), np.int64)
         self._current = np.zeros(ring.num_envs, np.int64)  # Each env's latest first transition.
         self._known_until = 0
-        self._checked = self._mismatches = 0
+        self._mismatches = 0
         self._has_seen_termination = False
 
     def relabel(self, start: Array, window: Windows, rng: np.random.Generator) -> NewGoals:
@@ -94,11 +94,11 @@ class Hindsight:
         for number, before in zip(numbers[begins], firsts[:-1].ravel()[begins], strict=True):
             episode = np.arange(number - envs, max(before, held.start) - 1, -envs)
             self._last[episode % ring.cells] = number - envs
-        self._check_rules(cells)
 
-    def _check_rules(self, cells: Array) -> None:
-        """The env's functions must explain the rewards that it really gave."""
-        host = self._ring.host
+    def check_newest(self, count: int) -> None:
+        """The env's functions must explain the rewards that it has just given."""
+        host, numbers = self._ring.host, self._ring.transitions()[-count:]
+        cells = np.arange(numbers.start, numbers.stop) % self._ring.cells
         if not self._has_seen_termination and host["terminated"][cells].any():
             self._has_seen_termination = True
             if not self._goals.decides_termination:
@@ -106,9 +106,8 @@ class Hindsight:
                     "This env terminates, and has no compute_terminated, so buffer=her keeps its "
                     "terminations under any goal. If reaching the goal ends an episode, define it."
                 )
-        if len(cells := cells[: _CHECKED_TRANSITIONS - self._checked]):
+        if len(cells := cells[: max(0, _CHECKED_TRANSITIONS - numbers.start)]):
             computed = self._goals.reward(self._goal(_ACHIEVED, cells), self._goal(_DESIRED, cells))
-            self._checked += len(cells)
             self._mismatches += (~np.isclose(computed, host["reward"][cells], 1e-3, 1e-4)).sum()
             if self._mismatches > _TOLERATED_MISMATCH * _CHECKED_TRANSITIONS:
                 raise UsageError(

@@ -14,7 +14,7 @@ from rlx.buffers.selectors import Priorities, uniform
 from rlx.buffers.sequences import Sequencer
 from rlx.buffers.storage import Ring, row_bytes
 from rlx.buffers.windows import fold, windows
-from rlx.core.batch import Batch, Sequences, obs_from
+from rlx.core.batch import Batch, Obs, Sequences, obs_from
 from rlx.core.errors import UsageError
 from rlx.core.protocols import BufferContext, ReplayDemand, SequenceDemand
 from rlx.core.randomness import Stream, derive_seed
@@ -73,6 +73,7 @@ class Replay:
                 self.table, goals, config.strategy, config.relabel
             )
         self.needs_errors = config.alpha is not None
+        self.schedules = {"beta": config.beta} if config.beta else {}
 
         self._config, self._demand = config, demand
         self._rng = np.random.default_rng(derive_seed(context.seed, Stream.REPLAY))
@@ -84,6 +85,8 @@ class Replay:
 
     def add(self, chunk: Columns) -> None:
         self.table.append(self._sequencer.annotate(chunk) if self._sequencer else chunk)
+        if self._hindsight:
+            self._hindsight.check_newest(chunk["first"].size)
 
     def batches_due(self) -> Iterator[Batch | Sequences]:
         """What the update ratio owes for all that was added, less what has been served."""
@@ -123,7 +126,12 @@ class Replay:
             goals.write_to(fields)
         if self._device.type != "cpu":
             fields = {name: tensor.to(self._device) for name, tensor in fields.items()}
-        obs, next_obs = obs_from(fields), obs_from(fields, "next_obs")
+        obs: Obs
+        next_obs: Obs
+        if self._at_end == ["next_obs"]:
+            obs, next_obs = fields["obs"], fields["next_obs"]
+        else:
+            obs, next_obs = obs_from(fields), obs_from(fields, "next_obs")
         return Batch(
             obs, fields["action"], fields["reward"], next_obs, fields["discount"], fields["weight"]
         )

@@ -8,6 +8,7 @@ import torch
 from rlx.buffers.memory import require_memory
 from rlx.core.batch import Rollout, obs_from
 from rlx.core.protocols import BufferContext, RolloutDemand
+from rlx.core.schedule import Schedule
 from rlx.core.settings import Settings
 from rlx.core.spec import Columns
 
@@ -26,6 +27,7 @@ class RolloutBuffer:
         size = sum(2 * array.nbytes + 8 * array.size for array in row)
         require_memory(demand.chunk_steps * size, "algo.rollout_steps")
         self._device = context.device
+        self.schedules: dict[str, Schedule] = {}
         self._waiting: list[Rollout] = []
 
     def add(self, chunk: Columns) -> None:

@@ -97,8 +97,10 @@ class Agent(Stateful, ABC):
     obeys_masks: ClassVar[bool] = False  # Whether it keeps to `policy.features.mask(obs)`.
     # Whether it works with a recurrent model. Its carry then begins with the policy's own state.
     takes_core: ClassVar[bool] = False
-    # Keys that give a weight its first value, with that weight's name. `init_from` respects them.
+    # For `init_from`: the keys that give weights their first value, each with how those weights'
+    # names end; and the keys that decide what the networks' outputs mean.
     starting_values: ClassVar[dict[str, str]] = {}
+    output_keys: ClassVar[tuple[str, ...]] = ()
 
     policy: nn.Module  # Maps a batch of observations to the best actions known.
 

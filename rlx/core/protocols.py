@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from rlx.core.schedule import Schedule
 from rlx.core.spec import Array, Columns, EnvSpec
 
 if TYPE_CHECKING:
@@ -136,6 +137,7 @@ class BufferContext:
 
 class Buffer(Savable, Protocol):
     needs_errors: bool  # Whether `feedback` must be given some.
+    schedules: dict[str, Schedule]  # Those that it follows, to be logged with the agent's.
 
     @property
     def table(self) -> Table | None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, PlainValidator, model_validator
 
 from rlx.core.errors import nearest
+from rlx.core.nested import dotted
 from rlx.core.settings import AnyCase, Count, Positive, Settings, Whole
 
 
@@ -50,8 +51,9 @@ def _images(value: Any) -> Any:
             raise ValueError(f"should be {', '.join(_IMAGE_LAYOUTS)}, or those by key.{hint}")
         return name
 
-    is_by_key = isinstance(value, dict)
-    return {str(key): layout(name) for key, name in value.items()} if is_by_key else layout(value)
+    if not isinstance(value, dict):
+        return layout(value)
+    return {key: layout(name) for key, name in dotted(value).items()}
 
 
 _IMAGE_LAYOUTS = ("auto", "channels_first", "channels_last", "none")

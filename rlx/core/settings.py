@@ -71,8 +71,9 @@ def _describe(settings: type[BaseModel], fault: Mapping[str, Any], section: str)
             )
         return f"There is no key {key}.{nearest(path[-1], settings.model_fields)}"
     reason = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
+    reason += "" if reason.endswith("?") else "."
     value = fault["input"]
     if isinstance(value, Mapping):  # A check across several keys, which names them itself.
-        return f"{key}: {reason}." if key else f"{reason}."
+        return f"{key}: {reason}" if key else reason
     choices = re.findall(r"'([^']+)'", reason) if fault["type"] == "literal_error" else []
-    return f"{key}={value}: {reason}.{nearest(str(value), choices)}"
+    return f"{key}={value}: {reason}{nearest(str(value), choices)}"

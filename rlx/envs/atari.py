@@ -51,17 +51,16 @@ def preprocessed(spec: EnvSpec, config: EnvConfig, make: Callable[..., Env]) -> 
             f"{spec.id} is preprocessed, which needs a fixed frameskip and no sound_obs. Choose "
             "the game's ALE/...-v5 id, or set env.preprocess=false."
         )
-    is_grey = config.kwargs.get("obs_type") != "rgb"
+    if (colours := config.kwargs.get("obs_type", "grayscale")) not in ("grayscale", "rgb"):
+        raise UsageError(f"env.kwargs.obs_type={colours}: should be grayscale, rgb or ram.")
     own = {"frameskip": 1, "repeat_action_probability": 0.0, "max_episode_steps": -1}
-    env: Env = QuickReset(
-        make(config.kwargs | own | {"obs_type": "grayscale" if is_grey else "rgb"})
-    )
+    env: Env = QuickReset(make(config.kwargs | own | {"obs_type": colours}))
     if stickiness:
         env = wrappers.StickyAction(env, stickiness)
     # Without sticky actions, only a random start keeps the episodes from being all alike.
     can_idle = env.get_wrapper_attr("get_action_meanings")()[0] == "NOOP"
     noops = _MOST_NOOPS if can_idle and not (stickiness or settings.get("continuous")) else 0
-    env = wrappers.AtariPreprocessing(env, noops, skip, grayscale_obs=is_grey)
+    env = wrappers.AtariPreprocessing(env, noops, skip, grayscale_obs=colours == "grayscale")
     frames = settings.get("max_num_frames_per_episode")
     limit = config.max_episode_steps or (frames and -(-frames // skip))
     return wrappers.TimeLimit(env, limit) if limit else env

@@ -39,9 +39,11 @@ class Boundary:
             self.leaves += (ObsLeaf(LAST_STEP, (self.writer.spec.encoded_size + 1,), "float32"),)
         self.adds_leaves = view.has_mask or view.shows_last_step
 
-    def added(self, mask: Any, action: Array | None, reward: float, is_last: bool) -> list[Array]:
+    def added(
+        self, mask: Any, action: Array | None, reward: float, terminated: bool
+    ) -> list[Array]:
         """The leaves after the observation's own. At an episode's start, `action` is None."""
-        arrays = [self._masks.read(mask, is_last)] if self._masks else []
+        arrays = [self._masks.read(mask, terminated)] if self._masks else []
         if self.view.shows_last_step:
             spec = self.writer.spec
             last = np.zeros(spec.encoded_size + 1, np.float32)

@@ -90,7 +90,7 @@ class EpisodeRunner:
                 terminated = _flag(terminated, "terminated")
                 truncated = _flag(truncated, "truncated")
             if self.boundary.adds_leaves or (self.refuses_masks and self.info):
-                self._read_info(action, reward, terminated or truncated)
+                self._read_info(action, reward, terminated)
             return reward, terminated, truncated
         except Exception as error:
             self._locate(error, f"at step {self.length} of an episode")
@@ -116,14 +116,14 @@ class EpisodeRunner:
     def close(self) -> None:
         self.env.close()
 
-    def _read_info(self, action: Array | None, reward: float, is_last: bool) -> None:
+    def _read_info(self, action: Array | None, reward: float, terminated: bool) -> None:
         mask = self.info.get(INFO_KEY) if isinstance(self.info, Mapping) else None
         if self.refuses_masks and mask is not None:
             raise UsageError(
                 "info has an action_mask, and the first reset gave none. Return one from every "
                 "reset too, or set env.action_mask=false to ignore it."
             )
-        self.obs = [*self.obs, *self.boundary.added(mask, action, reward, is_last)]
+        self.obs = [*self.obs, *self.boundary.added(mask, action, reward, terminated)]
 
     def _call(self, call: Callable[[], Any], index: int) -> Any:
         if not (self.watched_calls or self.draws_globally):

@@ -83,5 +83,16 @@ def _at_once(function: Callable[..., Any], achieved: Array, desired: Array) -> A
 
 
 def _one_by_one(function: Callable[..., Any], achieved: Array, desired: Array) -> Array:
-    answers = [function(one, goal, {}) for one, goal in zip(achieved, desired, strict=True)]
+    try:
+        answers = [function(one, goal, {}) for one, goal in zip(achieved, desired, strict=True)]
+    except KeyError as error:
+        raise UsageError(
+            f"buffer=her: {function.__name__} asks for the key {error}. It gets an empty info, and "
+            "must depend on the two goals alone."
+        ) from None
+    if np.size(answers) != len(achieved):
+        raise UsageError(
+            f"buffer=her: {function.__name__} must give one number for a pair of goals of shape "
+            f"{achieved.shape[1:]}. If a wrapper stacks them, use env.frame_stack instead."
+        )
     return np.array(answers).reshape(len(achieved))

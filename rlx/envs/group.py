@@ -54,15 +54,16 @@ class EnvGroup:
             into["reward"][cell] = reward
             into["terminated"][cell] = terminated
             into["truncated"][cell] = truncated
-            for (_, next_name, _), array in zip(self._fields, obs, strict=True):
-                into[next_name][cell] = array
+            for position, (_, next_name, current) in enumerate(self._fields):
+                into[next_name][cell] = current[index] = obs[position]
+            self.first[index] = False
             if info is not None:
                 self._count(self._info.read(info, ending is not None))
             if ending is not None:
                 outcome, obs = ending
                 self._episodes += 1
                 self._count(outcome)
-            self._show(index, obs, ending is not None)
+                self._show(index, obs, True)
 
     def report(self) -> Row:
         row = {f"train/{name}": total / count for name, (total, count) in self._totals.items()}
@@ -100,8 +101,8 @@ class EnvGroup:
             say(f"The {name} is read as {image}{stack}. env.images changes that.")
         if config.action_mask == "auto" and view.has_mask:
             say("Actions are masked by info['action_mask']. env.action_mask=false ignores it.")
-        elif config.action_mask == "auto" and self._host.first("has_mask_method"):
-            say("rlx does not call action_masks(). To mask actions, set info['action_mask'].")
+        for remark in self._host.first("remarks"):
+            say(remark)
 
     def _show(self, index: int, obs: list[Array], is_first: bool) -> None:
         self.first[index] = is_first

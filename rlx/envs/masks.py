@@ -18,14 +18,14 @@ class MaskReader:
         self._choices, self._size = action.choices, sum(action.choices)
         self._starts = np.array(action.offsets)
 
-    def read(self, mask: Any, is_last: bool) -> Array:
-        """Nobody acts on an episode's last observation, so its mask may be absent or empty."""
-        if mask is None and is_last:
+    def read(self, mask: Any, terminated: bool) -> Array:
+        """Nothing follows a termination, so there the mask may be absent or empty."""
+        if mask is None and terminated:
             return np.ones(self._size, bool)
         if mask is None:
             raise UsageError(
-                "the action_mask is missing. This run needs one with every observation but an "
-                "episode's last; env.action_mask=false trains without."
+                "the action_mask is missing. This run needs one with every observation, also at "
+                "a time limit, unless the episode has terminated. env.action_mask=false trains without."
             )
         values = np.concatenate([np.zeros(0), *_arrays(mask)])
         if values.dtype.kind != "f" or values.size != self._size or (values * (1 - values)).any():
@@ -37,9 +37,9 @@ class MaskReader:
         has_option = np.logical_or.reduceat(allowed, self._starts)
         if has_option.all():
             return allowed
-        if not is_last:
+        if not terminated:
             raise UsageError(
-                "the action_mask leaves a choice with no option, and the episode has not ended."
+                "the action_mask leaves a choice with no option, and there is no termination."
             )
         return allowed | np.repeat(~has_option, self._choices)
 

@@ -28,7 +28,8 @@ def resolve(name: str) -> tuple[str, Callable[..., Any] | None]:
         raise UsageError(f"env: '{module_name}' neither defines nor registers '{env_name}'.{hint}")
     raise UsageError(
         f"There is no env '{name}'.{nearest(name, known)}\n"
-        "`rlx list envs` shows them. For your own, or another package's, write env=module:Name."
+        "`rlx list envs` shows them. Games are named as in ALE/Pong-v5 and MinAtar/Breakout-v1. "
+        "For your own env, or another package's, write env=module:Name."
     )
 
 

@@ -103,7 +103,7 @@ class _LeafReader:
 
 
 def _find_images(found: dict[Path, Leaf], setting: str | dict[str, str]) -> dict[Path, ImageFormat]:
-    keys = {path: "/".join(map(str, path)) for path in found}
+    keys = {path: ".".join(map(str, path)) for path in found}
     if isinstance(setting, dict) and (strays := setting.keys() - keys.values()):
         hint = nearest(min(strays), keys.values())
         raise UsageError(f"env.images: the observation has no array '{min(strays)}'.{hint}")

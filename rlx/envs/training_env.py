@@ -19,6 +19,7 @@ from rlx.envs.make import is_preprocessed_atari, make_env
 from rlx.envs.masks import INFO_KEY
 
 MAX_LOGGED_ACTIONS = 100_000  # Bounds the memory and the replay time of an endless episode.
+_HOW_TO_MASK = "To mask actions, return it as info['action_mask']."
 
 Outcome = dict[str, float | None]  # Of an episode: its return, length and success.
 # The reward to learn from, terminated, truncated, the step's observation, and the picked info; and
@@ -31,7 +32,7 @@ class TrainingEnv:
 
     def __init__(self, config: EnvConfig, seed: int, index: int, info: Sequence[str]) -> None:
         self._replays, self._seed, self._index = config.resume == "replay", seed, index
-        self._info_keys = info
+        self._info_keys, self._preprocesses = info, config.preprocess
         self._episode = -1
         self._actions: list[bytes] | None = []
         self._at_start: dict[str, Any] = {}
@@ -53,8 +54,16 @@ class TrainingEnv:
     def describe(self) -> dict[str, Any]:
         return self._runner.boundary.describe()
 
-    def has_mask_method(self) -> bool:
-        return self._runner.env.has_wrapper_attr("action_masks")
+    def remarks(self) -> list[str]:
+        """What the user may take for granted, and is not so."""
+        runner, remarks = self._runner, []
+        if runner.refuses_masks and runner.env.has_wrapper_attr("action_masks"):
+            remarks.append(f"rlx does not call action_masks(). {_HOW_TO_MASK}")
+        if runner.refuses_masks and any(leaf.key == INFO_KEY for leaf in runner.boundary.leaves):
+            remarks.append(f"The observation's action_mask is only an input. {_HOW_TO_MASK}")
+        if not self._preprocesses and not hasattr(runner.env.unwrapped, "ale"):
+            remarks.append("env.preprocess has no effect: this env is no Atari game.")
+        return remarks
 
     def start(self) -> list[Array]:
         self._next_episode()
@@ -74,7 +83,8 @@ class TrainingEnv:
 
     def ask_goal_rules(self, name: str, *arguments: Array) -> Any:
         member = getattr(self._goal_rules, name)
-        return member(*arguments) if callable(member) else member
+        answer = member(*arguments) if callable(member) else member
+        return answer.clip(-1, 1) if name == "reward" and self._clips else answer
 
     def lasting_state(self) -> dict[str, Any]:
         return self._runner.lasting_state()

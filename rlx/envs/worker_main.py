@@ -19,6 +19,9 @@ def main() -> None:
     # Unlike SIG_IGN, a handler is not passed on to programs that the env starts.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
+    with suppress(AttributeError, OSError):
+        # Or waking this process takes the core from the run before it has woken the others.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     threading.Thread(target=_exit_after_parent, daemon=True).start()
     with Connection(int(sys.argv[1])) as connection, suppress(EOFError, ConnectionError):
         _serve(connection)
@@ -49,12 +52,15 @@ def _make_host(code: bytes, config: dict[str, Any], *arguments: Any) -> Any:
     import torch
 
     from rlx.core.run_config import EnvConfig
+    from rlx.envs import packages
     from rlx.envs.hosts import LocalHost
 
     torch.set_flush_denormal(True)  # As in the run's process, where it affects an env's sums too.
     specs, definitions = pickle.loads(code)
     vars(sys.modules["__main__"]).update(definitions)
-    gym.registry.update({spec.id: spec for spec in specs})
+    for spec in specs:
+        packages.prepare(spec.id, "")
+        gym.registry[spec.id] = spec
     return LocalHost(EnvConfig.parse(config), *arguments)
 
 

@@ -8,7 +8,7 @@ from rlx.core.nested import differing_keys
 
 _FREE_KEYS = {"steps", "minutes", "device", "threads", "compile", "env.resume", "env.workers"}
 _FREE_KEYS |= {"eval.every", "eval.episodes", "eval.max_steps", "wandb.mode", "wandb.tags"}
-_FREE_KEYS |= {"eval.video", "eval.video_episodes"}
+_FREE_KEYS |= {"buffer.beta", "eval.video", "eval.video_episodes"}
 _FREE_SECTIONS = ("log.", "checkpoint.")
 
 

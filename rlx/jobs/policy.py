@@ -90,7 +90,7 @@ class TrainedPolicy:
                 "This policy needs act(obs, reward=...) with its last action's reward, or reset() "
                 "if an episode begins."
             )
-        added = boundary.added(action_mask, self._last_action, reward or 0.0, is_last=False)
+        added = boundary.added(action_mask, self._last_action, reward or 0.0, terminated=False)
         arrays = [*boundary.reader.read(observation), *added]
         obs = {leaf.name: array for leaf, array in zip(boundary.leaves, arrays, strict=True)}
         self._last_action = self._player.act(obs, deterministic)

@@ -1,11 +1,10 @@
 """Finds a run's saved agent, and starts a new run from it."""
 
-from contextlib import suppress
-from operator import attrgetter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from rlx.build import Parts
 from rlx.core.agent import Agent
@@ -82,12 +81,20 @@ def init_from(config: RunConfig, parts: Parts) -> None:
 
 def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> None:
     """A weight keeps its starting value if this run sets another than the source did."""
-    kept = {}
-    for key, name in agent.starting_values.items():
-        with suppress(AttributeError):  # These settings may make no such weight.
-            if config.algo[key] != state["config"]["algo"][key]:
-                weight = attrgetter(name)(agent).detach()
-                kept[key] = weight, weight.clone()
+    theirs, idle = state["config"]["algo"], agent.idle_settings()
+    changed = [key for key, value in config.algo.items() if value != theirs.get(key)]
+    for key in changed:
+        if key in agent.output_keys and key not in idle:
+            raise UsageError(
+                f"init_from's networks were trained with algo.{key}={theirs.get(key)}, so their "
+                "outputs mean something else here. init_part=encoder takes their hidden layers."
+            )
+    kept = [
+        (key, weight.detach(), weight.detach().clone())
+        for key in changed
+        for name, weight in _named_weights(agent)
+        if key in agent.starting_values and name.endswith(agent.starting_values[key])
+    ]
     for path, part in agent.learned().items():
         try:
             saved = at(state["agent"], path)
@@ -97,9 +104,16 @@ def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> None:
             _load(part, saved, ".".join(map(str, path)))
         else:
             part.detach().copy_(saved)
-    for key, (weight, value) in kept.items():
+    for _, weight, value in kept:
         weight.copy_(value)
+    for key in dict.fromkeys(key for key, *_ in kept):
         say(f"algo.{key} starts afresh from {config.algo[key]}, as init_from's run set another.")
+
+
+def _named_weights(agent: Agent) -> Iterator[tuple[str, Tensor]]:
+    for path, part in agent.learned().items():
+        name = ".".join(map(str, path))
+        yield from part.named_parameters(name) if isinstance(part, nn.Module) else [(name, part)]
 
 
 def _load(network: nn.Module, saved: dict[str, Any], name: str) -> None:
@@ -109,6 +123,6 @@ def _load(network: nn.Module, saved: dict[str, Any], name: str) -> None:
         if shapes.get(key) != saved_shapes.get(key):
             raise UsageError(
                 f"init_from does not fit: {name}.{key} is {saved_shapes.get(key, 'absent')} there "
-                f"and {shapes.get(key, 'absent')} here. Give this run the same model settings."
+                f"and {shapes.get(key, 'absent')} here. Give this run the settings that shaped it."
             )
     network.load_state_dict(saved)

@@ -49,7 +49,7 @@ class CategoricalHead(ScalarHead):
 
     def __init__(self, atoms: int, low: float, high: float) -> None:
         super().__init__(huber_delta=0, outputs=atoms)
-        self.register_buffer("support", torch.linspace(low, high, atoms))
+        self.register_buffer("support", torch.linspace(low, high, atoms), persistent=False)
         # A running mean of the target mass that the support was too narrow for.
         self.register_buffer("overflow", torch.zeros(()))
 

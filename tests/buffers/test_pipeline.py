@@ -11,7 +11,7 @@ from rlx.core.spec import ObsLeaf
 from rlx.envs.goals import GoalRules
 from tests import toys
 from tests.buffers.test_replay import GAMMA, film, history, make
-from tests.helpers import rows, train
+from tests.helpers import built, resume, rows, small, train, turns
 
 BITS = "env=tests.toys:BitFlip env.kwargs.bits=3"
 
@@ -179,6 +179,8 @@ def test_a_rule_that_mistakes_batches_is_asked_row_by_row():
             f"buffer=her {BITS} env.kwargs.bonus=1",
             "does not give the rewards that step returned",
         ),
+        ("dqn", "buffer.alpha=0.5", "It comes with buffer=prioritized"),
+        ("dqn", f"buffer=her env={__name__}:Informed", "asks for the key 'cost'"),
         ("dqn", "+buffer.alpha=0.5", "buffer=prioritized sets both"),
         ("ppo", f"buffer=her {BITS}", "algo=ppo cannot learn from a Replay"),
     ],
@@ -186,6 +188,41 @@ def test_a_rule_that_mistakes_batches_is_asked_row_by_row():
 def test_what_cannot_combine_is_refused_by_name(algo, options, message):
     with pytest.raises(rlx.UsageError, match=message):
         train(algo, options)
+
+
+class Informed(toys.BitFlip):
+    def compute_reward(self, achieved, desired, info):
+        return -1.0 if achieved is getattr(self, "state", None) else info["cost"]
+
+
+class Raising(toys.BitFlip):
+    """Its rewards follow a curriculum's state, and lie beyond what clipping lets by."""
+
+    cost = 0.0
+
+    def compute_reward(self, achieved, desired, info):
+        return (achieved == desired).all(-1) - 3.0 - self.cost
+
+    def state_dict(self):
+        return {"cost": self.cost}
+
+    def load_state_dict(self, state):
+        self.cost = state["cost"]
+
+
+def test_relabelled_rewards_are_clipped_like_the_real_ones():
+    with built(
+        small("dqn", f"buffer=her env={__name__}:Raising env.clip_reward=true buffer.n_step=1")
+    ) as parts:
+        turns(parts.learner)
+    buffer = parts.learner.buffer
+    assert buffer.batch(np.array(buffer.table.transitions())).reward.unique().tolist() == [-1]
+
+
+def test_rules_that_have_moved_on_do_not_stop_a_resume(monkeypatch):
+    train("dqn", f"buffer=her env={__name__}:Raising steps=600 log.every=520", stop_at=1)
+    monkeypatch.setattr(Raising, "load_state_dict", lambda self, state: setattr(self, "cost", 1))
+    assert resume("run").status == "finished"
 
 
 def test_terminations_that_her_cannot_recompute_are_pointed_out(capsys):

@@ -8,7 +8,7 @@ import rlx
 from rlx.agents.dqn import DQN
 from rlx.buffers.sum_tree import SumTree
 from tests.buffers.test_replay import history, make
-from tests.helpers import built, small, train, turns
+from tests.helpers import built, resume, rows, small, train, turns
 
 
 @given(size=st.integers(1, 300) | st.integers(4000, 200_000), seed=st.integers(0, 1000))
@@ -61,6 +61,13 @@ def test_beta_follows_its_schedule():
     assert next(batches).weight.min() == 1
     replay._clock.step = replay._clock.budget // 2
     assert next(batches).weight.min() == pytest.approx(0.5)
+
+
+def test_beta_is_logged_stretched_with_a_notice_and_can_be_set_on_resume(capsys):
+    train("dqn", "buffer=prioritized")
+    assert 0.4 < rows(resume("run", "steps=480", stop_at=1).path)[-1]["rate/beta"] < 0.8
+    assert "epsilon, beta" in capsys.readouterr().err
+    assert rows(resume("run", "buffer.beta=0.25").path)[-1]["rate/beta"] == 0.25
 
 
 def test_the_loop_feeds_errors_back():

@@ -6,8 +6,9 @@ import torch
 from gymnasium.spaces import Box, Dict
 
 import rlx
+from rlx.core.run_config import EnvConfig
 from rlx.envs.observations import ObservationReader
-from tests.helpers import built, rows, small, train
+from tests.helpers import built, defaults, rows, small, train
 
 DOT = "env=tests.games:Dot env.kwargs.side=16 steps=60"
 
@@ -65,6 +66,8 @@ def test_a_layout_can_be_set_for_each_key():
     space = Dict(a=Box(0, 255, (9, 9, 8), np.uint8), b=Box(0, 255, (9, 9, 8), np.uint8))
     a, b = ObservationReader(space, 1, {"a": "channels_first"}).leaves
     assert (a.shape, b.shape) == ((9, 9, 8), (8, 9, 9))
+    view = EnvConfig.parse(defaults("dqn")["env"] | {"images": {"arm": {"b": "none"}}}).images
+    assert [x.is_image for x in ObservationReader(Dict(arm=space), 1, view).leaves] == [True, False]
     with built(small("dqn", DOT, "env.kwargs.mixed=true env.images.camera=none")) as parts:
         assert parts.envs.spec.images == []
 

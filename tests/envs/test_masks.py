@@ -100,6 +100,7 @@ class Heedless(DQN):
         (f"{PICKY} env.kwargs.form=logits", "a 0 or 1 for each of the 5 options"),
         (f"{PICKY} env.kwargs.form=empty", "step 1 of an episode: .*no option"),
         (f"{PICKY} env.kwargs.form=missing", "step 1 of an episode: the action_mask is missing"),
+        (f"{PICKY} env.kwargs.form=cut", "step 6 of an episode: .*also at a time limit"),
         (f"{PICKY} env.kwargs.form=late", "the first reset gave none"),
         (f"{PICKY} algo._target_={__name__}:Heedless", "does not set obeys_masks"),
         ("env.action_mask=true", "at reset: the action_mask is missing"),

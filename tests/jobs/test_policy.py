@@ -99,6 +99,14 @@ def test_init_from_keeps_a_starting_value_that_this_run_sets():
     assert saved(run.path)["agent"]["temperature"]["log_alpha"].exp() == pytest.approx(0.01)
 
 
+def test_init_from_restarts_noise_that_is_set_anew_and_refuses_another_support():
+    train("rainbow", folder="source")
+    train("rainbow", "init_from=source steps=20 algo.noise_sigma=0.04")
+    assert saved("run")["agent"]["policy"]["network.encoder.0.weight_sigma"].unique() == 0.02
+    with pytest.raises(rlx.UsageError, match=r"trained with algo\.support=\[-10, 10\]"):
+        train("rainbow", "init_from=source algo.support=[0,100]", folder="wider")
+
+
 def test_init_from_can_take_the_encoder_alone_from_another_algorithm():
     source = saved(train("sac", folder="source").path)["agent"]["policy"]
     train("td3", "init_from=source/checkpoints/240 init_part=encoder steps=20")

@@ -40,7 +40,7 @@ entries:
     envs: [ALE/*, "*NoFrameskip"]
     settings:
       steps: 10_000_000
-      model: { hidden: [], vision: { width: 512 } }
+      model: { hidden: [512], vision: { width: null }, normalize_obs: true } # For obs_type=ram.
       algo:
         lr: 6.25e-5
         optimizer: { eps: 1.5e-4 }
@@ -54,7 +54,7 @@ entries:
   - preset: auto
     envs: [MinAtar/*]
     settings:
-      model: { hidden: [], vision: { width: 128 } }
+      model: { hidden: [128], vision: { width: null } }
       buffer: { capacity: 100_000 }
       algo:
         lr: 5e-4

@@ -40,7 +40,7 @@ entries:
     envs: [ALE/*, "*NoFrameskip"]
     settings:
       steps: 10_000_000
-      model: { hidden: [], vision: { width: 512 } }
+      model: { hidden: [512], activation: relu, vision: { width: null }, normalize_obs: true }
       env: { num_envs: 8 }
       algo:
         lr: linear:2.5e-4:0

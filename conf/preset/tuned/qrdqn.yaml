@@ -16,7 +16,7 @@ entries:
     envs: [ALE/*, "*NoFrameskip"]
     settings:
       steps: 10_000_000
-      model: { hidden: [], vision: { width: 512 } }
+      model: { hidden: [512], vision: { width: null }, normalize_obs: true }
       algo:
         lr: 5e-5
         optimizer: { eps: 3.125e-4 }

@@ -16,7 +16,7 @@ entries:
     envs: [ALE/*, "*NoFrameskip"]
     settings:
       steps: 10_000_000
-      model: { hidden: [], vision: { width: null } }
+      model: { hidden: [], vision: { width: null }, normalize_obs: true } # For obs_type=ram.
       algo:
         lr: 6.25e-5
         optimizer: { eps: 1.5e-4 }
