@@ -7,6 +7,7 @@ defaults:
   - preset: auto
   - tuned: ${preset}@${algo}@${env} # The matching entries of preset/tuned/<algo>.yaml.
   - model: auto
+  - addon: null
 
 steps: 1_000_000
 minutes: null
@@ -36,6 +37,7 @@ env:
 model:
   hidden: [256, 256]
   activation: relu
+  layer_norm: false
   normalize_obs: false
   vision: # How each image of the observation becomes features. null suits the image's size.
     kind: auto
@@ -46,6 +48,16 @@ model:
   core: # A recurrent layer after the hidden ones.
     kind: none
     width: 64
+
+addon: {}
+
+ray:
+  actors: 0 # Each has env.num_envs envs.
+  address: null
+  chunk_steps: 50
+  lag: 1
+  publish_every: 50
+  lockstep: true
 
 eval:
   every: 10_000

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.collect.fake_ray import FakeRay
+
 ROOT = Path(__file__).parent.parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -41,6 +43,13 @@ def curve_png(request, monkeypatch):
     """Drawing takes a quarter of a small run, so only a test that asks for this gets the file."""
     if "curve_png" not in inspect.signature(request.function).parameters:
         monkeypatch.setattr("rlx.loggers.curve.CurveLogger.close", lambda *_, **__: None)
+
+
+@pytest.fixture(autouse=True)
+def ray(monkeypatch):
+    """Actors in this process are served by a stand-in, so that no test starts Ray by accident."""
+    monkeypatch.setattr("rlx.collect.fleet.joined_or_started", (fake := FakeRay()).running)
+    return fake
 
 
 @pytest.fixture

@@ -135,3 +135,18 @@ def blind_cartpole():
     """CartPole without its velocities."""
     env = gym.wrappers.TimeLimit(CartPoleEnv(), 500)
     return gym.wrappers.TransformObservation(env, lambda obs: obs[::2], Box(-5, 5, (2,)))
+
+
+class Grid(gym.Env):
+    """An empty room that pays nothing. `info` counts the cells that this episode has visited."""
+
+    observation_space, action_space = Box(0, 1, (2,)), Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        self.at, self.t, self.visited = np.zeros(2, int), 0, {(0, 0)}
+        return self.at / 11, {}
+
+    def step(self, action):
+        self.at, self.t = np.clip(self.at + MOVES[action], 0, 11), self.t + 1
+        self.visited.add(tuple(self.at))
+        return self.at / 11, 0, False, self.t == 40, {"cells": len(self.visited)}

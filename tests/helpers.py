@@ -13,7 +13,8 @@ import pytest
 import torch
 
 import rlx
-from rlx.build import agent_class, build
+from rlx.build import build
+from rlx.build.agents import agent_class
 from rlx.config.compose import TrainCommand
 from rlx.core.nested import dotted
 from rlx.core.run_config import RunConfig
@@ -23,13 +24,27 @@ from rlx.jobs.weights import find_checkpoint
 
 ROOT = Path(__file__).parent.parent
 RECIPES = sorted(path.stem for path in (ROOT / "conf" / "algo").glob("*.yaml"))
-# For the costlier shared tests: a recipe that only re-tunes another's agent is left to test-slow.
-QUICK_BY_AGENT = [
-    pytest.param(
-        name, marks=[] if (ROOT / "rlx/agents" / f"{name}.py").exists() else pytest.mark.slow
-    )
+# For the costlier shared tests: one recipe of each regime is quick, and test-slow has the others.
+TIERED = [
+    pytest.param(name, marks=[] if name in ("sac", "r2d1", "ppo", "cem") else pytest.mark.slow)
     for name in RECIPES
 ]
+ADDONS = sorted(path.stem for path in (ROOT / "conf" / "addon").glob("*.yaml"))
+# For the recipes that have the key.
+SMALL = {
+    "algo.batch_size": 8,
+    "algo.lr": "linear:3e-3:1e-3",
+    "algo.learning_starts": 20,
+    "algo.replay_starts": 40,
+    "algo.replay_ratio": 1,
+    "algo.update_every": 4,
+    "algo.burn_in": 3,
+    "algo.rollout_steps": 10,
+    "algo.epochs": 2,
+    "algo.population": 4,
+    "buffer.capacity": 70,
+    "buffer.n_step": 3,
+}
 RLX = [sys.executable, "-m", "rlx"]
 
 
@@ -60,23 +75,19 @@ def small(algo, *overrides):
         "env.num_envs": 2,
         "env.max_episode_steps": 17,
         "model.hidden": "[16]",
-        "algo.batch_size": 8,
-        "algo.lr": "linear:3e-3:1e-3",
         "eval.every": 100,
         "eval.episodes": 2,
         "log.every": 60,
         "checkpoint.every": 0,
         "wandb.mode": "disabled",
+        "ray.actors": 0,
     }
-    if is_off_policy(algo):
-        settings |= {"algo.learning_starts": 20, "algo.update_every": 4}
-        settings |= {"buffer.capacity": 70, "buffer.n_step": 3}
-        if defaults(algo)["algo"].get("target_every", 1) > 5:
-            settings["algo.target_every"] = 5
-    else:
-        settings |= {"algo.rollout_steps": 10, "algo.epochs": 2}
-    if "sequence_length" in defaults(algo)["algo"] and is_off_policy(algo):
-        settings |= {"algo.sequence_length": 4, "algo.burn_in": 3, "model.core.width": 8}
+    own = dotted(defaults(algo))
+    settings |= {key: value for key, value in SMALL.items() if key in own}
+    if own.get("algo.target_every", 1) > 5:
+        settings["algo.target_every"] = 5
+    if "algo.burn_in" in own:
+        settings |= {"algo.sequence_length": 4, "model.core.width": 8}
     if any("everything" in text for text in overrides):
         settings |= {"model.vision.channels": "[2]", "model.vision.width": 4}
     settings |= dict(o.split("=", 1) for text in overrides for o in text.split())
@@ -108,7 +119,8 @@ def turns(learner):
     """Train to the budget; return the agent's state and what it measured."""
     while not learner.clock.done:
         learner.turn()
-    return snapshot(learner.agent.state_dict()), learner.report()
+    addons = {f"addon.{name}": addon.state_dict() for name, addon in learner.addons.items()}
+    return snapshot(learner.agent.state_dict() | addons), learner.report()
 
 
 def saved(path, which="latest"):
@@ -153,7 +165,8 @@ def assert_same_run(actual, expected):
     assert rows(actual) == rows(expected)
     ours, theirs = saved(actual), saved(expected)
     assert ours["agent"]["updates"] > 0
-    for part in ("step", "agent", "collector", "buffer", "streams"):
+    addons = [part for part in theirs if part.startswith("addon.")]
+    for part in ("step", "agent", "collector", "buffer", "streams", *addons):
         assert_identical({part: ours[part]}, {part: theirs[part]})
     if (Path(expected) / "best").exists():
         assert_identical(saved(actual, "best")["agent"], saved(expected, "best")["agent"])

@@ -5,6 +5,8 @@ import pytest
 import torch
 
 import rlx
+from rlx.buffers.rollout import Generation
+from rlx.jobs.policy import SavedAgent
 
 pytestmark = pytest.mark.slow
 
@@ -16,6 +18,11 @@ CHECKS = [
     *((algo, "CartPole", 50_000, 450) for algo in ("c51", "qrdqn", "iqn", "rainbow")),
     ("sac_discrete", "CartPole", 30_000, 300),
     ("ppo", "CartPole", 100_000, 475),
+    ("ppo_kl", "CartPole", 100_000, 475),
+    ("a2c", "CartPole", 200_000, 300),
+    ("vpg", "CartPole", 200_000, 300),
+    ("acer", "CartPole", 100_000, 300),
+    ("option_critic", "CartPole", 100_000, 200),
 ]
 
 
@@ -112,3 +119,57 @@ def test_a_cnn_learns_a_task_that_needs_both_the_image_and_the_vector(algo, step
     options += " model.hidden=[64] model.vision.width=32"
     assert final_return(algo, "tests.games:Dot", steps, options) > 2.5
     assert final_return(algo, "tests.games:Dot", steps, f"{options} env.kwargs.layout=dark") < 1
+
+
+def test_ppo_kl_keeps_its_steps_near_the_target():
+    steps = [row["kl"] for row in trained("ppo_kl", "CartPole", 40_000).metrics() if "kl" in row]
+    assert 0.005 < np.median(steps) < 0.02
+
+
+def test_a_larger_deliberation_cost_gives_longer_options():
+    def length(cost):
+        run = trained("option_critic", "CartPole", 30_000, f"algo.deliberation_cost={cost}")
+        return run.metrics()[-1]["option_length"]
+
+    assert length(0.3) > 3 * length(0)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize("algo", ["cem", "cmaes", "openai_es"])
+def test_evolution_balances_within_40_generations_unless_fitness_is_shuffled(
+    algo, shuffled, monkeypatch
+):
+    add, rng = Generation.add, np.random.default_rng(0)
+    if shuffled:
+        monkeypatch.setattr(
+            Generation,
+            "add",
+            lambda self, chunk: add(self, {"returns": rng.permutation(chunk["returns"])}),
+        )
+    arguments = f"algo={algo} env=CartPole steps=1e6 log.every=1 eval.every=0 compile=false"
+    run = rlx.train(
+        *arguments.split(), "wandb.mode=disabled", callback=lambda row: row["updates"] < 40
+    )
+    agent = SavedAgent(run.path, "latest")
+    settings = agent.config.eval.model_copy(update={"episodes": 50})
+    assert (np.mean(agent.score(settings, 0, None, False).returns) > 475) != shuffled
+
+
+@pytest.mark.parametrize("addon", ["rnd", "ngu"])
+@pytest.mark.parametrize(
+    ("algo", "steps", "options"),
+    [
+        ("ppo", 40_000, "env.num_envs=8 algo.rollout_steps=40 algo.epochs=4 algo.lr=1e-3"),
+        ("dqn", 12_000, "algo.lr=1e-3 algo.gamma=0.9 algo.target_every=50 buffer.capacity=2000"),
+    ],
+)
+def test_a_bonus_brings_more_cells_to_an_episode(algo, steps, options, addon):
+    def cells(*more):
+        settings = " ".join([options, f"addon={addon} log.info=cells", *more])
+        visited = [
+            r["train/final_info/cells"]
+            for r in trained(algo, "tests.games:Grid", steps, settings).metrics()
+        ]
+        return np.mean(visited[len(visited) // 2 :])
+
+    assert cells() > 1.2 * cells(f"addon.{addon}.coef=0")

@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from rlx.agents import q_learning
@@ -20,6 +21,7 @@ class DQN(Agent):
     actions = ("discrete",)
     compilable = True
     reports_errors = True
+    rates_rows = True
     obeys_masks = True
     starting_values: ClassVar = {"noise_sigma": "_sigma"}
     output_keys = ("head", "support")
@@ -41,7 +43,8 @@ class DQN(Agent):
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
         state, allowed = self.policy.features(obs), self.policy.allowed(obs)
-        return q_learning.epsilon_greedy(self.policy, state, allowed, self.epsilon), None
+        epsilon = self.config.own_epsilon(self.epsilon, self.rank)
+        return q_learning.epsilon_greedy(self.policy, state, allowed, epsilon), None
 
     def update(self, batch: Batch) -> Tensor:
         self.updates += 1
@@ -54,11 +57,18 @@ class DQN(Agent):
 
     @step
     def learn(self, batch: Batch) -> Tensor:
+        loss, errors, q = self.td_loss(batch)
+        self.descend("critic", self.critic_optimizer, (batch.weight * loss).mean())
+        self.metrics.add("q", q)
+        return errors
+
+    @torch.no_grad()
+    def errors(self, batch: Batch) -> Tensor:
+        return self.td_loss(batch)[1]
+
+    def td_loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         policy, next_state = self.policy, self.policy.features(batch.next_obs)
         successor = Successor(next_state, next_state, policy.allowed(batch.next_obs))
         following = q_learning.best_following(policy, self.target, successor, self.config.double)
         state, backup = policy.features(batch.obs), bellman(batch.reward, batch.discount)
-        loss, errors, q = q_learning.td_loss(policy, state, batch.action, following, backup)
-        self.descend("critic", self.critic_optimizer, (batch.weight * loss).mean())
-        self.metrics.add("q", q)
-        return errors
+        return q_learning.td_loss(policy, state, batch.action, following, backup)

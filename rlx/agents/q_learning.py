@@ -13,8 +13,8 @@ from rlx.core.schedule import Probability
 from rlx.core.settings import AnyCase, Count, NonNegative, Positive, Real, Tau
 from rlx.core.spec import EnvSpec
 from rlx.nn import Target
-from rlx.nn.distributions import select
-from rlx.nn.policies import GreedyPolicy, masked
+from rlx.nn.distributions import masked, select
+from rlx.nn.policies import GreedyPolicy
 from rlx.nn.q_heads import Backup, CategoricalHead, ImplicitHead, QuantileHead, ScalarHead
 from rlx.nn.q_networks import QLayout
 
@@ -30,6 +30,7 @@ _OVERFLOW_CHECK_EVERY = 500  # Updates.
 
 class QConfig(OffPolicyConfig):
     epsilon: Probability
+    epsilon_spread: NonNegative
     double: bool
     huber_delta: Positive
     tau: Tau
@@ -65,6 +66,10 @@ class QConfig(OffPolicyConfig):
             case "implicit":
                 return ImplicitHead(self.huber_delta, self.samples, self.act_samples)
         return ScalarHead(self.huber_delta)
+
+    def own_epsilon(self, epsilon: Tensor, rank: Tensor) -> Tensor:
+        """Ape-X's ladder (Horgan et al. 2018): each actor explores less than the one before."""
+        return epsilon ** (1 + self.epsilon_spread * rank) if self.epsilon_spread else epsilon
 
     def idle(self) -> list[str]:
         """The keys of the heads and switches that are not in use."""

@@ -80,7 +80,8 @@ class R2D1(Agent):
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
         (state, carry), allowed = self.policy.recall(obs, carry), self.policy.allowed(obs)
-        return q_learning.epsilon_greedy(self.policy, state, allowed, self.epsilon), carry
+        epsilon = self.config.own_epsilon(self.epsilon, self.rank)
+        return q_learning.epsilon_greedy(self.policy, state, allowed, epsilon), carry
 
     def update(self, batch: Sequences) -> Tensor:
         self.updates += 1

@@ -14,14 +14,19 @@ class Frames:
     Its ring is longer than replay's by one stack, so that the oldest transition is whole.
     """
 
-    def __init__(self, leaf: ObsLeaf, num_envs: int, length: int, device: torch.device) -> None:
+    def __init__(
+        self, leaf: ObsLeaf, num_envs: int, length: int, device: torch.device, has_breaks: bool
+    ) -> None:
         self._leaf, self._envs, self._frame = leaf, num_envs, leaf.shape[-3:]
         self._depth = leaf.shape[0] if len(leaf.shape) == 4 else 1
+        self._kept = (
+            self._depth if has_breaks else 1
+        )  # Of a first stack; a true one repeats a frame.
         self._keys = f"next_{leaf.name}", f"starts/{leaf.name}", f"head/{leaf.name}"
         blank = {"frame": np.zeros((num_envs, *self._frame), np.uint8)}
         blank["first"] = np.zeros(num_envs, bool)
         self._rows = Rows(blank, length + self._depth, device, on_host=("first",))
-        self._starts = Sparse(self._frame, torch.uint8, device)
+        self._starts = Sparse((self._kept, *self._frame), torch.uint8, device)
         self.seek(0)
 
     def seek(self, row: int) -> None:
@@ -33,7 +38,7 @@ class Frames:
         episode that begins, and the whole stack that they start from."""
         shape = (*chunk["first"].shape, self._depth, *self._frame)
         obs, next_obs = (chunk[k].reshape(shape) for k in (self._leaf.name, self._keys[0]))
-        arrays = next_obs[:, :, -1], obs[:, :, -1][chunk["first"]], obs[0]
+        arrays = next_obs[:, :, -1], obs[:, :, -self._kept :][chunk["first"]], obs[0]
         return dict(zip(self._keys, arrays, strict=True))
 
     def load(self, packed: Columns) -> None:
@@ -64,6 +69,9 @@ class Frames:
         began = numbers - back[begins.argmax(1)]
         early = np.flatnonzero(begins.any(1, keepdims=True) & (sources < began[:, None]))
         if len(early):
-            starts = self._starts.at(began[early // self._depth])
-            stacks[torch.from_numpy(early).to(stacks.device)] = starts
+            began = began[early // self._depth]
+            within = (self._kept + (sources.ravel()[early] - began) // self._envs).clip(0)
+            places = early, np.arange(len(early)), within
+            into, *source = (torch.from_numpy(place).to(stacks.device) for place in places)
+            stacks[into] = self._starts.at(began)[tuple(source)]
         return stacks.view(len(numbers), *self._leaf.shape)

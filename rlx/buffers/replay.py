@@ -58,7 +58,9 @@ class Replay:
             carry_size = context.carry_size
             size += spec.num_envs * (9 + 8 * carry_size // demand.stride)
         home = placement(length * size, self._device)
-        self.table = Ring(spec, length, home, hindsight.HOST_FIELDS if goals else (), carry_size)
+        extra = {"bonus": np.zeros(spec.num_envs, np.float32)} if spec.has_bonus else {}
+        on_host = (*extra, *(hindsight.HOST_FIELDS if goals else ()))
+        self.table = Ring(spec, length, home, on_host, carry_size, extra, context.has_breaks)
         self._count, self._sequencer, self._priorities = demand.batch_size, None, None
         if isinstance(demand, SequenceDemand):
             self._count = -(-demand.batch_size // demand.length)
@@ -87,6 +89,9 @@ class Replay:
         self.table.append(self._sequencer.annotate(chunk) if self._sequencer else chunk)
         if self._hindsight:
             self._hindsight.check_newest(chunk["first"].size)
+        if "error" in chunk and self._priorities:  # An actor has rated them.
+            stop, errors = self.table.transitions().stop, chunk["error"].ravel()
+            self._priorities.feedback(np.arange(stop - len(errors), stop), errors)
 
     def batches_due(self) -> Iterator[Batch | Sequences]:
         """What the update ratio owes for all that was added, less what has been served."""

@@ -1,46 +1,35 @@
-"""The on-policy buffer: each rollout is due once, and then gone."""
+"""The buffers that keep nothing: what was collected is due once, and then gone."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from rlx.buffers.memory import require_memory
 from rlx.core.batch import Rollout, obs_from
-from rlx.core.protocols import BufferContext, RolloutDemand
+from rlx.core.protocols import BufferContext, Demand, PopulationDemand, RolloutDemand
 from rlx.core.schedule import Schedule
 from rlx.core.settings import Settings
 from rlx.core.spec import Columns
 
 
-class RolloutBuffer:
-    """Implements `Buffer`. It is empty whenever a run is saved, so it has no state."""
+class _Passing:
+    """It is empty whenever a run is saved, so it has no state."""
 
     Config = Settings
-    serves = RolloutDemand
     table = None
     needs_errors = False
 
-    def __init__(self, config: Settings, demand: RolloutDemand, context: BufferContext) -> None:
-        row = context.spec.columns(context.spec.num_envs).values()
-        # The collector's copy and this one; then the agent's, in floats, and its activations.
-        size = sum(2 * array.nbytes + 8 * array.size for array in row)
-        require_memory(demand.chunk_steps * size, "algo.rollout_steps")
-        self._device = context.device
+    def __init__(self, config: Settings, demand: Demand, context: BufferContext) -> None:
         self.schedules: dict[str, Schedule] = {}
-        self._waiting: list[Rollout] = []
+        self._waiting: list[Any] = []
 
-    def add(self, chunk: Columns) -> None:
-        fields = {name: torch.tensor(array, device=self._device) for name, array in chunk.items()}
-        obs = {name: obs_from(fields, name) for name in ("obs", "next_obs")}
-        parts: dict[str, Any] = {name: fields.get(name) for name in Rollout._fields} | obs
-        self._waiting.append(Rollout(**parts))
-
-    def batches_due(self) -> Iterator[Rollout]:
+    def batches_due(self) -> Iterator[Any]:
         while self._waiting:
             yield self._waiting.pop(0)
 
-    def feedback(self, errors: torch.Tensor | None) -> None:
+    def feedback(self, errors: Tensor | None) -> None:
         pass
 
     def state_dict(self) -> dict[str, Any]:
@@ -48,3 +37,44 @@ class RolloutBuffer:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._waiting.clear()
+
+
+class RolloutBuffer(_Passing):
+    """Implements `Buffer`, for on-policy agents."""
+
+    serves = RolloutDemand
+
+    def __init__(self, config: Settings, demand: RolloutDemand, context: BufferContext) -> None:
+        super().__init__(config, demand, context)
+        row = context.spec.columns(context.spec.num_envs).values()
+        # The collector's copy and this one; then the agent's, in floats, and its activations.
+        size = sum(2 * array.nbytes + 8 * array.size for array in row)
+        require_memory(demand.chunk_steps * size, "algo.rollout_steps")
+        self._device, self._keeps_bonus = context.device, context.keeps_bonus_apart
+
+    def add(self, chunk: Columns) -> None:
+        chunk = chunk if self._keeps_bonus else with_bonus_in_reward(chunk)
+        fields = {name: torch.tensor(array, device=self._device) for name, array in chunk.items()}
+        self._waiting.append(as_rollout(fields))
+
+
+class Generation(_Passing):
+    """Implements `Buffer`, for evolution. Its batch is each member's mean return."""
+
+    serves = PopulationDemand
+
+    def add(self, chunk: Columns) -> None:
+        self._waiting.append(chunk["returns"].mean(1))
+
+
+def as_rollout(fields: Mapping[str, Tensor]) -> Rollout:
+    obs = {name: obs_from(fields, name) for name in ("obs", "next_obs")}
+    parts: dict[str, Any] = {name: fields.get(name) for name in Rollout._fields} | obs
+    return Rollout(**parts)
+
+
+def with_bonus_in_reward(chunk: Columns) -> Columns:
+    if "bonus" not in chunk:
+        return chunk
+    rest = {name: array for name, array in chunk.items() if name != "bonus"}
+    return rest | {"reward": chunk["reward"] + chunk["bonus"]}

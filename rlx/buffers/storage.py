@@ -22,7 +22,10 @@ def row_bytes(spec: EnvSpec) -> int:
 
 
 class Ring(Rows):
-    """Implements `Table`. With a `carry_size`, it also keeps some of the agent's states."""
+    """Implements `Table`. With a `carry_size`, it also keeps some of the agent's states.
+
+    `extra` shows a row of any further fields.
+    """
 
     def __init__(
         self,
@@ -31,15 +34,19 @@ class Ring(Rows):
         device: torch.device,
         on_host: tuple[str, ...] = (),
         carry_size: int = 0,
+        extra: Columns | None = None,
+        has_breaks: bool = False,
     ) -> None:
         added = _SEQUENCE_FIELDS if carry_size else {}
-        blank = _without_images(spec)
+        blank = _without_images(spec) | (extra or {})
         blank |= {name: np.zeros(spec.num_envs, dtype) for name, dtype in added.items()}
         super().__init__(blank, length, device, (*HOST_FIELDS, *on_host, *added))
         self.row_bytes = row_bytes(spec)
         self.carries = Sparse((carry_size,), torch.float32, device)
         self._has_carries = carry_size > 0
-        self._frames = {im.name: Frames(im, spec.num_envs, length, device) for im in spec.images}
+        self._frames = {
+            im.name: Frames(im, spec.num_envs, length, device, has_breaks) for im in spec.images
+        }
 
     def seek(self, row: int) -> None:
         super().seek(row)

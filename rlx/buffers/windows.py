@@ -16,6 +16,7 @@ class Windows:
     inside: Array  # Steps that are held, and belong to the first one's episode.
     reward: Array
     terminated: Array
+    bonus: Array | None  # It does not depend on the goal.
 
 
 def windows(ring: Ring, start: Array, n_step: int) -> Windows:
@@ -28,19 +29,21 @@ def windows(ring: Ring, start: Array, n_step: int) -> Windows:
         continues = (steps < ring.transitions().stop) & ~ring.host["first"][cells]
         continues[:, 0] = True
         inside = np.logical_and.accumulate(continues, axis=1)
-    return Windows(cells, inside, ring.host["reward"][cells], ring.host["terminated"][cells])
+    bonus = ring.host["bonus"][cells] if "bonus" in ring.host else None
+    return Windows(cells, inside, ring.host["reward"][cells], ring.host["terminated"][cells], bonus)
 
 
 def fold(window: Windows, gamma: float) -> tuple[Array, Array, Array]:
     """The discounted reward, the discount to bootstrap with, and the last step's cell."""
     size, n_step = window.cells.shape
+    reward = window.reward if window.bonus is None else window.reward + window.bonus
     if n_step == 1:
-        return window.reward[:, 0], np.float32(gamma) * ~window.terminated[:, 0], window.cells[:, 0]
+        return reward[:, 0], np.float32(gamma) * ~window.terminated[:, 0], window.cells[:, 0]
     inside = window.inside.copy()
     # A relabelled goal can end the episode in the middle of a window.
     inside[:, 1:] &= np.logical_and.accumulate(~window.terminated[:, :-1], axis=1)
     count, powers = inside.sum(1), gamma ** np.arange(n_step + 1)
     last = np.arange(size), count - 1
-    reward = (np.where(inside, window.reward, 0) * powers[:-1]).sum(1)
+    reward = (np.where(inside, reward, 0) * powers[:-1]).sum(1)
     discount = powers[count] * ~window.terminated[last]
     return reward.astype(np.float32), discount.astype(np.float32), window.cells[last]

@@ -7,34 +7,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlx.collect.acting import Acting
 from rlx.core.agent import Agent
-from rlx.core.batch import obs_from
-from rlx.core.errors import RunError
 from rlx.core.protocols import Clock, Demand, Envs, Row
-from rlx.core.randomness import Stream, derive_seed
-from rlx.core.spec import MASK, Array, Columns, all_finite
+from rlx.core.spec import MASK, Columns
 
 
 class LocalCollector:
     """Implements `Collector`. It owns the agent's carry, and acts at random during warm-up."""
 
-    def __init__(self, envs: Envs, agent: Agent, demand: Demand, seed: int) -> None:
-        self._envs, self._agent = envs, agent
+    def __init__(self, envs: Envs, agent: Agent, demand: Demand, warmup_seed: int) -> None:
+        self._envs, self._agent, self._act = envs, agent, Acting(envs, agent)
         self.random_until = demand.warmup
-        self._rng = np.random.default_rng(derive_seed(seed, Stream.WARMUP))
+        self._rng = np.random.default_rng(warmup_seed)
         self._chunk = envs.spec.columns(demand.chunk_steps, envs.spec.num_envs)
         self._initial_carry = agent.initial_carry(envs.spec.num_envs)
         self._carry = agent.initial_carry(envs.spec.num_envs)
-        if size := recurrent_size(agent):
-            self._chunk["carry"] = np.zeros((*self._chunk["first"].shape, size), np.float32)
-
-        # Observations pass through memory that torch allocated: its alignment is always the same,
-        # and BLAS rounds differently when alignment differs.
-        staged = {name: torch.tensor(array, device="cpu") for name, array in envs.obs.items()}
-        placed = {name: tensor.to(agent.device) for name, tensor in staged.items()}
-        self._staging = [(staged[name].numpy(), array) for name, array in envs.obs.items()]
-        self._uploads = [(placed[k], staged[k]) for k in staged if placed[k] is not staged[k]]
-        self._obs = obs_from(placed)
+        for name, size in agent.recorded_sizes().items():
+            self._chunk[name] = np.zeros((*self._chunk["first"].shape, size), np.float32)
 
     def start(self) -> None:
         self._envs.start()
@@ -45,11 +35,14 @@ class LocalCollector:
         with torch.no_grad():
             for time in range(len(self._chunk["reward"])):
                 if self._carry is not None:
-                    self._prepare_carry(self._carry, time)
+                    self._restart_carry(self._carry)
+                    self._record("carry", time)
                 if clock.step < self.random_until:
                     actions = spec.action.uniform(spec.num_envs, self._rng, envs.obs.get(MASK))
                 else:
-                    actions = self._act()
+                    actions, self._carry = self._act(self._carry)
+                if self._carry is not None:
+                    self._record("note", time)
                 envs.step(actions, self._chunk, time)
                 clock.step += spec.num_envs
         yield self._chunk
@@ -71,35 +64,12 @@ class LocalCollector:
         self.random_until = state["random_until"]
         self._rng.bit_generator.state = state["rng"]
 
-    def _prepare_carry(self, carry: Tensor, time: int) -> None:
+    def _restart_carry(self, carry: Tensor) -> None:
         if self._initial_carry is not None and self._envs.first.any():
             first = torch.tensor(self._envs.first, device=carry.device)
             first = first.view(-1, *[1] * (carry.ndim - 1))
-            self._carry = carry = torch.where(first, self._initial_carry, carry)
-        if "carry" in self._chunk and not carry.is_meta:
-            self._chunk["carry"][time] = carry.numpy(force=True)
+            self._carry = torch.where(first, self._initial_carry, carry)
 
-    def _act(self) -> Array:
-        for staged, array in self._staging:
-            staged[...] = array
-        for placed, tensor in self._uploads:
-            placed.copy_(tensor)
-        action, self._carry = self._agent.act(self._obs, self._carry)
-        return checked_actions(action, (len(self._envs.first), self._envs.spec.action.size))
-
-
-def recurrent_size(agent: Agent) -> int:
-    """The width of the carry that learning needs with each step; 0 without a recurrent model."""
-    carry = agent.initial_carry(1) if agent.takes_core else None
-    return 0 if carry is None else carry.shape[1]
-
-
-def checked_actions(action: Tensor, shape: tuple[int, int]) -> Array:
-    if action.shape != shape or action.dtype is not torch.float32:
-        got = f"{action.dtype} {tuple(action.shape)}"
-        raise TypeError(f"The agent's actions must be torch.float32 {shape}, and are {got}.")
-    is_plain = action.is_cpu and not action.requires_grad
-    actions = action.numpy() if is_plain else action.numpy(force=True)
-    if not all_finite(actions):
-        raise RunError("Training diverged: the policy's action is NaN or infinite. Lower algo.lr.")
-    return actions
+    def _record(self, name: str, time: int) -> None:
+        if name in self._chunk and self._carry is not None and not self._carry.is_meta:
+            self._chunk[name][time] = self._carry.numpy(force=True)

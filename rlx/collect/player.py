@@ -2,12 +2,12 @@
 
 import torch
 
-from rlx.collect.local import checked_actions
+from rlx.collect.acting import checked_actions
 from rlx.core.agent import Agent
 from rlx.core.batch import obs_from
 from rlx.core.device import RandomStreams
 from rlx.core.spec import Array, Columns
-from rlx.nn.policies import RecallingPolicy
+from rlx.nn.policies import Remembering
 
 
 class AgentPlayer:
@@ -27,9 +27,10 @@ class AgentPlayer:
         """The policy's best action, or else one drawn as in training."""
         agent = self._agent
         batch = obs_from({k: torch.tensor(v[None], device=agent.device) for k, v in obs.items()})
-        if deterministic and self._carry is not None and agent.takes_core:
-            policy = agent.policy
-            assert isinstance(policy, RecallingPolicy)
+        policy = agent.policy
+        remembers = isinstance(policy, Remembering) and policy.state_size
+        if deterministic and remembers and self._carry is not None:
+            assert isinstance(policy, Remembering)
             state = self._carry[:, : policy.state_size]
             action, state[...] = policy.advance(batch, state)
         elif deterministic:

@@ -211,7 +211,9 @@ class TrainCommand:
         for override in parsed:
             key, adds = override.key_or_group, override.is_add() or override.is_force_add()
             if override not in choices and not adds and not overrides.has_key(values, key):
-                if owner := self._choice_that_has(key):
+                section = key.rpartition(".")[0]
+                is_chosen = key.count(".") > 1 and overrides.has_key(values, section)
+                if not is_chosen and (owner := self._choice_that_has(key)):
                     return UsageError(f"There is no key {key} here. It comes with {owner}.")
                 own = {k: v for k, v in values.items() if k != "hydra" or key.startswith("hydra")}
                 chosen = " ".join(str(o.input_line) for o in choices if o.key_or_group == "algo")
@@ -222,8 +224,8 @@ class TrainCommand:
 
     def _choice_that_has(self, key: str) -> str | None:
         group, _, name = key.partition(".")
-        for option in self.options(group) if group == "buffer" else ():
-            if name in (self.file(f"{group}/{option}") or {}):
+        for option in self.options(group) if group in ("buffer", "addon") else ():
+            if name in (self.file(f"{group}/{option}") or {}) or name.startswith(f"{option}."):
                 return f"{group}={option}"
         return None
 

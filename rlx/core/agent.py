@@ -1,7 +1,7 @@
 """What every algorithm is to the rest of rlx."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
@@ -9,24 +9,19 @@ import torch
 from torch import Tensor, nn
 
 from rlx.core.batch import Obs
+from rlx.core.errors import UsageError
 from rlx.core.meters import Metrics, Rates
 from rlx.core.optim import Optimizer, OptimizerConfig
 from rlx.core.protocols import Demand, ReplayDemand, RolloutDemand
 from rlx.core.schedule import Rate, Schedule
 from rlx.core.settings import AnyCase, Count, Fraction, Positive, Settings, Whole
-from rlx.core.spec import EnvSpec
+from rlx.core.spec import Array, EnvSpec
 from rlx.core.state import Stateful
 
 ActionKind = Literal["bounded", "unbounded", "discrete"]
 
 
 class AgentConfig(Settings, ABC):
-    lr: Rate
-    gamma: Fraction
-    batch_size: Count
-    max_grad_norm: Positive | None
-    optimizer: OptimizerConfig
-
     @abstractmethod
     def demand(self, num_envs: int) -> Demand: ...
 
@@ -39,7 +34,15 @@ class AgentConfig(Settings, ABC):
         }
 
 
-class OffPolicyConfig(AgentConfig):
+class GradientConfig(AgentConfig):
+    lr: Rate
+    max_grad_norm: Positive | None
+    optimizer: OptimizerConfig
+
+
+class OffPolicyConfig(GradientConfig):
+    gamma: Fraction
+    batch_size: Count
     learning_starts: Whole
     update_every: Count
     gradient_steps: Count
@@ -56,17 +59,41 @@ class OffPolicyConfig(AgentConfig):
         )
 
 
-class OnPolicyConfig(AgentConfig):
+class RolloutConfig(GradientConfig):
+    """For one gradient step on each whole rollout."""
+
+    gamma: Fraction
     rollout_steps: Count
+
+    def minibatches(self, num_envs: int) -> int:
+        return 1
+
+    def passes(self) -> int:
+        return 1
+
+    def demand(self, num_envs: int) -> Demand:
+        size, parts = self.rollout_steps * num_envs, self.minibatches(num_envs)
+        return RolloutDemand(self.rollout_steps, 0, size // parts, self.passes() * parts / size)
+
+    @staticmethod
+    def require_spread(smallest_batch: int) -> None:
+        if smallest_batch < 2:
+            raise UsageError(
+                "A minibatch of one has no advantages to normalise. Raise algo.batch_size or "
+                "algo.rollout_steps, or set algo.normalize_advantage=false."
+            )
+
+
+class OnPolicyConfig(RolloutConfig):
+    batch_size: Count
     epochs: Count
 
     def minibatches(self, num_envs: int) -> int:
         """How many parts a rollout is cut into, none larger than `batch_size`."""
         return -(-self.rollout_steps * num_envs // self.batch_size)
 
-    def demand(self, num_envs: int) -> RolloutDemand:
-        ratio = self.epochs * self.minibatches(num_envs) / (self.rollout_steps * num_envs)
-        return RolloutDemand(self.rollout_steps, 0, self.batch_size, ratio)
+    def passes(self) -> int:
+        return self.epochs
 
 
 class CoreConfig(Settings):
@@ -95,8 +122,11 @@ class Agent(Stateful, ABC):
     # Whether `update` weighs rows by `batch.weight` and returns their errors, as priorities need.
     reports_errors: ClassVar[bool] = False
     obeys_masks: ClassVar[bool] = False  # Whether it keeps to `policy.features.mask(obs)`.
-    # Whether it works with a recurrent model. Its carry then begins with the policy's own state.
-    takes_core: ClassVar[bool] = False
+    takes_core: ClassVar[bool] = False  # Whether it works with a recurrent model.
+    takes_notes: ClassVar[bool] = False  # Whether a rollout has the carry after each step.
+    values_bonus: ClassVar[bool] = False  # Whether a rollout has the bonus apart from the reward.
+    rates_rows: ClassVar[bool] = False  # Whether it defines `errors`, for first priorities.
+    transient: ClassVar[tuple[str, ...]] = ("rank",)
     # For `init_from`: the keys that give weights their first value, each with how those weights'
     # names end; and the keys that decide what the networks' outputs mean.
     starting_values: ClassVar[dict[str, str]] = {}
@@ -111,6 +141,7 @@ class Agent(Stateful, ABC):
         self.metrics = Metrics(self.device)
         self.rates = Rates(self.device)
         self.updates = 0
+        self.rank = torch.zeros(())  # In a remote actor: its place among them, from 0 to 1.
 
     @abstractmethod
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -147,7 +178,33 @@ class Agent(Stateful, ABC):
 
     def idle_settings(self) -> list[str]:
         """The config's keys that have no effect on this agent."""
-        return [] if self.rates.follows(self.config.lr) else ["lr"]
+        is_idle = isinstance(self.config, GradientConfig) and not self.rates.follows(self.config.lr)
+        return ["lr"] if is_idle else []
+
+    def errors(self, batch: Any) -> Tensor:
+        """If it `rates_rows`: what `update` would return for `batch`, with nothing learned."""
+        return torch.ones(len(batch.reward))
+
+    def recorded_sizes(self) -> dict[str, int]:
+        """The width of the carry, under each name by which it is stored with every step."""
+        carry, names = self.initial_carry(1), {"carry": self.takes_core, "note": self.takes_notes}
+        return {} if carry is None else {name: carry.shape[1] for name in names if names[name]}
+
+    def weights(self) -> dict[str, Array]:
+        """A copy of all that it has learned, for a remote copy to act and rate rows with."""
+        return {name: tensor.numpy(force=True).copy() for name, tensor in self._tensors()}
+
+    def load_weights(self, weights: Mapping[str, Array]) -> None:
+        for name, tensor in self._tensors():
+            tensor.detach().copy_(torch.tensor(weights[name]))
+
+    def _tensors(self) -> Iterator[tuple[str, Tensor]]:
+        for path, part in self.learned().items():
+            name = ".".join(map(str, path))
+            named = (
+                part.state_dict(prefix=f"{name}.") if isinstance(part, nn.Module) else {name: part}
+            )
+            yield from ((key, value) for key, value in named.items() if isinstance(value, Tensor))
 
     def learned(self) -> dict[tuple[Any, ...], nn.Module | Tensor]:
         """Networks and trainable tensors, also in lists and dicts, by the keys leading to them."""
@@ -158,6 +215,14 @@ class Agent(Stateful, ABC):
         return {
             ".".join(map(str, path)): part for path, part in parts if isinstance(part, nn.Module)
         }
+
+
+class Evolver(Agent):
+    """It learns from a population's mean returns. `act` takes each env's member as its carry."""
+
+    @abstractmethod
+    def members(self) -> Tensor:
+        """This generation, [members, weights]. It stays the same until `update`."""
 
 
 def _learned(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:

@@ -1,7 +1,10 @@
 """Starts Ray so that it talks to nothing beyond this machine, or joins a cluster."""
 
 import os
+import signal
+import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -20,7 +23,7 @@ def ray_running(settings: Mapping[str, Any]) -> Iterator[None]:
     settings = {key: value for key, value in settings.items() if value is not None}
     with ExitStack() as cleanup:
         environment = dict(_QUIET)
-        if (settings.get("address") or os.environ.get("RAY_ADDRESS") or "local") == "local":
+        if _is_local(settings.get("address")):
             # Without this file in HOME, Ray asks cloud metadata addresses where it is running.
             home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rlx-ray-home-"))
             Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
@@ -38,6 +41,42 @@ def ray_running(settings: Mapping[str, Any]) -> Iterator[None]:
         cleanup.callback(ray.shutdown)
         ray.init(**settings)
         yield
+
+
+@contextmanager
+def joined_or_started(address: str | None, cpus: int) -> Iterator[tuple[Any, bool]]:
+    """The `ray` module, running; and whether it was started here, with room for `cpus` tasks."""
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():  # As in a Ray launcher's job.
+        yield ray, False
+        return
+    is_local = _is_local(address)
+    sizes = {"num_cpus": cpus, "object_store_memory": 512 << 20} if is_local else {}
+    with ExitStack() as running:
+        with _shielded_from_signals():
+            running.enter_context(
+                ray_running({"address": address, "logging_level": "error"} | sizes)
+            )
+        yield sys.modules["ray"], is_local
+
+
+def _is_local(address: str | None) -> bool:
+    return (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
+
+
+@contextmanager
+def _shielded_from_signals() -> Iterator[None]:
+    """Processes started here outlive a signal to the group, and Ray's own handler is undone."""
+    numbers = {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+    handler, mask = (
+        signal.getsignal(signal.SIGTERM),
+        signal.pthread_sigmask(signal.SIG_BLOCK, numbers),
+    )
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def restore_home() -> None:

@@ -1,6 +1,6 @@
 """How the parts of a run meet."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -19,6 +19,7 @@ class Clock:
 
     budget: int
     step: int = 0
+    is_stopping: Callable[[], bool] = bool  # Whether a signal has come, which ends a long wait.
 
     @property
     def done(self) -> bool:
@@ -54,6 +55,18 @@ class RolloutDemand(Demand):
     pass
 
 
+@dataclass(frozen=True)
+class SegmentDemand(Demand):
+    replays: int  # After each fresh rollout,
+    replay_starts: int  # from this env step on.
+
+
+@dataclass(frozen=True)
+class PopulationDemand(Demand):
+    members: int
+    episodes: int  # For each.
+
+
 class Savable(Protocol):
     def state_dict(self) -> dict[str, Any]: ...
 
@@ -72,6 +85,16 @@ class Envs(Savable, Protocol):
     def step(self, actions: Array, into: Columns, time: int) -> None:
         """Step every env, and write the transitions to row `time` of `into`."""
 
+    def play(self, seeds: Sequence[int], act: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """Instead of `start` and `step`: the return and length of an episode from each seed.
+
+        `act` is told which of them each env is playing, or -1.
+        """
+
+    def lasting_state(self) -> dict[str, Any]: ...
+
+    def load_lasting_state(self, state: Mapping[str, Any]) -> None: ...
+
     def report(self) -> Row:
         """Statistics of the episodes that ended since the last report."""
 
@@ -86,6 +109,8 @@ class Player(Protocol):
 
 
 class Collector(Savable, Protocol):
+    random_until: int  # The env step at which the agent takes over.
+
     def start(self) -> None:
         """Begin a run that has no state to load."""
 
@@ -133,6 +158,9 @@ class BufferContext:
     clock: Clock
     goals: Callable[[], Goals]  # Refuses, unless the env is a goal env.
     carry_size: int = 0  # The width of the recurrent state that comes with each step, if any does.
+    note_size: int = 0
+    keeps_bonus_apart: bool = False  # Whether the agent wants a rollout's bonus by itself.
+    has_breaks: bool = False  # Whether `first` may mark a step in the middle of an episode.
 
 
 class Buffer(Savable, Protocol):

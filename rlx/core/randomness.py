@@ -21,6 +21,8 @@ class Stream(IntEnum):
     REPLAY = 5
     ENV_GLOBALS = 6
     EVAL_ACTIONS = 7
+    GENERATION = 8
+    ACTOR = 9
 
 
 def derive_seed(seed: int, stream: Stream, *indices: int) -> int:

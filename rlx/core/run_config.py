@@ -120,6 +120,15 @@ class WandbConfig(Settings):
     tags: Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 
 
+class RayConfig(Settings):
+    actors: Whole
+    address: str | None
+    chunk_steps: Count
+    lag: Whole
+    publish_every: Count
+    lockstep: bool
+
+
 class Parallelism(Settings):
     """A sweep's own key. It is no part of a run's config."""
 
@@ -131,6 +140,7 @@ class RunConfig(Settings):
     algo: dict[str, Any]
     model: dict[str, Any]
     buffer: dict[str, Any]
+    addon: dict[str, dict[str, Any]]  # Likewise, by name.
 
     env: EnvConfig
     preset: str
@@ -146,11 +156,18 @@ class RunConfig(Settings):
     log: LogConfig
     checkpoint: CheckpointConfig
     wandb: WandbConfig
+    ray: RayConfig
+
+    @property
+    def total_envs(self) -> int:
+        return self.env.num_envs * max(1, self.ray.actors)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.init_from is None and self.init_part != "all":
             raise ValueError("init_part has no effect without init_from")
+        if self.ray.actors and self.env.workers:
+            raise ValueError("env.workers cannot combine with ray.actors; use more actors")
         if self.eval.video and not self.eval.every:
             raise ValueError("eval.video has no effect with eval.every=0")
         return self

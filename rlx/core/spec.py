@@ -91,6 +91,7 @@ class EnvSpec:
     obs: tuple[ObsLeaf, ...]
     action: ActionSpec
     num_envs: int
+    has_bonus: bool = False  # Whether add-ons pay one beside the reward.
 
     def leaf(self, name: str) -> ObsLeaf | None:
         return next((leaf for leaf in self.obs if leaf.name == name), None)

@@ -18,9 +18,8 @@ from rlx.envs import rendering
 from rlx.envs.boundary import Boundary
 from rlx.envs.episodes import EpisodeRunner, wrappers_only
 from rlx.envs.info import InfoReader
-from rlx.envs.make import has_time_limit, make_env
+from rlx.envs.make import DEFAULT_CAP, has_time_limit, make_env
 
-DEFAULT_CAP = 10_000  # Steps of an episode, where neither the env nor eval.max_steps sets a limit.
 _FIXED_BY_TRAINING = {"num_envs", "workers", "resume", "clip_reward"}
 _FIXED_BY_TRAINING |= {"frame_stack", "images", "action_mask", "observe_last_step"}
 

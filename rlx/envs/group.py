@@ -1,12 +1,16 @@
 """The training envs of a run, and their statistics."""
 
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from rlx.core.errors import say
 from rlx.core.protocols import Row
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array, Columns
+from rlx.core.tally import Tally
 from rlx.envs.boundary import Boundary
 from rlx.envs.hosts import Host, LocalHost
 from rlx.envs.info import InfoReader
@@ -16,18 +20,23 @@ from rlx.envs.workers import Workers
 class EnvGroup:
     """Implements `Envs`. An env is reset in the step that ends its episode."""
 
-    def __init__(self, config: EnvConfig, seed: int, info: Sequence[str] = ()) -> None:
+    def __init__(
+        self, config: EnvConfig, seed: int, info: Sequence[str] = (), first_index: int | None = None
+    ) -> None:
+        """With a `first_index`, these are a share of the run's envs, about which all is said."""
+        indices = range(start := first_index or 0, start + config.num_envs)
         self._info = InfoReader(info)
         self._host: Host = (
             Workers(config, seed, info)
             if config.workers
-            else LocalHost(config, seed, info, range(config.num_envs))
+            else LocalHost(config, seed, info, indices)
         )
         try:
             self.boundary, *others = map(Boundary.rebuild, self._host.each("describe"))
             for index, other in enumerate(others, 1):
                 self.boundary.require_same(other, f"env {index} ({config.id})", "env 0")
-            self._announce(config)
+            if first_index is None:
+                self._announce(config)
         except BaseException:
             self.close()
             raise
@@ -36,8 +45,7 @@ class EnvGroup:
         self.obs = {leaf.name: blank[leaf.name] for leaf in self.spec.obs}
         self.first = blank["first"]
         self._fields = [(name, f"next_{name}", array) for name, array in self.obs.items()]
-        self._episodes = 0
-        self._totals: dict[str, list[float]] = {}  # A sum and a count, since the last report.
+        self.tally = Tally()
 
     def start(self) -> None:
         for index, obs in enumerate(self._host.each("start")):
@@ -58,17 +66,34 @@ class EnvGroup:
                 into[next_name][cell] = current[index] = obs[position]
             self.first[index] = False
             if info is not None:
-                self._count(self._info.read(info, ending is not None))
+                self.tally.count(self._info.read(info, ending is not None))
             if ending is not None:
                 outcome, obs = ending
-                self._episodes += 1
-                self._count(outcome)
+                self.tally.count_episode(outcome)
                 self._show(index, obs, True)
 
+    def play(self, seeds: Sequence[int], act: Callable[[Array], Array]) -> tuple[Array, Array]:
+        returns, lengths = np.zeros(len(seeds)), np.zeros(len(seeds), np.int64)
+        waiting, playing = deque(range(len(seeds))), np.full(self.spec.num_envs, -1)
+        while waiting or playing.max() >= 0:
+            if len(free := np.flatnonzero(playing < 0)[: len(waiting)]):
+                playing[free] = [waiting.popleft() for _ in free]
+                starts = [seeds[k] if index in free else None for index, k in enumerate(playing)]
+                for index, obs in enumerate(self._host.each("begin", starts)):
+                    self._show(index, obs, True)
+            actions = [a if k >= 0 else None for a, k in zip(act(playing), playing, strict=True)]
+            for index, (obs, info, outcome) in enumerate(self._host.each("play", actions)):
+                self._show(index, obs, False)
+                if info is not None:
+                    self.tally.count(self._info.read(info, outcome is not None))
+                if outcome is not None:
+                    self.tally.count_episode(outcome)
+                    episode, playing[index] = playing[index], -1
+                    returns[episode], lengths[episode] = outcome["return"], outcome["length"]
+        return returns, lengths
+
     def report(self) -> Row:
-        row = {f"train/{name}": total / count for name, (total, count) in self._totals.items()}
-        self._totals = {}
-        return row | {"train/episodes": self._episodes}
+        return self.tally.report()
 
     def goals(self) -> "HostedGoals":
         return HostedGoals(self._host)
@@ -81,11 +106,10 @@ class EnvGroup:
         self._host.each("load_lasting_state", [state] * self.spec.num_envs)
 
     def state_dict(self) -> dict[str, Any]:
-        envs = self._host.each("state_dict")
-        return {"envs": envs, "episodes": self._episodes, "totals": self._totals}
+        return {"envs": self._host.each("state_dict"), "tally": self.tally.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._episodes, self._totals = state["episodes"], state["totals"]
+        self.tally.load_state_dict(state["tally"])
         for index, (obs, is_first, notice) in enumerate(self._host.each("resume", state["envs"])):
             self._show(index, obs, is_first)
             if notice:
@@ -106,15 +130,8 @@ class EnvGroup:
 
     def _show(self, index: int, obs: list[Array], is_first: bool) -> None:
         self.first[index] = is_first
-        for (_, _, current), array in zip(self._fields, obs, strict=True):
+        for (_, _, current), array in zip(self._fields, obs, strict=False):  # None, if it is idle.
             current[index] = array
-
-    def _count(self, values: Mapping[str, float | None]) -> None:
-        for name, value in values.items():
-            if value is not None:
-                total = self._totals.setdefault(name, [0.0, 0])
-                total[0] += value
-                total[1] += 1
 
 
 class HostedGoals:

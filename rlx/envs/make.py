@@ -20,6 +20,8 @@ from rlx.envs.names import resolve
 
 Env = gym.Env[Any, Any]
 
+DEFAULT_CAP = 10_000  # Steps of an episode that has to end, where the env sets no limit.
+
 # These would be wrong without a word: evaluation and loaded policies would lack their statistics.
 _REPLACED_WRAPPERS = {
     wrappers.NormalizeObservation: "model.normalize_obs=true",

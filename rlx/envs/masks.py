@@ -25,7 +25,7 @@ class MaskReader:
         if mask is None:
             raise UsageError(
                 "the action_mask is missing. This run needs one with every observation, also at "
-                "a time limit, unless the episode has terminated. env.action_mask=false trains without."
+                "a time limit, though not at a termination. env.action_mask=false trains without."
             )
         values = np.concatenate([np.zeros(0), *_arrays(mask)])
         if values.dtype.kind != "f" or values.size != self._size or (values * (1 - values)).any():

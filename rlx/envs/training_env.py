@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rlx.core.errors import say
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array
@@ -15,7 +16,7 @@ from rlx.envs.boundary import View
 from rlx.envs.episodes import EpisodeRunner
 from rlx.envs.goals import GoalRules
 from rlx.envs.info import picked
-from rlx.envs.make import is_preprocessed_atari, make_env
+from rlx.envs.make import DEFAULT_CAP, has_time_limit, is_preprocessed_atari, make_env
 from rlx.envs.masks import INFO_KEY
 
 MAX_LOGGED_ACTIONS = 100_000  # Bounds the memory and the replay time of an endless episode.
@@ -33,7 +34,7 @@ class TrainingEnv:
     def __init__(self, config: EnvConfig, seed: int, index: int, info: Sequence[str]) -> None:
         self._replays, self._seed, self._index = config.resume == "replay", seed, index
         self._info_keys, self._preprocesses = info, config.preprocess
-        self._episode = -1
+        self._episode, self._has_cut = -1, False
         self._actions: list[bytes] | None = []
         self._at_start: dict[str, Any] = {}
 
@@ -75,11 +76,30 @@ class TrainingEnv:
         obs, ending = runner.obs, None
         info = picked(runner.info, self._info_keys) if self._info_keys else None
         if terminated or truncated:
-            totals = {"return": runner.episode_return, "length": runner.length}
-            ending = totals | {"success": runner.success()}, self.start()
+            ending = self._outcome(), self.start()
         if self._clips:
             reward = max(-1.0, min(1.0, reward))
         return reward, terminated, truncated, obs, info, ending
+
+    def begin(self, seed: int | None) -> list[Array]:
+        """Begin a single episode for `play`, unless there is no seed."""
+        if seed is None:
+            return []
+        self._runner.reset(seed)
+        return self._runner.obs
+
+    def play(self, action: Array | None) -> tuple[list[Array], Any, Outcome | None]:
+        """The observation, the picked info, and at the end the outcome. No action, no step."""
+        if action is None:
+            return [], None, None
+        runner = self._runner
+        has_ended = any(runner.step(action)[1:])
+        is_cut = runner.length == DEFAULT_CAP and not (has_ended or has_time_limit(runner.env))
+        if is_cut and not self._has_cut:
+            self._has_cut = True
+            say(f"{runner.name} has no time limit, so episodes end at {DEFAULT_CAP:,} steps.")
+        info = picked(runner.info, self._info_keys) if self._info_keys else None
+        return runner.obs, info, self._outcome() if has_ended or is_cut else None
 
     def ask_goal_rules(self, name: str, *arguments: Array) -> Any:
         member = getattr(self._goal_rules, name)
@@ -112,6 +132,9 @@ class TrainingEnv:
         Returns the observation, whether it is an episode's first, and a notice for the user.
         """
         runner = self._runner
+        if state["episode"] < 0:  # It has played only single episodes.
+            self._restore(state["now"])
+            return [], True, None
         if not self._replays:
             obstacle = "env.resume is reset"
         elif state["actions"] is None:
@@ -134,6 +157,14 @@ class TrainingEnv:
     @cached_property
     def _goal_rules(self) -> GoalRules:
         return GoalRules(self._runner.env)
+
+    def _outcome(self) -> Outcome:
+        runner = self._runner
+        return {
+            "return": runner.episode_return,
+            "length": runner.length,
+            "success": runner.success(),
+        }
 
     def _offers_mask(self) -> bool:
         """Only a reset can tell. It has the first episode's seed, and leaves no lasting state."""

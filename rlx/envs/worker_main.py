@@ -48,19 +48,14 @@ def _serve(connection: Connection) -> None:
 
 
 def _make_host(code: bytes, config: dict[str, Any], *arguments: Any) -> Any:
-    import gymnasium as gym
     import torch
 
     from rlx.core.run_config import EnvConfig
-    from rlx.envs import packages
+    from rlx.envs.definitions import adopt
     from rlx.envs.hosts import LocalHost
 
     torch.set_flush_denormal(True)  # As in the run's process, where it affects an env's sums too.
-    specs, definitions = pickle.loads(code)
-    vars(sys.modules["__main__"]).update(definitions)
-    for spec in specs:
-        packages.prepare(spec.id, "")
-        gym.registry[spec.id] = spec
+    adopt(code)
     return LocalHost(EnvConfig.parse(config), *arguments)
 
 

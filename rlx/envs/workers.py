@@ -10,13 +10,10 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
 
-import cloudpickle
-import gymnasium as gym
-
 from rlx.core.errors import RunError
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array
-from rlx.envs.names import resolve
+from rlx.envs.definitions import unimportable
 from rlx.envs.training_env import Step
 from rlx.envs.worker_main import CLOSING_SECONDS
 
@@ -28,7 +25,7 @@ class Workers:
     """Implements `Host`. Each process holds a run of consecutive envs, and steps them in turn."""
 
     def __init__(self, config: EnvConfig, seed: int, info: Sequence[str]) -> None:
-        code = _unimportable_code(config)
+        code = unimportable(config)
         ends = [config.num_envs * index // config.workers for index in range(config.workers + 1)]
         self._workers: list[_Worker] = []
         try:
@@ -115,19 +112,6 @@ class _Worker:
 
 def _python_path() -> str:
     return os.pathsep.join(folder or "." for folder in sys.path)
-
-
-def _unimportable_code(config: EnvConfig) -> bytes:
-    """What a script or notebook has defined or registered, which a new process would not find."""
-    env_id, factory = resolve(config.id)
-    specs = [] if factory or ":" in env_id else [gym.spec(env_id)]
-    if env_id.startswith("__main__:") and not factory:
-        specs = [gym.spec(env_id.partition(":")[2])]
-    targets = [config.id, *(entry["_target_"] for entry in config.wrappers)]
-    targets += [spec.entry_point for spec in specs if isinstance(spec.entry_point, str)]
-    names = [target[len("__main__:") :] for target in targets if target.startswith("__main__")]
-    main = vars(sys.modules["__main__"])
-    return bytes(cloudpickle.dumps((specs, {name: main[name] for name in names if name in main})))
 
 
 def _revived(pickled: bytes | None, text: str) -> BaseException:

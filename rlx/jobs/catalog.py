@@ -11,7 +11,7 @@ _ACTION_NAMES = {"bounded": "bounded Box", "unbounded": "unbounded Box", "discre
 
 def algos(flags: Sequence[str] = ()) -> list[dict[str, Any]]:
     """Every recipe that `rlx train FLAGS` would find."""
-    from rlx.build import agent_class
+    from rlx.build.agents import agent_class
     from rlx.config.compose import TrainCommand
 
     entries = []

@@ -8,7 +8,7 @@ from rlx.core.nested import differing_keys
 
 _FREE_KEYS = {"steps", "minutes", "device", "threads", "compile", "env.resume", "env.workers"}
 _FREE_KEYS |= {"eval.every", "eval.episodes", "eval.max_steps", "wandb.mode", "wandb.tags"}
-_FREE_KEYS |= {"buffer.beta", "eval.video", "eval.video_episodes"}
+_FREE_KEYS |= {"ray.address", "buffer.beta", "eval.video", "eval.video_episodes"}
 _FREE_SECTIONS = ("log.", "checkpoint.")
 
 
@@ -27,8 +27,10 @@ def check_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[s
 
 def _is_rate(key: str, values: Mapping[str, Any]) -> bool:
     section, _, name = key.partition(".")
+    if section == "addon":
+        return name.rpartition(".")[2] in ("coef", "lr")
     if section != "algo" or name not in values["algo"]:
         return False
-    from rlx.build import agent_class  # Imports torch.
+    from rlx.build.agents import agent_class  # Imports torch.
 
     return name in agent_class(values["algo"]).Config.rates()

@@ -13,7 +13,8 @@ from typing import Any
 
 import torch
 
-from rlx.build import build, idle_keys
+from rlx.build import build
+from rlx.build.agents import idle_keys
 from rlx.config.files import write_config
 from rlx.core.device import RandomStreams
 from rlx.core.errors import RlxError, UsageError, say
@@ -101,7 +102,8 @@ class _Execution:
             runtime.announce_changes(self._runtime, earlier)
         pack(learner.state_dict())  # State that cannot be saved is refused now, not hours later.
         if self._compiler is not None:
-            self._compiler.attach(learner.agent)
+            for part in learner.metered:
+                self._compiler.attach(part)
 
     def open_folder(self) -> None:
         plan, folder = self._plan, self._folder
@@ -179,7 +181,9 @@ class _Execution:
             if is_new and not agent.rates.follows(getattr(agent.config, name)):
                 raise UsageError(f"algo.{name} cannot change: it has no effect on this run now.")
         self._trainer.restore(checkpoint, state)
-        if steps != former and (rates := agent.rates.tied_to_budget()):
+        parts = self._trainer.learner.metered
+        rates = [name for part in parts for name in part.rates.tied_to_budget()]
+        if steps != former and rates:
             say(
                 f"These schedules now run over {steps:,} steps, not {former:,}: {', '.join(rates)}."
             )

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from rlx.build import build_agent
+from rlx.build.agents import build_agent
 from rlx.collect.player import AgentPlayer
 from rlx.core.device import RandomStreams
 from rlx.core.errors import UsageError, say
@@ -36,9 +36,7 @@ class SavedAgent:
         self.boundary = Boundary.rebuild(state["spaces"])
         self.env_state: dict[str, Any] = state["env"]
         with RandomStreams(_CPU).aside():
-            self.agent = build_agent(
-                self.config, self.boundary.spec(self.config.env.num_envs), _CPU
-            )
+            self.agent = build_agent(self.config, self.boundary.spec(self.config.total_envs), _CPU)
         self.agent.load_state_dict(state["agent"])
         self.player = AgentPlayer(self.agent)
 

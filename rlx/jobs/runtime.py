@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from rlx.build import not_compilable
+from rlx.build.agents import not_compilable
 from rlx.core import backends
 from rlx.core.agent import Agent
 from rlx.core.errors import UsageError, say

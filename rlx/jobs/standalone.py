@@ -13,14 +13,14 @@ from rlx.core.spec import LAST_STEP, MASK, ActionSpec, Array
 from rlx.envs.actions import Choices, Scaled
 from rlx.envs.boundary import Boundary
 from rlx.envs.spaces import Path, at, name_of, nest, ordered_leaves
-from rlx.nn.policies import RecallingPolicy
+from rlx.nn.policies import Remembering
 
 
 class Standalone(nn.Module):
     """Maps a batch of raw observations to env-ready actions, each nested as its space is.
 
     A policy that remembers takes a `state`, and returns the next with the action. It holds the
-    recurrent core's state, and then the last action.
+    policy's own state, and then the last action.
     """
 
     def __init__(self, policy: nn.Module, boundary: Boundary) -> None:
@@ -28,9 +28,9 @@ class Standalone(nn.Module):
         self.policy, self.boundary = policy, boundary
         self.inputs = ordered_leaves(boundary.observation_space)
         self.outputs = ordered_leaves(boundary.action_space)
-        self._core_size = policy.state_size if isinstance(policy, RecallingPolicy) else 0
+        self._own_size = policy.state_size if isinstance(policy, Remembering) else 0
         last_size = boundary.writer.spec.encoded_size if boundary.view.shows_last_step else 0
-        self.state_size = self._core_size + last_size
+        self.state_size = self._own_size + last_size
 
     def forward(
         self,
@@ -43,10 +43,10 @@ class Standalone(nn.Module):
         if action_mask is not None:
             columns[MASK] = action_mask
         if state is not None and reward is not None:
-            columns[LAST_STEP] = torch.cat([state[:, self._core_size :], reward.unsqueeze(-1)], -1)
+            columns[LAST_STEP] = torch.cat([state[:, self._own_size :], reward.unsqueeze(-1)], -1)
         memories = []
-        if state is not None and self._core_size and isinstance(self.policy, RecallingPolicy):
-            action, memory = self.policy.advance(obs_from(columns), state[:, : self._core_size])
+        if state is not None and self._own_size and isinstance(self.policy, Remembering):
+            action, memory = self.policy.advance(obs_from(columns), state[:, : self._own_size])
             memories.append(memory)
         else:
             action = self.policy(obs_from(columns))

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+IMPOSSIBLE = -1e9  # As a logit. It is finite, so that 0 times its logarithm is 0.
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,15 @@ class Gaussian:
 
     def entropy(self) -> Tensor:
         return (self.log_std + 0.5 + _LOG_SQRT_2PI).sum(-1)
+
+    def flat(self) -> Tensor:
+        return torch.cat([self.mean, self.log_std], -1)
+
+    def kl_from(self, other: Tensor) -> Tensor:
+        """KL(other, self), given the other's `flat`."""
+        mean, log_std = other.chunk(2, -1)
+        spread = ((2 * log_std).exp() + (mean - self.mean).square()) * (-2 * self.log_std).exp()
+        return (self.log_std - log_std + 0.5 * (spread - 1)).sum(-1)
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,12 @@ class Categoricals:
     def entropy(self) -> Tensor:
         return -(self.log_probs.exp() * self.log_probs).sum((-2, -1))
 
+    def flat(self) -> Tensor:
+        return self.log_probs.flatten(-2)
+
+    def kl_from(self, other: Tensor) -> Tensor:
+        return (other.exp() * (other - self.flat())).sum(-1)
+
 
 @dataclass(frozen=True)
 class Product:
@@ -90,6 +106,21 @@ class Product:
 
     def entropy(self) -> Tensor:
         return torch.stack([part.entropy() for part in self.parts]).sum(0)
+
+    def flat(self) -> Tensor:
+        return torch.cat([part.flat() for part in self.parts], -1)
+
+    def kl_from(self, other: Tensor) -> Tensor:
+        pieces = other.split([part.flat().shape[-1] for part in self.parts], -1)
+        pairs = zip(self.parts, pieces, strict=True)
+        return torch.stack([part.kl_from(piece) for part, piece in pairs]).sum(0)
+
+
+Distribution = Gaussian | Categoricals | Product
+
+
+def masked(values: Tensor, allowed: Tensor | None, fill: float = IMPOSSIBLE) -> Tensor:
+    return values if allowed is None else torch.where(allowed, values, fill)
 
 
 def select(values: Tensor, index: Tensor) -> Tensor:

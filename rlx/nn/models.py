@@ -1,7 +1,7 @@
 """From the `model` section to a `Model`."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from rlx.core.spec import EnvSpec
 from rlx.nn.vision import Seeing, VisionConfig
 
 # Every model has these keys. A class that does not take one leaves it to the presets alone.
-_COMMON_KEYS = ("hidden", "activation")
+_COMMON_KEYS = ("hidden", "activation", "layer_norm")
 
 
 class _Surroundings(Settings):
@@ -38,6 +38,12 @@ def build_model(section: Mapping[str, Any], spec: EnvSpec) -> Model:
             "observation. env.images=channels_last or channels_first declares one."
         )
     return Model(encoder, around.normalize_obs, None if around.core.kind == "none" else around.core)
+
+
+def plain_model(section: Mapping[str, Any], spec: EnvSpec, hidden: Sequence[int]) -> Model:
+    """The section's image trunks, followed by ReLU layers."""
+    layers = {"_target_": "rlx.nn.MLP", "hidden": hidden, "activation": "relu", "layer_norm": False}
+    return build_model({key: section[key] for key in _Surroundings.model_fields} | layers, spec)
 
 
 def classes_in(section: Mapping[str, Any]) -> list[Any]:

@@ -24,18 +24,22 @@ Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "mish", "leaky_relu"
 
 
 class MLP(nn.Sequential):
-    """Linear layers of the `hidden` widths, each followed by the activation."""
+    """Linear layers of the `hidden` widths, each with its LayerNorm, if any, and activation."""
 
     compilable = True
 
     class Config(Settings):
         hidden: tuple[Count, ...]
         activation: Annotated[Activation, AnyCase]
+        layer_norm: bool
 
-    def __init__(self, in_features: int, hidden: Sequence[int], activation: str) -> None:
+    def __init__(
+        self, in_features: int, hidden: Sequence[int], activation: str, layer_norm: bool = False
+    ) -> None:
         super().__init__()
         for width in hidden:
-            self.extend([nn.Linear(in_features, width), ACTIVATIONS[activation]()])
+            norms = [nn.LayerNorm(width)] if layer_norm else []
+            self.extend([nn.Linear(in_features, width), *norms, ACTIVATIONS[activation]()])
             in_features = width
 
 

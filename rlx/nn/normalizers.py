@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from rlx.core.state import Stateful
+from rlx.ops.returns import running_return
+
 
 class RunningMoments(nn.Module):
     """The mean and variance of all rows seen (Chan et al.'s pairwise update)."""
@@ -30,3 +33,18 @@ class RunningMoments(nn.Module):
 
     def std(self) -> Tensor:
         return (self.variance + 1e-8).sqrt().float()
+
+
+class ReturnScale(Stateful):
+    """Gives rewards, [time, env], in units of the discounted return's running spread."""
+
+    transient = ("_gamma",)
+
+    def __init__(self, num_envs: int, gamma: float) -> None:
+        self._gamma, self.moments, self.so_far = gamma, RunningMoments(), torch.zeros(num_envs)
+
+    def __call__(self, reward: Tensor, first: Tensor) -> Tensor:
+        returns = running_return(reward, first, self.so_far, self._gamma)
+        self.so_far.copy_(returns[-1])
+        self.moments.update(returns.flatten())
+        return (reward / self.moments.std()).clamp(-10, 10)

@@ -13,21 +13,17 @@ from rlx.core.agent import Model
 from rlx.core.batch import Obs
 from rlx.core.errors import UsageError
 from rlx.core.spec import EnvSpec
-from rlx.nn.distributions import Categoricals, Gaussian, Product, TanhGaussian
+from rlx.nn.distributions import Distribution, TanhGaussian, masked
 from rlx.nn.networks import Network
 from rlx.nn.observations import Features
+from rlx.nn.product import ProductHead, SpreadConfig, product_size
 from rlx.nn.q_heads import ScalarHead
 from rlx.nn.q_networks import QLayout, QNetwork
 from rlx.nn.recurrent import NO_LAYERS, Core
 
 MAX_JOINT_ACTIONS = 4096
-_IMPOSSIBLE = -1e9  # As a logit. It is finite, so that 0 times its logarithm is 0.
 
 MakeNetwork = Callable[[Model, int, int], Any]  # From the model, and the input and output widths.
-
-
-def masked(values: Tensor, allowed: Tensor | None, fill: float = _IMPOSSIBLE) -> Tensor:
-    return values if allowed is None else torch.where(allowed, values, fill)
 
 
 class Policy(nn.Module):
@@ -48,8 +44,21 @@ class Policy(nn.Module):
             self.network = network(NO_LAYERS, self.core.width, outputs)
 
 
-class RecallingPolicy(Policy, ABC):
-    """One that works with a core too. It is then called through `advance`."""
+class Remembering(ABC):
+    """A policy that may keep a state within an episode. If so, it is called through `advance`."""
+
+    @property
+    @abstractmethod
+    def state_size(self) -> int:
+        """The state is zeros at first, and the agent's carry begins with it."""
+
+    @abstractmethod
+    def advance(self, obs: Obs, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The best action, and the next state."""
+
+
+class RecallingPolicy(Policy, Remembering):
+    """One that works with a core too."""
 
     @property
     def state_size(self) -> int:
@@ -96,39 +105,17 @@ class TanhGaussianPolicy(Policy):
 
 
 class ProductPolicy(RecallingPolicy):
-    """A Gaussian with a learned, fixed spread, times a categorical for each discrete choice."""
+    def __init__(self, spec: EnvSpec, model: Model, spread: SpreadConfig | None) -> None:
+        super().__init__(spec, model, product_size(spec.action))
+        self.product = ProductHead(spec.action, spread)
 
-    padding: Tensor
-    slots: Tensor
+    def initialize_orthogonally(self) -> None:
+        self.network.initialize_orthogonally(head_gain=0.01)
+        if self.core:
+            self.core.initialize_orthogonally()
 
-    def __init__(self, spec: EnvSpec, model: Model, initial_std: float) -> None:
-        self._action = action = spec.action
-        options = max(action.choices, default=0)
-        super().__init__(spec, model, action.continuous + len(action.choices) * options)
-        if action.continuous:
-            self.log_std = nn.Parameter(torch.full((action.continuous,), math.log(initial_std)))
-        # Choices with fewer options than the widest are padded with impossible ones.
-        padding = [[0.0] * count + [_IMPOSSIBLE] * (options - count) for count in action.choices]
-        self.register_buffer("padding", torch.tensor(padding), persistent=False)
-        pairs = zip(action.offsets, action.choices, strict=True)
-        slots = [[start + option % count for option in range(options)] for start, count in pairs]
-        self.register_buffer("slots", torch.tensor(slots).long(), persistent=False)  # In a mask.
-
-    def distribution(
-        self, inputs: Tensor, mask: Tensor | None = None
-    ) -> Gaussian | Categoricals | Product:
-        outputs, continuous = self.network(inputs), self._action.continuous
-        parts: list[Gaussian | Categoricals] = []
-        if continuous:
-            mean = outputs[..., :continuous]
-            parts.append(Gaussian(mean, self.log_std.expand_as(mean)))
-        if self._action.choices:
-            logits = outputs[..., continuous:].unflatten(-1, self.padding.shape) + self.padding
-            allowed = None if mask is None else mask[..., self.slots]
-            parts.append(Categoricals(masked(logits, allowed).log_softmax(-1)))
-        if len(parts) == 1:
-            return parts[0]
-        return Product(tuple(parts), (continuous, len(self._action.choices)))
+    def distribution(self, inputs: Tensor, mask: Tensor | None = None) -> Distribution:
+        return self.product(self.network(inputs), mask)
 
     def best(self, inputs: Tensor, obs: Obs) -> Tensor:
         return self.distribution(inputs, self.features.mask(obs)).mode()

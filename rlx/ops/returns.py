@@ -44,6 +44,23 @@ def gae(
     return discounted_sum(error, gamma * gae_lambda * ~(terminated | truncated))
 
 
+def retrace(
+    reward: Tensor, discount: Tensor, q: Tensor, next_value: Tensor, ratio: Tensor, first: Tensor
+) -> Tensor:
+    """Retrace targets (Munos et al. 2016) for `q`, the values of the actions taken.
+
+    `ratio` is the policy's probability of each over the behaviour's. The trace stops before a
+    `first` step, and after the last, where `next_value` alone counts.
+    """
+    trace = ratio.clamp(max=1) * ~first
+    onward = discount * torch.cat([trace[1:], torch.zeros_like(trace[:1])])
+    return q + discounted_sum(reward + discount * next_value - q, onward)
+
+
+def standardized(values: Tensor) -> Tensor:
+    return (values - values.mean()) / (values.std() + 1e-8)
+
+
 def rescale(value: Tensor) -> Tensor:
     """The invertible squashing of values from Pohlen et al. 2018."""
     return value.sign() * ((value.abs() + 1).sqrt() - 1) + _RESCALING_SLOPE * value

@@ -17,7 +17,14 @@ from rlx.trainer.folder import RunFolder, find_runs
 
 # Settings that move no expected result, so that runs which differ only here are seeds of one.
 _INCIDENTAL = {"seed", "preset", "minutes", "device", "threads", "compile", "env.resume"}
-_INCIDENTAL |= {"env.workers", "eval.every", "eval.episodes", "eval.video", "eval.video_episodes"}
+_INCIDENTAL |= {
+    "env.workers",
+    "ray.address",
+    "eval.every",
+    "eval.episodes",
+    "eval.video",
+    "eval.video_episodes",
+}
 _INCIDENTAL_SECTIONS = ("log.", "checkpoint.", "wandb.")
 _LAST_PART = 0.75
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from rlx.core.addon import Addon
 from rlx.core.agent import Agent
 from rlx.core.device import RandomStreams
 from rlx.core.errors import RunError
@@ -22,16 +23,22 @@ class Learner:
         collector: Collector,
         buffer: Buffer,
         observers: Sequence[Callable[[Columns], None]],
+        addons: Mapping[str, Addon],
     ) -> None:
         self.clock, self.agent, self.collector, self.buffer = clock, agent, collector, buffer
         self.streams = RandomStreams(agent.device)
-        self._observers = observers
+        self._observers, self.addons = observers, addons
+        self.metered: list[Agent | Addon] = [agent, *addons.values()]
         self._modal = _modal_layers(agent)
 
     def turn(self) -> None:
         clock, agent, buffer = self.clock, self.agent, self.buffer
-        agent.rates.follow(clock)
+        for part in self.metered:
+            part.rates.follow(clock)
         for chunk in self.collector.collect(clock):
+            if self.addons:
+                bonuses = [addon.bonus(chunk) for addon in self.addons.values()]
+                chunk = chunk | {"bonus": sum(bonuses[1:], bonuses[0])}
             buffer.add(chunk)
             self._set_training(True)
             for batch in buffer.batches_due():
@@ -43,11 +50,16 @@ class Learner:
 
     def report(self) -> Row:
         """Everything measured since the last report."""
-        return self.collector.report() | self.agent.metrics.report() | self.agent.rates.report()
+        row = self.collector.report()
+        for part in self.metered:
+            row |= part.metrics.report() | part.rates.report()
+        return row
 
     def check_losses(self) -> None:
-        if name := self.agent.metrics.first_not_finite():
-            raise RunError(f"Training diverged: {name} is NaN or infinite. Lower algo.lr.")
+        for part in reversed(self.metered):  # A bonus that diverges takes the agent with it.
+            if name := part.metrics.first_not_finite():
+                key = "algo.lr" if part is self.agent else "the add-on's lr"
+                raise RunError(f"Training diverged: {name} is NaN or infinite. Lower {key}.")
 
     def check_weights(self) -> None:
         for owner, network in self.agent.networks().items():
@@ -67,8 +79,8 @@ class Learner:
 
     def _parts(self) -> dict[str, Any]:
         # The streams come last, since replaying an env may draw from them.
-        names = "agent", "collector", "buffer", "streams"
-        return {name: getattr(self, name) for name in names}
+        own = {name: getattr(self, name) for name in ("agent", "collector", "buffer", "streams")}
+        return {f"addon.{name}": addon for name, addon in self.addons.items()} | own
 
     def _set_training(self, training: bool) -> None:
         for layer in self._modal:

@@ -96,6 +96,7 @@ class Trainer:
         """Train until the budget is spent, or something asks to stop. Returns whether finished."""
         clock, minutes = self.learner.clock, self._config.minutes
         deadline = self._began + 60 * minutes if minutes else float("inf")
+        clock.is_stopping = lambda: stop.signal is not None
         self._lap_began, first_step = time.monotonic(), clock.step
         try:
             while self._report_if_due(stop) and not clock.done:

@@ -1,5 +1,6 @@
 """What holds for every recipe in conf/algo."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,8 +12,8 @@ from rlx.core.steps import Compiler
 from rlx.nn import Target
 from tests import toys
 from tests.helpers import (
-    QUICK_BY_AGENT,
     RECIPES,
+    TIERED,
     assert_identical,
     built,
     defaults,
@@ -45,13 +46,20 @@ def test_targets_start_as_copies_and_every_weight_moves(algo):
                 assert_identical(network.copy.state_dict(), network._source[0].state_dict())
         before = snapshot({k: dict(net.named_parameters()) for k, net in agent.networks().items()})
         after, _ = turns(parts.learner)
-    assert agent.updates == ((240 - 20) // 4 if is_off_policy(algo) else 12 * 2 * 3)
+    own = defaults(algo)["algo"]
+    by_key = {
+        "update_every": (240 - 20) // 4,
+        "epochs": 12 * 2 * 3,
+        "replay_ratio": 12 + 11,
+        "population": 4,
+    }
+    assert agent.updates == next((count for key, count in by_key.items() if key in own), 12)
     for name, weights in before.items():
         assert not any(torch.equal(after[name][key], value) for key, value in weights.items())
 
 
 @pytest.mark.parametrize("action", NEEDS)
-@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
+@pytest.mark.parametrize("algo", TIERED)
 def test_each_action_space_works_throughout_or_is_refused(algo, action, tmp_path):
     options = f"env=tests.toys:Spaces env.kwargs={{obs:everything,action:{action}}} steps=40"
     if not all(takes(algo, kind) for kind in NEEDS[action]):
@@ -68,7 +76,7 @@ def test_each_action_space_works_throughout_or_is_refused(algo, action, tmp_path
 
 
 @pytest.mark.parametrize(("ending", "value"), [("truncated", 10), ("terminated", 1), ("both", 1)])
-@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
+@pytest.mark.parametrize("algo", [p for p in TIERED if "gamma" in defaults(*p.values)["algo"]])
 def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value):
     action, own = "box" if takes(algo, "bounded") else "discrete", defaults(algo)["algo"]
     # To an agent with memory, the end of a one-step episode is a state that it never learns about.
@@ -80,6 +88,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
         "model.hidden=[] algo.optimizer=sgd algo.lr=0.25 algo.max_grad_norm=null",
         "algo.tau=1" if is_off_policy(algo) else "",
         # The actions must vary, for the critic to learn that they do not matter.
+        "algo.normalize_reward=false" if "normalize_reward" in own else "",
         "algo.noise_std=1" if "noise_std" in own else "",
         "algo.learn_alpha=false algo.alpha=0" if "alpha" in own else "",
         "algo.target_every=1" if "target_every" in own else "",
@@ -97,24 +106,28 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
 
 
 @pytest.mark.parametrize("captured", [False, True])
-@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
+@pytest.mark.parametrize("algo", TIERED)
 def test_no_tensor_is_left_on_the_cpu(algo, captured):
     """The meta device refuses to mix with the CPU, as a GPU does, and needs no hardware."""
     action = (
         "hybrid" if takes(algo, "unbounded") else "boxes" if takes(algo, "bounded") else "choices"
     )
     options = f"env=tests.toys:Spaces env.kwargs={{obs:everything,action:{action}}} steps=32"
+    evolves = "population" in defaults(algo)["algo"]
+    options += "" if evolves else " addon=[rnd,ngu] addon.rnd.batch_size=8 addon.ngu.batch_size=8"
     with built(small(algo, options, "model.normalize_obs=true"), device="meta") as parts:
         agent, compiler = parts.learner.agent, Compiler(backends.interpret)
         if captured:
             compiler.attach(agent)
         parts.collector.random_until = 1000  # A meta tensor has no values to act on.
-        while not parts.learner.clock.done:
+        while not (evolves or parts.learner.clock.done):
             parts.learner.turn()
+        if evolves:
+            agent.update(np.arange(len(agent.members()), dtype=float))
         obs = obs_from({k: torch.tensor(v, device="meta") for k, v in parts.envs.obs.items()})
         outputs = [agent.act(obs, carry := agent.initial_carry(2))[0]]
-        is_recurrent = agent.takes_core and carry is not None
-        outputs += agent.policy.advance(obs, carry) if is_recurrent else [agent.policy(obs)]
+        size = getattr(agent.policy, "state_size", 0)
+        outputs += agent.policy.advance(obs, carry[:, :size]) if size else [agent.policy(obs)]
     held = [leaf for leaf in leaves(agent.state_dict()).values() if torch.is_tensor(leaf)]
     assert agent.updates > 0
     assert compiler.eager == set()

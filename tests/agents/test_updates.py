@@ -9,14 +9,15 @@ from torch import distributions
 from torch.testing import assert_close
 
 from rlx.core.batch import Batch, Rollout
-from tests.helpers import built, small
+from tests.helpers import built, defaults, small
 
-SGD = "algo.optimizer=sgd algo.lr=0.1 algo.max_grad_norm=null env=tests.toys:Spaces"
+SGD = "algo.optimizer=sgd algo.lr=0.1 algo.max_grad_norm=null"
 
 
 def make(algo, options=""):
     """An agent whose targets differ from their sources, and a copy to compute the answer with."""
-    with built(small(algo, SGD, options)) as parts:
+    sgd = SGD if "lr" in defaults(algo)["algo"] else ""
+    with built(small(algo, sgd, "env=tests.toys:Spaces", options)) as parts:
         agent = parts.learner.agent
     for name, network in agent.networks().items():
         for parameter in network.parameters() if "target" in name else ():
@@ -159,16 +160,16 @@ def test_ppo(value_clip):
     agent.update(Rollout(obs, action, reward, next_obs, terminated, truncated, first))
 
     def pi():
-        return distributions.Normal(twin.policy.network(obs), twin.policy.log_std.exp())
+        return distributions.Normal(twin.policy.network(obs), twin.policy.product.spread.exp())
 
     with torch.no_grad():
-        old_log_prob, old_value = pi().log_prob(action).sum(-1), twin.critic(obs)[..., 0]
-        advantage = reward + 0.9 * ~terminated * twin.critic(next_obs)[..., 0] - old_value
+        old_log_prob, old_value = pi().log_prob(action).sum(-1), twin.critic.network(obs)[..., 0]
+        advantage = reward + 0.9 * ~terminated * twin.critic.network(next_obs)[..., 0] - old_value
         for t in (2, 1, 0):
             advantage[t] += 0.45 * ~(terminated | truncated)[t] * advantage[t + 1]
     target, advantage = old_value + advantage, (advantage - advantage.mean()) / advantage.std()
     for _ in range(4):
-        value = twin.critic(obs)[..., 0]
+        value = twin.critic.network(obs)[..., 0]
         near = value.clamp(old_value - value_clip, old_value + value_clip) if value_clip else value
         descend(
             twin.critic.parameters(), torch.max((value - target) ** 2, (near - target) ** 2).mean()

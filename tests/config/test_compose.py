@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rlx
-from rlx.build import agent_config
+from rlx.build.agents import agent_config
 from rlx.config.compose import TrainCommand
 from rlx.config.files import read_config
 from rlx.config.source import _tuned_entries

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from rlx.build import agent_class
+from rlx.build.agents import agent_class
 from rlx.core import backends, matmul
 from rlx.core.state import snapshot
 from rlx.core.steps import Compiler, step
@@ -20,6 +20,10 @@ OPTIONS = [
     ("ppo", "env=tests.toys:Spaces env.kwargs={obs:everything,action:hybrid}"),
     ("ppo", "model=[resnet,lstm] model.vision.channels=[2] algo.sequence_length=2 " + MASKED_DOT),
     ("r2d1", "algo.head=implicit algo.rescale=false algo.noisy=true " + MASKED_DOT),
+    (
+        "a2c",
+        "addon=[rnd,ngu] addon.ngu.coef=linear:1:0 algo.share_trunk=true algo.std_form=sigmoid",
+    ),
     ("ppo", "algo.normalize_reward=true model.normalize_obs=true algo.value_clip=0.1"),
 ]
 
@@ -38,7 +42,8 @@ def run(arguments, backend=None, device="cpu"):
     with built(arguments, device) as parts:
         compiler = Compiler(backend)
         if backend:
-            compiler.attach(parts.learner.agent)
+            for part in parts.learner.metered:
+                compiler.attach(part)
         result = turns(parts.learner)
     assert compiler.eager == set()
     return result

@@ -12,12 +12,15 @@ from pathlib import Path
 import numpy as np
 
 import rlx
+from rlx.collect import fleet
 from rlx.trainer.checkpoints import FORMAT_VERSION
-from tests.helpers import train
+from tests.collect.fake_ray import FakeRay
+from tests.helpers import ADDONS, train
 
 HERE = Path(__file__).parent
 TINY = "model.hidden=[4] model.normalize_obs=true eval.every=60"
 PIXELS = "env=tests.games:Dot env.kwargs.side=7 model.vision.channels=[2] model.vision.width=2"
+SLIM = "hidden=[]", "features=1"
 RUNS = {
     "sac": "",
     "td3": "algo.noise=ou",
@@ -26,6 +29,12 @@ RUNS = {
     "sac_discrete": "",
     "ppo": "algo.normalize_reward=true",
     "r2d1": "model.core.width=2 algo.stream_width=2",
+    "ppo_kl": "algo.share_trunk=true",
+    "a2c": "addon=[rnd,ngu] " + " ".join(f"addon.{name}.{key}" for name in ADDONS for key in SLIM),
+    "acer": "",
+    "option_critic": "algo.options=2",
+    **dict.fromkeys(["cem", "cmaes", "openai_es"], "env.max_episode_steps=15"),
+    "apex": "ray.actors=1 ray.chunk_steps=5 algo.stream_width=2",
     "ppo-pixels": f"model=[cnn,lstm] model.core.width=2 {PIXELS} env.kwargs.masked=true",
     "dqn-pixels": f"env.frame_stack=2 {PIXELS}",
 }
@@ -41,6 +50,7 @@ def answers(run):
 
 
 def main():
+    fleet.joined_or_started = FakeRay().running
     for name, options in RUNS.items():
         fixture = HERE / str(FORMAT_VERSION) / name
         if not fixture.exists():

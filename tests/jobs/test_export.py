@@ -12,7 +12,7 @@ import rlx
 from rlx.envs.spaces import at, leaves, name_of, nest
 from rlx.jobs import standalone
 from tests import games
-from tests.helpers import QUICK_BY_AGENT, takes, train
+from tests.helpers import TIERED, takes, train
 
 NESTED = "env=tests.toys:Spaces env.kwargs.obs=everything model.normalize_obs=true steps=60"
 
@@ -55,7 +55,7 @@ def assert_same_actions(output_at, actions, space):
         )
 
 
-@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
+@pytest.mark.parametrize("algo", TIERED)
 def test_onnx_matches_the_loaded_policy_in_a_process_without_rlx(algo, cli):
     policy = rlx.load(train(algo, NESTED, f"env.kwargs.action={richest_action(algo)}").path)
     status, out, _ = cli("export run out=policy.onnx")

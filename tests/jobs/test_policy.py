@@ -11,7 +11,7 @@ import torch
 import rlx
 from rlx.core.randomness import Stream, derive_seed
 from tests.helpers import (
-    QUICK_BY_AGENT,
+    TIERED,
     assert_identical,
     record,
     rows,
@@ -21,7 +21,7 @@ from tests.helpers import (
 )
 
 
-@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
+@pytest.mark.parametrize("algo", TIERED)
 def test_a_loaded_policy_earns_what_evaluation_logged(algo):
     run = train(algo, "model.normalize_obs=true env.frame_stack=3")
     policy = rlx.load(run.path)

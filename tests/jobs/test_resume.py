@@ -10,8 +10,8 @@ import rlx
 from rlx.config.files import read_config
 from rlx.envs import training_env
 from tests.helpers import (
-    QUICK_BY_AGENT,
     RECIPES,
+    TIERED,
     assert_identical,
     assert_same_run,
     record,
@@ -31,6 +31,9 @@ OPTIONS = [
     ("dqn", "env=tests.games:Dot env.kwargs.masked=true env.frame_stack=3"),
     ("ppo", "model=lstm algo.sequence_length=5 env=tests.games:Picky"),
     ("dqn", "env=tests.toys:Spaces env.kwargs.action=choices"),
+    ("ppo", "addon=[rnd,ngu] model=gru algo.share_trunk=true"),
+    ("dqn", "addon=[rnd,ngu] env=tests.games:Dot"),
+    ("cem", f"{WALK} env.wrappers=[tests.toys:Curriculum] model.normalize_obs=true"),
     ("ddpg", "algo.noise=ou algo.optimizer=rmsprop"),
     ("ppo", "algo.normalize_reward=true model.normalize_obs=true"),
     ("ppo", f"{WALK} env.wrappers=[tests.toys:Curriculum]"),
@@ -46,7 +49,7 @@ def test_a_run_stopped_twice_ends_as_an_unbroken_one(algo, options, capsys):
     assert_same_run("run", train(algo, options, folder="unbroken").path)
 
 
-@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
+@pytest.mark.parametrize("algo", TIERED)
 def test_intervals_change_no_weight(algo):
     quiet = train(algo, "eval.every=0 log.every=0", folder="quiet")
     busy = train(algo, "eval.every=30 log.every=1 checkpoint.every=50 eval.deterministic=false")

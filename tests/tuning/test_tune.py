@@ -11,7 +11,7 @@ import rlx
 from rlx.config.files import read_config
 from rlx.config.ranges import Interval, Range, split_ranges
 from tests.helpers import (
-    QUICK_BY_AGENT,
+    TIERED,
     logged_step,
     process,
     record,
@@ -47,7 +47,7 @@ def test_ranges_are_read_from_hydras_syntax():
     )
 
 
-@pytest.mark.parametrize("algo", QUICK_BY_AGENT)
+@pytest.mark.parametrize("algo", TIERED)
 def test_every_algorithm_has_a_valid_search_space_less_what_is_fixed(algo, cli):
     env = "Pendulum" if takes(algo, "bounded") else "CartPole"
     status, _, err = cli(f"tune algo={algo} env={env} algo.gamma=0.5 --dry-run")

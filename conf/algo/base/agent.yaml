@@ -1,7 +1,6 @@
 # @package _global_
 algo:
   lr: 3e-4
-  gamma: 0.99
   max_grad_norm: null
   optimizer: # null is the optimiser's usual value.
     name: adam

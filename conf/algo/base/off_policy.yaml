@@ -4,6 +4,7 @@ defaults:
   - _self_
 
 algo:
+  gamma: 0.99
   batch_size: 256
   learning_starts: 5000
   update_every: 1

@@ -25,6 +25,7 @@ model:
   hidden:
   - 4
   activation: relu
+  layer_norm: false
   normalize_obs: true
   vision:
     kind: auto
@@ -37,6 +38,14 @@ model:
     kind: none
     width: 64
   _target_: rlx.nn.MLP
+addon: {}
+ray:
+  actors: 0
+  address: null
+  chunk_steps: 50
+  lag: 1
+  publish_every: 50
+  lockstep: true
 eval:
   every: 60
   episodes: 2
@@ -67,7 +76,6 @@ buffer:
 algo:
   name: dqn
   lr: linear:3e-3:1e-3
-  gamma: 0.99
   max_grad_norm: 10.0
   optimizer:
     name: adam
@@ -76,12 +84,14 @@ algo:
     alpha: null
     momentum: null
     weight_decay: null
+  gamma: 0.99
   batch_size: 8
   learning_starts: 20
   update_every: 4
   gradient_steps: 1
   _target_: rlx.agents.dqn.DQN
   epsilon: linear:1:0.05:10%
+  epsilon_spread: 0
   double: true
   huber_delta: 1.0
   tau: 1.0

@@ -24,6 +24,7 @@ model:
   hidden:
   - 4
   activation: tanh
+  layer_norm: false
   normalize_obs: true
   vision:
     kind: auto
@@ -35,6 +36,14 @@ model:
     kind: none
     width: 64
   _target_: rlx.nn.MLP
+addon: {}
+ray:
+  actors: 0
+  address: null
+  chunk_steps: 50
+  lag: 1
+  publish_every: 50
+  lockstep: true
 eval:
   every: 60
   episodes: 2
@@ -63,7 +72,6 @@ buffer:
 algo:
   name: ppo
   lr: linear:3e-3:1e-3
-  gamma: 0.99
   max_grad_norm: 0.5
   optimizer:
     name: adam
@@ -72,22 +80,30 @@ algo:
     alpha: null
     momentum: null
     weight_decay: null
-  batch_size: 8
+  gamma: 0.99
   rollout_steps: 10
+  batch_size: 8
   epochs: 2
-  _target_: rlx.agents.ppo.PPO
-  clip: 0.2
   gae_lambda: 0.95
   entropy_coef: 0.0
   value_clip: null
-  target_kl: null
   normalize_advantage: true
   normalize_reward: true
   orthogonal_init: true
   initial_std: 1.0
+  std_form: exp
+  std_range:
+  - 0.01
+  - 2.0
   sequence_length: 16
+  intrinsic_gamma: 0.99
+  share_trunk: false
+  value_coef: 0.5
   actor_lr: null
   critic_lr: null
   actor_max_grad_norm: null
   critic_max_grad_norm: null
+  _target_: rlx.agents.ppo.PPO
+  clip: 0.2
+  target_kl: null
 preset: none

@@ -24,6 +24,7 @@ model:
   hidden:
   - 4
   activation: relu
+  layer_norm: false
   normalize_obs: true
   vision:
     kind: auto
@@ -35,6 +36,14 @@ model:
     kind: none
     width: 64
   _target_: rlx.nn.MLP
+addon: {}
+ray:
+  actors: 0
+  address: null
+  chunk_steps: 50
+  lag: 1
+  publish_every: 50
+  lockstep: true
 eval:
   every: 60
   episodes: 2
@@ -65,7 +74,6 @@ buffer:
 algo:
   name: td3
   lr: linear:3e-3:1e-3
-  gamma: 0.99
   max_grad_norm: null
   optimizer:
     name: adam
@@ -74,6 +82,7 @@ algo:
     alpha: null
     momentum: null
     weight_decay: null
+  gamma: 0.99
   batch_size: 8
   learning_starts: 20
   update_every: 4

@@ -1,0 +1,9 @@
+# @package addon.ngu
+_target_: rlx.addons.ngu.NGU
+coef: 0.01
+lr: 1e-3
+batch_size: 64
+hidden: [128, 128]
+features: 32
+neighbours: 10
+memory: 30_000

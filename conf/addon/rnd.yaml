@@ -1,0 +1,7 @@
+# @package addon.rnd
+_target_: rlx.addons.rnd.RND
+coef: 0.1
+lr: 1e-3
+batch_size: 64
+hidden: [128, 128]
+features: 32

@@ -1,0 +1,2 @@
+_target_: rlx.buffers.segments.Segments
+capacity: 50_000

@@ -1,0 +1,8 @@
+entries:
+  - preset: auto
+    envs: [CartPole, Acrobot]
+    settings:
+      steps: 300_000
+      model: { normalize_obs: true }
+      eval: { every: 50_000 }
+      log: { every: 10_000 }

@@ -1,0 +1,1 @@
+"""Parts that learn beside any agent, and pay it a bonus for each step."""

@@ -1,0 +1,92 @@
+"""Never Give Up's bonus (Badia et al. 2020): episodic novelty, scaled by lifelong novelty."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlx.addons.episodic import EpisodicMemory
+from rlx.addons.novelty import (
+    Distillation,
+    Inputs,
+    Lessons,
+    NoveltyConfig,
+    flattened,
+    optimizer_for,
+)
+from rlx.core.addon import Addon, MakeModel
+from rlx.core.settings import Count
+from rlx.core.spec import Array, Columns, EnvSpec
+from rlx.core.steps import step
+from rlx.nn.networks import Network
+from rlx.nn.product import ProductHead, product_size
+
+_MOST_LIFELONG = 5
+_INVERSE_WIDTH = 128
+
+
+class NGUConfig(NoveltyConfig):
+    neighbours: Count
+    memory: Count
+
+
+class NGU(Addon):
+    Config = NGUConfig
+
+    def __init__(self, config: NGUConfig, spec: EnvSpec, make_model: MakeModel) -> None:
+        super().__init__(config, spec)
+        self.inputs, self.lessons = Inputs(spec), Lessons(config.batch_size)
+        model, size = make_model(config.hidden), self.inputs.features.size
+        self.lifelong = Distillation(model, size, config.features)
+        # Trained to tell the action between two states, it keeps what the agent can control.
+        self.embedding = Network(model, size, config.features)
+        self.inverse = nn.Sequential(
+            nn.Linear(2 * config.features, _INVERSE_WIDTH),
+            nn.ReLU(),
+            nn.Linear(_INVERSE_WIDTH, product_size(spec.action)),
+        )
+        self.product = ProductHead(spec.action, None)
+        learned = nn.ModuleList([self.lifelong, self.embedding, self.inverse])
+        self.optimizer = optimizer_for(self, "ngu", learned.parameters(), config.lr)
+        self.memory = EpisodicMemory(
+            spec.num_envs, config.features, config.neighbours, config.memory
+        )
+        self.coef = self.rates.add("ngu_coef", config.coef)
+
+    def bonus(self, chunk: Columns) -> Array:
+        names = [prefix + name for name in self.inputs.names for prefix in ("", "next_")]
+        rows, first = flattened(chunk, [*names, "action"]), chunk["first"]
+        *embedded, lifelong = self.rate_ngu(*self.states(rows))
+        before, after = (self.on_host(part).reshape(*first.shape, -1) for part in embedded)
+        episodic = np.zeros(first.shape, np.float32)
+        for time, env in np.ndindex(first.shape):
+            if first[time, env]:
+                self.memory.forget(env)
+                self.memory.visit(env, before[time, env])
+            episodic[time, env] = self.memory.visit(env, after[time, env])
+        for batch in self.lessons.add(rows):
+            self.learn_ngu(*self.states(batch), torch.tensor(batch["action"], device=self.device))
+        bonus = torch.tensor(episodic, device=self.device) * lifelong.view(first.shape)
+        self.metrics.add("bonus/ngu", bonus)
+        return self.on_host(self.coef * bonus)
+
+    def states(self, rows: Columns) -> tuple[Tensor, Tensor]:
+        return self.inputs.raw(rows, "obs"), self.inputs.raw(rows, "next_obs")
+
+    @step
+    @torch.no_grad()
+    def rate_ngu(self, raw: Tensor, next_raw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Both states' embeddings, and the second's lifelong novelty."""
+        self.inputs.moments.update(next_raw)
+        state, next_state, moments = self.inputs(raw), self.inputs(next_raw), self.lifelong.moments
+        surprise = (self.lifelong.measure(next_state) - moments.mean.float()) / moments.std()
+        lifelong = (1 + surprise).clamp(1, _MOST_LIFELONG)
+        return self.embedding(state), self.embedding(next_state), lifelong
+
+    @step
+    def learn_ngu(self, raw: Tensor, next_raw: Tensor, action: Tensor) -> None:
+        state, next_state = self.inputs(raw), self.inputs(next_raw)
+        guess = self.inverse(torch.cat([self.embedding(state), self.embedding(next_state)], -1))
+        inverse, error = -self.product(guess, None).log_prob(action), self.lifelong(next_state)
+        self.optimizer.minimize(inverse.mean() + error.mean())
+        self.metrics.add("loss/ngu_inverse", inverse)
+        self.metrics.add("loss/ngu_rnd", error)

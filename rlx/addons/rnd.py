@@ -1,0 +1,52 @@
+"""Random network distillation (Burda et al. 2019): the bonus is a predictor's error."""
+
+import torch
+from torch import Tensor
+
+from rlx.addons.novelty import (
+    Distillation,
+    Inputs,
+    Lessons,
+    NoveltyConfig,
+    flattened,
+    optimizer_for,
+)
+from rlx.core.addon import Addon, MakeModel
+from rlx.core.spec import Array, Columns, EnvSpec
+from rlx.core.steps import step
+
+_MOST = 10  # A bonus, before its coefficient. The first few errors have no spread to divide by.
+
+
+class RND(Addon):
+    Config = NoveltyConfig
+
+    def __init__(self, config: NoveltyConfig, spec: EnvSpec, make_model: MakeModel) -> None:
+        super().__init__(config, spec)
+        self.inputs, self.lessons = Inputs(spec), Lessons(config.batch_size)
+        size = self.inputs.features.size
+        self.networks = Distillation(make_model(config.hidden), size, config.features)
+        self.optimizer = optimizer_for(self, "rnd", self.networks.parameters(), config.lr)
+        self.coef = self.rates.add("rnd_coef", config.coef)
+
+    def bonus(self, chunk: Columns) -> Array:
+        rows = flattened(chunk, [f"next_{name}" for name in self.inputs.names])
+        bonus = self.rate_rnd(self.inputs.raw(rows, "next_obs"))
+        for batch in self.lessons.add(rows):
+            self.learn_rnd(self.inputs.raw(batch, "next_obs"))
+        return self.on_host(bonus).reshape(chunk["first"].shape)
+
+    @step
+    @torch.no_grad()
+    def rate_rnd(self, raw: Tensor) -> Tensor:
+        self.inputs.moments.update(raw)
+        errors = self.networks.measure(self.inputs(raw))
+        bonus = (errors / self.networks.moments.std()).clamp(max=_MOST)
+        self.metrics.add("bonus/rnd", bonus)
+        return self.coef * bonus
+
+    @step
+    def learn_rnd(self, raw: Tensor) -> None:
+        loss = self.networks(self.inputs(raw)).mean()
+        self.optimizer.minimize(loss)
+        self.metrics.add("loss/rnd", loss)

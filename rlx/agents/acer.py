@@ -1,0 +1,122 @@
+"""Actor-critic with experience replay (Wang et al. 2017), for discrete actions."""
+
+import torch
+from torch import Tensor
+
+from rlx.core.agent import Agent, Model, RolloutConfig
+from rlx.core.batch import Obs, Rollout
+from rlx.core.protocols import SegmentDemand
+from rlx.core.schedule import Rate
+from rlx.core.settings import Fraction, Positive, Whole
+from rlx.core.spec import EnvSpec
+from rlx.core.steps import step
+from rlx.nn import Network, Target
+from rlx.nn.distributions import Categoricals, masked, select
+from rlx.nn.policies import SoftmaxPolicy
+from rlx.ops.returns import retrace
+from rlx.ops.surrogates import within_trust_region
+
+_LEAST = 1e-6  # Of a probability that is divided by.
+
+
+class ACERConfig(RolloutConfig):
+    replay_ratio: Whole
+    replay_starts: Whole
+    truncation: Positive
+    trust_region: Positive | None
+    average_decay: Fraction
+    entropy_coef: Rate
+    actor_lr: Rate | None
+    critic_lr: Rate | None
+    actor_max_grad_norm: Positive | None
+    critic_max_grad_norm: Positive | None
+
+    def demand(self, num_envs: int) -> SegmentDemand:
+        size = self.rollout_steps * num_envs
+        ratio = (1 + self.replay_ratio) / size
+        return SegmentDemand(
+            self.rollout_steps, 0, size, ratio, self.replay_ratio, self.replay_starts
+        )
+
+
+class ACER(Agent):
+    Config = ACERConfig
+    actions = ("discrete",)
+    compilable = True
+    obeys_masks = True
+    takes_notes = True  # The carry that `act` returns is the behaviour's probabilities.
+
+    config: ACERConfig
+    policy: SoftmaxPolicy
+
+    def __init__(self, config: ACERConfig, spec: EnvSpec, model: Model) -> None:
+        super().__init__(config, spec, model)
+        self.policy = SoftmaxPolicy(spec, model)
+        self.policy.network.initialize_orthogonally(head_gain=0.01)
+        self.critic = Network(model, self.policy.features.size, len(self.policy.combinations))
+        self.target_average = Target(self.policy.network)
+        self.actor_optimizer = self.optimizer(
+            "actor", self.policy.parameters(), config.actor_lr, config.actor_max_grad_norm
+        )
+        self.critic_optimizer = self.optimizer(
+            "critic", self.critic.parameters(), config.critic_lr, config.critic_max_grad_norm
+        )
+        self.entropy_coef = self.rates.add("entropy_coef", config.entropy_coef)
+
+    def idle_settings(self) -> list[str]:
+        idle = super().idle_settings() + ([] if self.config.trust_region else ["average_decay"])
+        return idle + ([] if self.config.replay_ratio else ["replay_starts", "truncation"])
+
+    def initial_carry(self, num_envs: int) -> Tensor:
+        return torch.zeros(num_envs, len(self.policy.combinations), device=self.device)
+
+    @step
+    def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor]:
+        policy = self.policy
+        log_probs = policy.log_probs(policy.features(obs), policy.allowed(obs))
+        return policy.combinations[Categoricals(log_probs).sample().long()], log_probs.exp()
+
+    def update(self, rollout: Rollout) -> None:
+        self.learn(rollout)
+        self.updates += 1
+
+    @step
+    def learn(self, rollout: Rollout) -> None:
+        policy, config = self.policy, self.config
+        assert rollout.note is not None
+        state, allowed = policy.features(rollout.obs), policy.allowed(rollout.obs)
+        log_pi, every_q = policy.log_probs(state, allowed), self.critic(state)
+        pi, index = log_pi.exp(), policy.index_of(rollout.action)
+        q = select(every_q, index)
+        with torch.no_grad():
+            ratios = pi / rollout.note.clamp(min=_LEAST)
+            next_state = policy.features(rollout.next_obs)
+            next_pi = policy.log_probs(next_state, policy.allowed(rollout.next_obs)).exp()
+            next_value = (next_pi * self.critic(next_state)).sum(-1)
+            discount = config.gamma * ~rollout.terminated
+            target = retrace(
+                rollout.reward, discount, q, next_value, select(ratios, index), rollout.first
+            )
+            ascent = self.ascent(log_pi, every_q, ratios, index, target)
+            ascent = masked(ascent, allowed, 0)
+            if config.trust_region is not None:
+                average = masked(self.target_average(state), allowed).softmax(-1)
+                kl_gradient = -average / pi.clamp(min=_LEAST)
+                ascent = within_trust_region(ascent, kl_gradient, config.trust_region)
+        self.descend("critic", self.critic_optimizer, (q - target).square().mean())
+        self.descend("actor", self.actor_optimizer, -(pi * ascent).sum(-1).mean())
+        self.target_average.follow(1 - config.average_decay)
+        self.metrics.add("q", q)
+        self.metrics.add("entropy", -(pi * log_pi).sum(-1))
+
+    def ascent(
+        self, log_pi: Tensor, q: Tensor, ratios: Tensor, index: Tensor, target: Tensor
+    ) -> Tensor:
+        """The objective's gradient with respect to the probabilities: [time, env, actions]."""
+        pi, limit = log_pi.exp(), self.config.truncation
+        value = (pi * q).sum(-1, keepdim=True)
+        is_taken = torch.arange(pi.shape[-1], device=pi.device) == index.unsqueeze(-1)
+        truncated = is_taken * ratios.clamp(max=limit) * (target.unsqueeze(-1) - value)
+        # What truncation left out, estimated under the policy itself, where pi cancels.
+        correction = (1 - limit / ratios).clamp(min=0) * (q - value)
+        return truncated / pi.clamp(min=_LEAST) + correction - self.entropy_coef * (log_pi + 1)

@@ -1,0 +1,43 @@
+"""The cross-entropy method, with the added noise of Szita and Lőrincz 2006."""
+
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from rlx.agents.evolution import EvolutionConfig, Strategy
+from rlx.core.agent import Model
+from rlx.core.schedule import Rate
+from rlx.core.settings import Positive
+from rlx.core.spec import Array, EnvSpec
+
+
+class CEMConfig(EvolutionConfig):
+    sigma: Positive
+    elite_share: Annotated[Positive, Field(lt=1)]
+    extra_sigma: Rate
+
+
+class CEM(Strategy):
+    Config = CEMConfig
+    compilable = True
+
+    config: CEMConfig
+
+    def __init__(self, config: CEMConfig, spec: EnvSpec, model: Model) -> None:
+        super().__init__(config, spec, model)
+        self.variance = torch.full((self.size,), config.sigma**2)
+        self.extra_sigma = self.rates.add("extra_sigma", config.extra_sigma)
+
+    def sample(self) -> Tensor:
+        noise = torch.randn(self.config.population, self.size, device=self.device)
+        return self.variance.sqrt() * noise
+
+    def refit(self, offsets: Tensor, fitness: Array) -> None:
+        count = max(1, round(self.config.elite_share * len(fitness)))
+        best = np.argsort(-fitness, kind="stable")[:count]
+        elite = offsets[torch.tensor(best, device=self.device)]
+        self.move(elite.mean(0))
+        self.variance.copy_(elite.var(0, correction=0) + self.extra_sigma.square())

@@ -1,0 +1,171 @@
+"""The option-critic (Bacon et al. 2017), with a deliberation cost (Harb et al. 2018)."""
+
+from typing import Annotated, ClassVar, Literal, NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from rlx.core.agent import Agent, Model, OnPolicyConfig
+from rlx.core.batch import Obs, Rollout
+from rlx.core.schedule import Rate
+from rlx.core.settings import AnyCase, Count, Fraction, Positive
+from rlx.core.spec import EnvSpec
+from rlx.core.steps import step
+from rlx.nn import Network
+from rlx.nn.distributions import Categoricals
+from rlx.nn.normalizers import ReturnScale
+from rlx.nn.options import OptionPolicy
+from rlx.nn.product import SpreadConfig
+from rlx.ops.returns import gae, standardized
+from rlx.ops.surrogates import clipped_gain
+
+
+class OptionCriticConfig(OnPolicyConfig, SpreadConfig):
+    options: Annotated[Count, Field(ge=2)]
+    deliberation_cost: Rate
+    inner: Annotated[Literal["ppo", "a2c"], AnyCase]
+    clip: Rate
+    gae_lambda: Fraction
+    entropy_coef: Rate
+    option_entropy_coef: Rate
+    normalize_advantage: bool
+    normalize_reward: bool
+    actor_lr: Rate | None
+    critic_lr: Rate | None
+    actor_max_grad_norm: Positive | None
+    critic_max_grad_norm: Positive | None
+
+    def minibatches(self, num_envs: int) -> int:
+        return super().minibatches(num_envs) if self.inner == "ppo" else 1
+
+    def passes(self) -> int:
+        return self.epochs if self.inner == "ppo" else 1
+
+
+class Samples(NamedTuple):
+    """A rollout as the policy that played it saw it, each [time * env, ...]."""
+
+    state: Tensor
+    mask: Tensor | None
+    option: Tensor  # One-hot.
+    previous: Tensor  # The option that led here; zeros at the start of an episode.
+    action: Tensor
+    log_prob: Tensor
+    advantage: Tensor  # Of the action, within its option.
+    target: Tensor  # For Q(s, option).
+    option_advantage: Tensor  # Q(s, o) - V(s), for every o.
+
+
+class OptionCritic(Agent):
+    Config = OptionCriticConfig
+    actions = ("bounded", "unbounded", "discrete")
+    compilable = True
+    obeys_masks = True
+    takes_notes = True  # The carry is the running option, and then the one before it.
+    starting_values: ClassVar = {"initial_std": "spread"}
+    output_keys = ("std_form", "std_range")
+
+    config: OptionCriticConfig
+    policy: OptionPolicy
+
+    def __init__(self, config: OptionCriticConfig, spec: EnvSpec, model: Model) -> None:
+        super().__init__(config, spec, model)
+        if config.normalize_advantage:
+            size = config.rollout_steps * spec.num_envs
+            config.require_spread(size // config.minibatches(spec.num_envs))
+        self.policy = OptionPolicy(spec, model, config, config.options)
+        self.critic = Network(model, self.policy.features.size, config.options)
+        self.policy.network.initialize_orthogonally(head_gain=0.01)
+        self.critic.initialize_orthogonally(head_gain=1.0)
+        self.actor_optimizer = self.optimizer(
+            "actor", self.policy.parameters(), config.actor_lr, config.actor_max_grad_norm
+        )
+        self.critic_optimizer = self.optimizer(
+            "critic", self.critic.parameters(), config.critic_lr, config.critic_max_grad_norm
+        )
+        if config.normalize_reward:
+            self.reward_scale = ReturnScale(spec.num_envs, config.gamma)
+        self.clip = self.rates.add("clip", config.clip)
+        self.cost = self.rates.add("deliberation_cost", config.deliberation_cost)
+        self.entropy_coef = self.rates.add("entropy_coef", config.entropy_coef)
+        self.option_entropy_coef = self.rates.add("option_entropy_coef", config.option_entropy_coef)
+
+    def idle_settings(self) -> list[str]:
+        idle = super().idle_settings() + self.config.idle_spread_keys(self.spec.action)
+        return idle + ([] if self.config.inner == "ppo" else ["clip", "epochs", "batch_size"])
+
+    def initial_carry(self, num_envs: int) -> Tensor:
+        return torch.zeros(num_envs, 2 * self.config.options, device=self.device)
+
+    @step
+    def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor]:
+        assert carry is not None
+        policy, running = self.policy, carry[:, : self.config.options]
+        options = policy.options(policy.features(obs))
+        choice, coin = Categoricals(options.log_probs).sample(), torch.rand_like(running[:, :1])
+        option = policy.switch(options, running, choice, coin)
+        action = policy.distribution(options, option, policy.features.mask(obs)).sample()
+        return action, torch.cat([option, running], -1)
+
+    def update(self, rollout: Rollout) -> None:
+        samples = self.assess(rollout)
+        for _ in range(self.config.passes()):
+            order = torch.randperm(len(samples.state), device=self.device)
+            for rows in order.tensor_split(self.config.minibatches(self.spec.num_envs)):
+                self.learn(samples, rows)
+                self.updates += 1
+
+    @step
+    @torch.no_grad()
+    def assess(self, rollout: Rollout) -> Samples:
+        assert rollout.note is not None
+        config, policy, (option, previous) = self.config, self.policy, rollout.note.chunk(2, -1)
+        state, next_state = policy.features(rollout.obs), policy.features(rollout.next_obs)
+        now, then = policy.options(state), policy.options(next_state)
+        every_q, next_q = self.critic(state), self.critic(next_state)
+        value, next_value = (
+            (options.log_probs.exp() * q).sum(-1, keepdim=True)
+            for options, q in ((now, every_q), (then, next_q))
+        )
+        # On arrival, the option goes on or ends.
+        arrival = (option * torch.lerp(next_q, next_value, then.termination)).sum(-1)
+        q, reward = (option * every_q).sum(-1), rollout.reward
+        if config.normalize_reward:
+            reward = self.reward_scale(reward, rollout.first)
+        ends = rollout.terminated, rollout.truncated
+        advantage = gae(reward, q, arrival, *ends, config.gamma, config.gae_lambda)
+        mask = policy.features.mask(rollout.obs)
+        log_prob = policy.distribution(now, option, mask).log_prob(rollout.action)
+
+        self.metrics.add("q", q)
+        self.metrics.add("termination", (option * then.termination).sum(-1))
+        self.metrics.add(
+            "option_length", q.numel() / (1 - option * previous).amin(-1).sum().clamp(1)
+        )
+        given = state, mask, option, previous, rollout.action
+        fields = *given, log_prob, advantage, q + advantage, every_q - value
+        return Samples._make(None if field is None else field.flatten(0, 1) for field in fields)
+
+    @step
+    def learn(self, samples: Samples, rows: Tensor) -> None:
+        batch = Samples._make(None if field is None else field[rows] for field in samples)
+        q = (batch.option * self.critic(batch.state)).sum(-1)
+        self.descend("critic", self.critic_optimizer, (q - batch.target).square().mean())
+
+        options, advantage = self.policy.options(batch.state), batch.advantage
+        advantage = standardized(advantage) if self.config.normalize_advantage else advantage
+        pi = self.policy.distribution(options, batch.option, batch.mask)
+        # With a2c there is one step, at a ratio of 1, where this has the plain policy gradient.
+        gain = clipped_gain(
+            (pi.log_prob(batch.action) - batch.log_prob).exp(), advantage, self.clip
+        )
+        entropy, choosing = pi.entropy(), options.log_probs.exp()
+        option_entropy = -(choosing * options.log_probs).sum(-1)
+        gain = gain + self.entropy_coef * entropy + self.option_entropy_coef * option_entropy
+        gain = gain + (choosing * batch.option_advantage).sum(-1)
+        regret = options.termination * (batch.option_advantage + self.cost)
+        loss = (batch.previous * regret).sum(-1) - gain
+        self.descend("actor", self.actor_optimizer, loss.mean())
+        self.metrics.add("entropy", entropy)
+        self.metrics.add("option_entropy", option_entropy)

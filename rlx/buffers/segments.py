@@ -1,0 +1,75 @@
+"""Each fresh rollout, and then stretches of earlier ones in the same shape."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlx.buffers.memory import placement
+from rlx.buffers.rollout import as_rollout, with_bonus_in_reward
+from rlx.buffers.storage import Ring, row_bytes
+from rlx.core.batch import Rollout
+from rlx.core.errors import UsageError
+from rlx.core.protocols import BufferContext, SegmentDemand
+from rlx.core.randomness import Stream, derive_seed
+from rlx.core.schedule import Schedule
+from rlx.core.settings import Count, Settings
+from rlx.core.spec import Columns
+
+
+class SegmentsConfig(Settings):
+    capacity: Count
+
+
+class Segments:
+    """Implements `Buffer`. A stretch may cross the ends of episodes, as a rollout does."""
+
+    Config = SegmentsConfig
+    serves = SegmentDemand
+    needs_errors = False
+
+    def __init__(
+        self, config: SegmentsConfig, demand: SegmentDemand, context: BufferContext
+    ) -> None:
+        spec, envs = context.spec, context.spec.num_envs
+        if config.capacity < demand.chunk_steps * envs:
+            least = demand.chunk_steps * envs
+            raise UsageError(f"buffer.capacity must be at least {least}, to hold a rollout.")
+        length = min(config.capacity // envs, context.clock.budget // envs + demand.chunk_steps)
+        notes = {"note": np.zeros((envs, context.note_size), np.float32)}
+        home = placement(length * (row_bytes(spec) + notes["note"].nbytes), context.device)
+        self.table = Ring(spec, length, home, extra=notes)
+        self.schedules: dict[str, Schedule] = {}
+        self._names, self._demand, self._device = [*spec.columns(0), "note"], demand, context.device
+        self._rng = np.random.default_rng(derive_seed(context.seed, Stream.REPLAY))
+        self._has_fresh = False
+
+    def add(self, chunk: Columns) -> None:
+        self.table.append(with_bonus_in_reward(chunk))
+        self._has_fresh = True
+
+    def batches_due(self) -> Iterator[Rollout]:
+        if not self._has_fresh:
+            return
+        self._has_fresh = False
+        demand, held, envs = self._demand, self.table.transitions(), self.table.num_envs
+        newest = held.stop - demand.chunk_steps * envs
+        yield self._stretches(newest + np.arange(envs))
+        for _ in range(demand.replays if held.stop >= demand.replay_starts else 0):
+            yield self._stretches(self._rng.integers(held.start, newest + envs, size=envs))
+
+    def feedback(self, errors: torch.Tensor | None) -> None:
+        pass
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rng": self._rng.bit_generator.state}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._rng.bit_generator.state = state["rng"]
+
+    def _stretches(self, starts: np.ndarray) -> Rollout:
+        ring = self.table
+        numbers = starts + ring.num_envs * np.arange(self._demand.chunk_steps)[:, None]
+        fields = ring.gather(self._names, numbers.ravel() % ring.cells).items()
+        return as_rollout({k: v.unflatten(0, numbers.shape).to(self._device) for k, v in fields})

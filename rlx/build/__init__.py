@@ -1,0 +1,144 @@
+"""From a config to live objects. Combinations that cannot work are refused here."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+
+from rlx.build.actor import shell_arguments
+from rlx.build.agents import agent_config, build_addons, build_agent
+from rlx.build.judge import RunJudge
+from rlx.collect.fleet import Fleet
+from rlx.collect.local import LocalCollector
+from rlx.collect.population import Arena, LocalArena, PopulationCollector
+from rlx.collect.remote import RemoteArena, RemoteCollector
+from rlx.core.agent import Agent, Evolver
+from rlx.core.batch import obs_from
+from rlx.core.errors import UsageError, say
+from rlx.core.imports import locate_target, require_extra
+from rlx.core.nested import without
+from rlx.core.protocols import (
+    Buffer,
+    BufferContext,
+    Clock,
+    Collector,
+    Demand,
+    PopulationDemand,
+    ReplayDemand,
+)
+from rlx.core.randomness import Stream, derive_seed
+from rlx.core.run_config import RunConfig
+from rlx.core.spec import Columns
+from rlx.envs.group import EnvGroup
+from rlx.nn import Policy
+from rlx.trainer.learner import Learner
+
+
+@dataclass(frozen=True)
+class Parts:
+    learner: Learner
+    judge: RunJudge
+    envs: EnvGroup
+    collector: Collector
+    demand: Demand
+
+
+def build(config: RunConfig, device: torch.device, cleanup: ExitStack) -> Parts:
+    """Everything that a run needs, seeded and not yet started. `cleanup` closes the envs."""
+    demand = _demand(config)
+    # With remote actors, one env stays here to show the spaces and to answer for the others.
+    here = config.env.model_copy(update={"num_envs": 1}) if config.ray.actors else config.env
+    envs = cleanup.enter_context(closing(EnvGroup(here, config.seed, config.log.info)))
+    agent = build_agent(config, replace(envs.spec, num_envs=config.total_envs), device)
+    addons, clock = build_addons(config, agent.spec, device), Clock(config.steps)
+    recorded = agent.recorded_sizes()
+    context = BufferContext(
+        agent.spec,
+        device,
+        config.seed,
+        clock,
+        envs.goals,
+        carry_size=recorded.get("carry", 0),
+        note_size=recorded.get("note", 0),
+        keeps_bonus_apart=agent.values_bonus,
+        has_breaks=bool(config.ray.actors) and not config.ray.lockstep,
+    )
+    buffer = _build_buffer(config, demand, context)
+    if buffer.needs_errors and not agent.reports_errors:
+        raise UsageError(
+            f"algo={config.algo['name']} cannot use priorities: its class does not set "
+            "reports_errors. Choose buffer=replay."
+        )
+    for name, schedule in buffer.schedules.items():
+        agent.rates.add(name, schedule)
+    collector = _build_collector(config, envs, agent, demand, cleanup)
+    observers = [_normalizer_of(agent)] if config.model["normalize_obs"] else []
+    learner = Learner(clock, agent, collector, buffer, observers, addons)
+    if demand.warmup >= config.steps:
+        say(f"There will be no updates: algo.learning_starts, {demand.warmup}, covers all steps.")
+    return Parts(learner, RunJudge(config, agent, envs), envs, collector, demand)
+
+
+def _demand(config: RunConfig) -> Demand:
+    demand, algo = agent_config(config).demand(config.total_envs), f"algo={config.algo['name']}"
+    if config.addon and isinstance(demand, PopulationDemand):
+        raise UsageError(
+            f"{algo} learns from whole returns, and takes no addon={min(config.addon)}."
+        )
+    if not config.ray.actors:
+        return demand
+    if not isinstance(demand, ReplayDemand | PopulationDemand):
+        raise UsageError(
+            f"{algo} learns from what its latest weights played, and ray.actors act with older "
+            "ones. Use env.workers."
+        )
+    if isinstance(demand, PopulationDemand) and demand.members < config.ray.actors:
+        raise UsageError(
+            f"ray.actors is {config.ray.actors}, for a population of {demand.members}."
+        )
+    require_extra("ray", "ray.actors", "ray")
+    return replace(demand, chunk_steps=config.ray.chunk_steps)
+
+
+def _build_collector(
+    config: RunConfig, envs: EnvGroup, agent: Agent, demand: Demand, cleanup: ExitStack
+) -> Collector:
+    fleet = Fleet(config.ray, partial(shell_arguments, config)) if config.ray.actors else None
+    if fleet:
+        cleanup.callback(fleet.close)
+    if isinstance(demand, PopulationDemand):
+        assert isinstance(agent, Evolver)
+        arena: Arena = (
+            RemoteArena(fleet, config.ray, envs, agent) if fleet else LocalArena(envs, agent)
+        )
+        return PopulationCollector(arena, agent, demand, config.seed)
+    if not fleet:
+        return LocalCollector(envs, agent, demand, derive_seed(config.seed, Stream.WARMUP))
+    if not config.ray.lockstep:
+        say("With ray.lockstep=false the result depends on timing: no repeat or resume is exact.")
+    return RemoteCollector(fleet, config.ray, envs, agent, demand)
+
+
+def _build_buffer(config: RunConfig, demand: Demand, context: BufferContext) -> Buffer:
+    kind = locate_target(config.buffer, "buffer")
+    if not isinstance(demand, kind.serves):
+        raise UsageError(
+            f"algo={config.algo['name']} cannot learn from a {kind.__name__}. "
+            "Leave buffer unset, and the algorithm picks its own."
+        )
+    settings = kind.Config.parse(without(config.buffer, "_target_"), "buffer")
+    return kind(settings, demand, context)
+
+
+def _normalizer_of(agent: Agent) -> Callable[[Columns], None]:
+    if not isinstance(agent.policy, Policy):
+        raise UsageError("model.normalize_obs needs a policy derived from rlx.nn.Policy.")
+    features, names = agent.policy.features, [leaf.name for leaf in agent.spec.obs if leaf.is_real]
+
+    def observe(chunk: Columns) -> None:
+        columns = {name: torch.tensor(chunk[name], device=agent.device) for name in names}
+        features.observe(obs_from(columns))
+
+    return observe

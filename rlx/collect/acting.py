@@ -1,0 +1,42 @@
+"""Asks an agent for the actions of a group of envs."""
+
+import torch
+from torch import Tensor
+
+from rlx.core.agent import Agent
+from rlx.core.batch import obs_from
+from rlx.core.errors import RunError
+from rlx.core.protocols import Envs
+from rlx.core.spec import Array, all_finite
+
+
+class Acting:
+    def __init__(self, envs: Envs, agent: Agent) -> None:
+        self._agent, self._shape = agent, (envs.spec.num_envs, envs.spec.action.size)
+        # Observations pass through memory that torch allocated: its alignment is always the same,
+        # and BLAS rounds differently when alignment differs.
+        staged = {name: torch.tensor(array, device="cpu") for name, array in envs.obs.items()}
+        placed = {name: tensor.to(agent.device) for name, tensor in staged.items()}
+        self._staging = [(staged[name].numpy(), array) for name, array in envs.obs.items()]
+        self._uploads = [(placed[k], staged[k]) for k in staged if placed[k] is not staged[k]]
+        self._obs = obs_from(placed)
+
+    def __call__(self, carry: Tensor | None) -> tuple[Array, Tensor | None]:
+        """The actions for what the envs show now, and the next carry."""
+        for staged, array in self._staging:
+            staged[...] = array
+        for placed, tensor in self._uploads:
+            placed.copy_(tensor)
+        action, carry = self._agent.act(self._obs, carry)
+        return checked_actions(action, self._shape), carry
+
+
+def checked_actions(action: Tensor, shape: tuple[int, int]) -> Array:
+    if action.shape != shape or action.dtype is not torch.float32:
+        got = f"{action.dtype} {tuple(action.shape)}"
+        raise TypeError(f"The agent's actions must be torch.float32 {shape}, and are {got}.")
+    is_plain = action.is_cpu and not action.requires_grad
+    actions = action.numpy() if is_plain else action.numpy(force=True)
+    if not all_finite(actions):
+        raise RunError("Training diverged: the policy's action is NaN or infinite. Lower algo.lr.")
+    return actions

@@ -1,0 +1,94 @@
+"""Plays whole episodes, some for each member of a population."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from rlx.collect.acting import Acting
+from rlx.core.agent import Agent, Evolver
+from rlx.core.protocols import Clock, Envs, PopulationDemand, Row, Savable
+from rlx.core.randomness import Stream, derive_seed
+from rlx.core.spec import Array, Columns
+
+_OBSERVED_EVERY = 8  # Steps. That is plenty for the moments of an observation.
+
+
+class Arena(Savable, Protocol):
+    """Where members play."""
+
+    def start(self) -> None: ...
+
+    def play(self, members: Array, seeds: Sequence[int], clock: Clock) -> Columns | None:
+        """`returns` and `lengths`, each [member, seed], and a sample of the real-valued
+        observations; or nothing, if the run was interrupted."""
+
+    def report(self) -> Row: ...
+
+
+class PopulationCollector:
+    """Implements `Collector`. All members play the same episodes, so that luck ranks none."""
+
+    def __init__(self, arena: Arena, agent: Evolver, demand: PopulationDemand, seed: int) -> None:
+        self._arena, self._agent, self._episodes, self._seed = arena, agent, demand.episodes, seed
+        self.random_until = 0
+
+    def start(self) -> None:
+        self._arena.start()
+
+    def collect(self, clock: Clock) -> Iterator[Columns]:
+        stream = self._seed, Stream.GENERATION, self._agent.updates
+        seeds = [derive_seed(*stream, episode) for episode in range(self._episodes)]
+        if played := self._arena.play(self._agent.members().numpy(force=True), seeds, clock):
+            clock.step += int(played["lengths"].sum())
+            yield played
+
+    def report(self) -> Row:
+        return self._arena.report()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._arena.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._arena.load_state_dict(state)
+
+
+class LocalArena:
+    """Implements `Arena`. Each env takes the next episode when its own ends."""
+
+    def __init__(self, envs: Envs, agent: Agent) -> None:
+        self._envs, self._device, self._act = envs, agent.device, Acting(envs, agent)
+        self._real = [leaf.name for leaf in envs.spec.obs if leaf.is_real]
+
+    def start(self) -> None:
+        pass
+
+    @torch.no_grad()
+    def play(self, members: Array, seeds: Sequence[int], clock: Clock) -> Columns:
+        weights, seen, calls = torch.tensor(members, device=self._device), [], 0
+        carry, carried = weights, np.zeros(0)
+
+        def act(episodes: Array) -> Array:
+            nonlocal carry, carried, calls
+            if not np.array_equal(episodes, carried):
+                carried, owners = episodes.copy(), episodes.clip(0) // len(seeds)
+                carry = weights[torch.tensor(owners, device=self._device)]
+            if calls % _OBSERVED_EVERY == 0:
+                seen.append({name: self._envs.obs[name][episodes >= 0] for name in self._real})
+            calls += 1
+            return self._act(carry)[0]
+
+        returns, lengths = self._envs.play([*seeds] * len(members), act)
+        played = {name: np.concatenate([obs[name] for obs in seen]) for name in self._real}
+        shape = len(members), len(seeds)
+        return played | {"returns": returns.reshape(shape), "lengths": lengths.reshape(shape)}
+
+    def report(self) -> Row:
+        return self._envs.report()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"envs": self._envs.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._envs.load_state_dict(state["envs"])

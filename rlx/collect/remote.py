@@ -1,0 +1,110 @@
+"""Collection by a fleet of actors: of steps while the learner trains, or of a population."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rlx.collect.fleet import Fleet
+from rlx.core.agent import Agent
+from rlx.core.protocols import Clock, Demand, Envs, Row
+from rlx.core.run_config import RayConfig
+from rlx.core.spec import Array, Columns
+from rlx.core.tally import Tally
+
+
+class _Remote:
+    """`mirror` is an env that is never stepped. It follows the lasting state of the first actor."""
+
+    def __init__(self, fleet: Fleet, config: RayConfig, mirror: Envs, agent: Agent) -> None:
+        self._fleet, self._config, self._mirror, self._agent = fleet, config, mirror, agent
+        self._tally = Tally()
+
+    def start(self) -> None:
+        self._fleet.start({"lasting": self._mirror.lasting_state()})
+
+    def report(self) -> Row:
+        return self._tally.report()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"fleet": self._fleet.state_dict(), "tally": self._tally.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._fleet.load_state_dict(state["fleet"])
+        self._tally.load_state_dict(state["tally"])
+        self._follow_first_actor()
+
+    def _take(self, from_each: bool, clock: Clock) -> list[tuple[int, Columns]]:
+        taken = self._fleet.take(from_each, clock.is_stopping) or []
+        for _, (_, counted) in taken:
+            self._tally.absorb(counted)
+        self._follow_first_actor()
+        return [(index, chunk) for index, (chunk, _) in taken]
+
+    def _follow_first_actor(self) -> None:
+        self._mirror.load_lasting_state(self._fleet.state_of(0)["lasting"])
+
+
+class RemoteCollector(_Remote):
+    """Implements `Collector`. A round is as many chunks as there are actors, side by side."""
+
+    def __init__(
+        self, fleet: Fleet, config: RayConfig, mirror: Envs, agent: Agent, demand: Demand
+    ) -> None:
+        super().__init__(fleet, config, mirror, agent)
+        self.random_until = demand.warmup
+        self._round = demand.chunk_steps * agent.spec.num_envs
+        self._published_at: int | None = None  # In updates.
+        # For each actor whose latest chunk is in the latest round: its place there.
+        self._places = {index: index for index in range(config.actors)}
+
+    def collect(self, clock: Clock) -> Iterator[Columns]:
+        config, fleet, updates = self._config, self._fleet, self._agent.updates
+        if self._published_at is None or updates - self._published_at >= config.publish_every:
+            fleet.publish(self._agent.weights())
+            self._published_at = updates
+        for index in range(config.actors):
+            for ahead in range(fleet.queued(index), config.lag + 1):
+                step = clock.step + ahead * self._round
+                moment = {"step": step, "budget": clock.budget}
+                fleet.ask(index, moment | {"is_random": step < self.random_until})
+        if taken := self._take(config.lockstep, clock):
+            clock.step += self._round
+            yield self._side_by_side(taken)
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"random_until": self.random_until, "published_at": self._published_at}
+        return super().state_dict() | own | {"places": self._places}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.random_until, self._published_at = state["random_until"], state["published_at"]
+        self._places = dict(state["places"])
+
+    def _side_by_side(self, taken: list[tuple[int, Columns]]) -> Columns:
+        """A chunk goes on in its actor's place. One that has none begins as an episode would."""
+        before, self._places, placed = self._places, {}, {}
+        vacant = sorted(set(range(len(taken))) - {before.get(index) for index, _ in taken})
+        for index, chunk in taken:
+            place = before.pop(index, None)
+            if place is None:
+                place, first = vacant.pop(0), chunk["first"].copy()
+                first[0] = True
+                chunk = chunk | {"first": first}
+            placed[place], self._places[index] = chunk, place
+        chunks = [placed[place] for place in range(len(taken))]
+        return {name: np.concatenate([chunk[name] for chunk in chunks], 1) for name in chunks[0]}
+
+
+class RemoteArena(_Remote):
+    """Implements `Arena`. Each actor plays an equal share of the members."""
+
+    def play(self, members: Array, seeds: Sequence[int], clock: Clock) -> Columns | None:
+        if not self._fleet.queued(0):  # Or this generation was asked for before a signal came.
+            self._fleet.publish(self._agent.weights())
+            for index, share in enumerate(np.array_split(members, self._config.actors)):
+                self._fleet.ask(index, {"members": share, "seeds": list(seeds)})
+        shares = [played for _, played in self._take(True, clock)]
+        if not shares:
+            return None
+        return {name: np.concatenate([share[name] for share in shares]) for name in shares[0]}

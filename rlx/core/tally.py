@@ -1,0 +1,43 @@
+"""Means of what episodes report, since the last log row."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rlx.core.protocols import Row
+from rlx.core.state import Stateful
+
+
+class Tally(Stateful):
+    def __init__(self) -> None:
+        self.episodes = 0
+        self.totals: dict[str, list[float]] = {}  # A sum and a count.
+
+    def count(self, values: Mapping[str, float | None]) -> None:
+        for name, value in values.items():
+            if value is not None:
+                self._add(name, value, 1)
+
+    def count_episode(self, outcome: Mapping[str, float | None]) -> None:
+        self.episodes += 1
+        self.count(outcome)
+
+    def report(self) -> Row:
+        row = {f"train/{name}": total / count for name, (total, count) in self.totals.items()}
+        self.totals = {}
+        return row | {"train/episodes": self.episodes}
+
+    def hand_over(self) -> dict[str, Any]:
+        """Everything so far, for another tally to `absorb`."""
+        counted = {"episodes": self.episodes, "totals": self.totals}
+        self.episodes, self.totals = 0, {}
+        return counted
+
+    def absorb(self, counted: Mapping[str, Any]) -> None:
+        self.episodes += counted["episodes"]
+        for name, (total, count) in counted["totals"].items():
+            self._add(name, total, count)
+
+    def _add(self, name: str, value: float, count: float) -> None:
+        total = self.totals.setdefault(name, [0.0, 0])
+        total[0] += value
+        total[1] += count

@@ -1,0 +1,52 @@
+"""A policy made of options: each acts until its termination hands control back."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rlx.core.agent import Model
+from rlx.core.batch import Obs
+from rlx.core.spec import EnvSpec
+from rlx.nn.distributions import Distribution
+from rlx.nn.policies import Policy, Remembering
+from rlx.nn.product import ProductHead, SpreadConfig, product_size
+
+
+class Options(NamedTuple):
+    """What the policy makes of a state."""
+
+    log_probs: Tensor  # Of choosing each option: [..., options].
+    termination: Tensor  # The chance that each ends here: [..., options].
+    outputs: Tensor  # Each one's action distribution: [..., options, size].
+
+
+class OptionPolicy(Policy, Remembering):
+    """Its state is the running option, one-hot, or zeros at the start of an episode."""
+
+    def __init__(self, spec: EnvSpec, model: Model, spread: SpreadConfig, count: int) -> None:
+        super().__init__(spec, model, count * (2 + product_size(spec.action)))
+        self._count, self.product = count, ProductHead(spec.action, spread, count)
+
+    @property
+    def state_size(self) -> int:
+        return self._count
+
+    def options(self, features: Tensor) -> Options:
+        outputs = self.network(features).unflatten(-1, (self._count, -1))
+        return Options(outputs[..., 0].log_softmax(-1), outputs[..., 1].sigmoid(), outputs[..., 2:])
+
+    def distribution(self, options: Options, option: Tensor, mask: Tensor | None) -> Distribution:
+        return self.product((option.unsqueeze(-1) * options.outputs).sum(-2), mask, option)
+
+    def switch(self, options: Options, running: Tensor, choice: Tensor, coin: Tensor) -> Tensor:
+        """The option numbered `choice`, unless one is running and `coin` lets it go on."""
+        goes_on = coin < (running * (1 - options.termination)).sum(-1, keepdim=True)
+        chosen = torch.arange(self._count, device=running.device) == choice.unsqueeze(-1)
+        return torch.where(goes_on, running, chosen.float())
+
+    def advance(self, obs: Obs, state: Tensor) -> tuple[Tensor, Tensor]:
+        """An option ends where that is likelier than not."""
+        options, half = self.options(self.features(obs)), torch.full_like(state[:, :1], 0.5)
+        option = self.switch(options, state, options.log_probs.argmax(-1), half)
+        return self.distribution(options, option, self.features.mask(obs)).mode(), option

@@ -1,0 +1,97 @@
+steps: 240
+minutes: null
+seed: 0
+device: cpu
+threads: auto
+compile: auto
+init_from: null
+init_part: all
+env:
+  id: CartPole-v1
+  num_envs: 2
+  kwargs: {}
+  wrappers: []
+  max_episode_steps: 17
+  frame_stack: auto
+  images: auto
+  action_mask: auto
+  observe_last_step: false
+  clip_reward: auto
+  preprocess: true
+  workers: 0
+  resume: replay
+model:
+  hidden:
+  - 4
+  activation: tanh
+  layer_norm: false
+  normalize_obs: true
+  vision:
+    kind: auto
+    channels: null
+    kernels: null
+    strides: null
+    width: 256
+  core:
+    kind: none
+    width: 64
+  _target_: rlx.nn.MLP
+addon: {}
+ray:
+  actors: 0
+  address: null
+  chunk_steps: 50
+  lag: 1
+  publish_every: 50
+  lockstep: true
+eval:
+  every: 60
+  episodes: 2
+  deterministic: true
+  max_steps: null
+  env: {}
+  video: false
+  video_episodes: 1
+log:
+  every: 60
+  info: []
+  tensorboard: false
+checkpoint:
+  every: 0
+  minutes: 10
+  keep: 2
+  buffer: true
+wandb:
+  mode: disabled
+  project: rlx
+  entity: null
+  group: null
+  tags: []
+buffer:
+  _target_: rlx.buffers.segments.Segments
+  capacity: 70
+algo:
+  name: acer
+  lr: linear:3e-3:1e-3
+  max_grad_norm: 10.0
+  optimizer:
+    name: adam
+    betas: null
+    eps: null
+    alpha: null
+    momentum: null
+    weight_decay: null
+  _target_: rlx.agents.acer.ACER
+  gamma: 0.99
+  rollout_steps: 10
+  replay_ratio: 1
+  replay_starts: 40
+  truncation: 10.0
+  trust_region: 1.0
+  average_decay: 0.99
+  entropy_coef: 0.01
+  actor_lr: null
+  critic_lr: null
+  actor_max_grad_norm: null
+  critic_max_grad_norm: null
+preset: none
