@@ -1,3 +1,4 @@
+import gc
 import inspect
 import os
 import sys
@@ -12,6 +13,12 @@ ROOT = Path(__file__).parent.parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Hydra makes much garbage, and each collection would walk all that torch has imported."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

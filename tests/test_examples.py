@@ -17,6 +17,7 @@ def reinforce(folder, options, **kwargs):
     return rlx.train(*REINFORCE, *options.split(), f"hydra.run.dir={folder}", **kwargs)
 
 
+@pytest.mark.slow
 def test_an_outside_algorithm_resumes_sweeps_and_traces(cli, monkeypatch):
     options = "steps=300 algo.rollout_steps=50 log.every=100 eval.episodes=1"
     reinforce("eager", options, callback=lambda row: False)

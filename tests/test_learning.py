@@ -110,13 +110,13 @@ def test_an_lstm_keeps_a_cue(model, bounds):
     ("algo", "steps", "options"),
     [
         ("dqn", 10_000, "algo.update_every=2 algo.target_every=50"),
-        ("ppo", 80_000, "env.num_envs=8 algo.rollout_steps=32 algo.epochs=4"),
+        ("ppo", 50_000, "env.num_envs=8 algo.rollout_steps=32 algo.epochs=4 algo.entropy_coef=0.1"),
         ("sac", 4000, "env.kwargs.continuous=true algo.learning_starts=500 algo.alpha=0.1"),
     ],
 )
 def test_a_cnn_learns_a_task_that_needs_both_the_image_and_the_vector(algo, steps, options):
     options += " env.kwargs.mixed=true algo.lr=1e-3 algo.gamma=0.5 algo.batch_size=64"
-    options += " model.hidden=[64] model.vision.width=32"
+    options += " model.hidden=[64] model.activation=relu model.vision.width=32"
     assert final_return(algo, "tests.games:Dot", steps, options) > 2.5
     assert final_return(algo, "tests.games:Dot", steps, f"{options} env.kwargs.layout=dark") < 1
 

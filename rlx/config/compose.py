@@ -224,10 +224,12 @@ class TrainCommand:
 
     def _choice_that_has(self, key: str) -> str | None:
         group, _, name = key.partition(".")
-        for option in self.options(group) if group in ("buffer", "addon") else ():
-            if name in (self.file(f"{group}/{option}") or {}) or name.startswith(f"{option}."):
-                return f"{group}={option}"
-        return None
+        owners = [
+            f"{group}={option}"
+            for option in (self.options(group) if group in ("buffer", "addon") else ())
+            if name in (self.file(f"{group}/{option}") or {}) or name.startswith(f"{option}.")
+        ]
+        return owners[0] if len(owners) == 1 else None
 
 
 def _job(config: DictConfig, folder: Path) -> Job:

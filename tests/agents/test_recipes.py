@@ -105,7 +105,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
     assert report.get("q", report.get("value")) == pytest.approx(value, rel=0.02)
 
 
-@pytest.mark.parametrize("captured", [False, True])
+@pytest.mark.parametrize("captured", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("algo", TIERED)
 def test_no_tensor_is_left_on_the_cpu(algo, captured):
     """The meta device refuses to mix with the CPU, as a GPU does, and needs no hardware."""

@@ -106,7 +106,7 @@ def test_list_shows_algorithms_envs_and_runs(cli):
 
     listed = json.loads(cli("list --json")[1])
     assert [entry["name"] for entry in listed["algos"]] == RECIPES
-    assert {e["id"]: e["tuned_for"] for e in listed["envs"]}["Acrobot-v1"] == ["dqn", "ppo"]
+    assert {e["id"]: e["tuned_for"] for e in listed["envs"]}["MountainCar-v0"] == ["dqn"]
     assert [(run["status"], run["step"], run["eval_return"]) for run in listed["runs"]] == [
         ("finished", 240, finished["eval/return"]),
         ("stopped", 60, None),

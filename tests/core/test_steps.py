@@ -7,7 +7,16 @@ from rlx.build.agents import agent_class
 from rlx.core import backends, matmul
 from rlx.core.state import snapshot
 from rlx.core.steps import Compiler, step
-from tests.helpers import RECIPES, assert_close, assert_identical, built, defaults, small, turns
+from tests.helpers import (
+    RECIPES,
+    TIERED,
+    assert_close,
+    assert_identical,
+    built,
+    defaults,
+    small,
+    turns,
+)
 
 MASKED_DOT = "env=tests.games:Dot env.kwargs.masked=true"
 OPTIONS = [
@@ -49,12 +58,13 @@ def run(arguments, backend=None, device="cpu"):
     return result
 
 
-@pytest.mark.parametrize("algo", RECIPES)
+@pytest.mark.parametrize("algo", TIERED)
 def test_traced_equals_eager_while_schedules_move(algo):
     arguments = small(algo, moving_rates(algo))
     assert_identical(run(arguments, backends.interpret), run(arguments))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "options"), OPTIONS)
 def test_traced_equals_eager_with_options(algo, options):
     arguments = small(algo, options, "steps=100")

@@ -10,10 +10,10 @@ from rlx.build.agents import agent_class
 from rlx.core.spec import ActionSpec
 from tests import games
 from tests.agents.test_updates import make
-from tests.helpers import RECIPES, built, defaults, rows, small, takes, train
+from tests.helpers import TIERED, built, defaults, rows, small, takes, train
 
 PICKY = "env=tests.games:Picky"
-MASKING = [algo for algo in RECIPES if takes(algo, "discrete")]
+MASKING = [param for param in TIERED if takes(*param.values, "discrete")]
 
 
 @pytest.mark.parametrize("algo", MASKING)

@@ -40,7 +40,13 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize(("algo", "options"), [(algo, "") for algo in RECIPES] + OPTIONS)
+@pytest.mark.parametrize(
+    ("algo", "options"),
+    [
+        *((algo, "") for algo in RECIPES),
+        *(pytest.param(*o, marks=pytest.mark.slow) for o in OPTIONS),
+    ],
+)
 def test_a_run_stopped_twice_ends_as_an_unbroken_one(algo, options, capsys):
     assert train(algo, options, stop_at=1).status == "stopped"
     assert 60 < resume("run", stop_at=170).step < 240

@@ -9,8 +9,10 @@ from rlx.core.agent import Model
 from rlx.core.spec import ActionSpec, EnvSpec, ObsLeaf
 from rlx.nn.distributions import TanhGaussian
 from rlx.nn.policies import ProductPolicy, SoftmaxPolicy
+from rlx.nn.product import SpreadConfig
 
 LINEAR = Model(lambda in_features: torch.nn.Identity(), normalize_obs=False)
+SPREAD = SpreadConfig(initial_std=0.5, std_form="exp", std_range=(0, 1))
 
 
 def spec(continuous, choices):
@@ -35,7 +37,7 @@ def test_tanh_correction_does_not_saturate():
 
 def test_product_of_a_gaussian_and_uneven_choices():
     torch.manual_seed(0)
-    policy, features = ProductPolicy(spec(2, (2, 4)), LINEAR, 0.5), torch.randn(1, 3)
+    policy, features = ProductPolicy(spec(2, (2, 4)), LINEAR, SPREAD), torch.randn(1, 3)
     outputs = policy.network(features)[0].detach()
     normal = reference.Normal(outputs[:2], 0.5)
     choices = reference.Categorical(logits=outputs[2:4]), reference.Categorical(logits=outputs[6:])

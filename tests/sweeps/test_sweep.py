@@ -81,6 +81,7 @@ def test_a_sweep_interrupted_by_ctrl_c_and_sigkill_ends_as_its_runs_would_alone(
 @pytest.mark.parametrize(
     "number", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_jobs_save_and_exit_when_the_sweep_alone_is_signalled(number, monkeypatch, cli):
     monkeypatch.setenv("TOY_PAUSE", "0.03")
     with process("train", "-m", *small("sac", PACED, "seed=0,1"), HERE) as child:
@@ -92,6 +93,7 @@ def test_jobs_save_and_exit_when_the_sweep_alone_is_signalled(number, monkeypatc
     assert (record("sweep/0")["status"], Path("sweep/1").exists()) == ("stopped", False)
 
 
+@pytest.mark.slow
 def test_a_failed_job_is_shown_at_once_the_rest_go_on_and_a_resume_retries_it(cli, monkeypatch):
     options = "env=tests.toys:Faulty env.kwargs.fault=raises env.kwargs.at=1,999"
     status, out, err = cli("train -m", small("sac", options), HERE)
@@ -143,6 +145,7 @@ def test_a_fault_in_any_job_stops_the_sweep_before_it_starts(options, message, c
     assert re.search(message, err), err
 
 
+@pytest.mark.slow
 def test_an_env_that_ends_its_process_is_a_failed_job_whatever_the_status(cli):
     options = "env=tests.toys:Faulty env.kwargs.fault=exit_0,die_0,die_255 jobs=3"
     status, _, err = cli("train -m", small("sac", options), HERE)

@@ -12,6 +12,7 @@ from rlx.config.files import read_config
 from rlx.config.ranges import Interval, Range, split_ranges
 from tests.helpers import (
     TIERED,
+    defaults,
     logged_step,
     process,
     record,
@@ -50,9 +51,15 @@ def test_ranges_are_read_from_hydras_syntax():
 @pytest.mark.parametrize("algo", TIERED)
 def test_every_algorithm_has_a_valid_search_space_less_what_is_fixed(algo, cli):
     env = "Pendulum" if takes(algo, "bounded") else "CartPole"
-    status, _, err = cli(f"tune algo={algo} env={env} algo.gamma=0.5 --dry-run")
+    has_gamma = "gamma" in defaults(algo)["algo"]
+    fixed, free = ("gamma=0.5", "lr") if has_gamma else ("population=8", "sigma")
+    status, _, err = cli(f"tune algo={algo} env={env} algo.{fixed} --dry-run")
     (searched,) = re.findall("Searching (.*)", err)
-    assert (status, "algo.lr=" in searched, "gamma" in searched) == (0, True, False)
+    assert (status, f"algo.{free}=" in searched, fixed.split("=")[0] in searched) == (
+        0,
+        True,
+        False,
+    )
     assert list(Path().iterdir()) == []
 
 
@@ -77,6 +84,7 @@ def test_a_bad_study_is_refused_before_it_starts(options, message, cli):
     assert message in err
 
 
+@pytest.mark.slow
 def test_a_killed_study_goes_on_and_its_best_settings_train(cli, monkeypatch):
     paced = "env.wrappers=[tests.toys:Slow] log.every=20 checkpoint.every=60 algo.lr=1e-9 seed=10"
     arguments = [*small("ppo", paced), LOG_LR, "trials=2", "seeds=2", "rescore=1", "jobs=2", HERE]
