@@ -134,25 +134,26 @@ def test_a_larger_deliberation_cost_gives_longer_options():
     assert length(0.3) > 3 * length(0)
 
 
-@pytest.mark.parametrize("shuffled", [False, True])
-@pytest.mark.parametrize("algo", ["cem", "cmaes", "openai_es"])
-def test_evolution_balances_within_40_generations_unless_fitness_is_shuffled(
-    algo, shuffled, monkeypatch
-):
-    add, rng = Generation.add, np.random.default_rng(0)
-    if shuffled:
-        monkeypatch.setattr(
-            Generation,
-            "add",
-            lambda self, chunk: add(self, {"returns": rng.permutation(chunk["returns"])}),
-        )
-    arguments = f"algo={algo} env=CartPole steps=1e6 log.every=1 eval.every=0 compile=false"
-    run = rlx.train(
-        *arguments.split(), "wandb.mode=disabled", callback=lambda row: row["updates"] < 40
-    )
+def evolved(algo, seed):
+    """The score of the search's mean after 40 generations."""
+    arguments = f"algo={algo} env=CartPole seed={seed} steps=1e6 log.every=1 eval.every=0"
+    options = "compile=false", "wandb.mode=disabled"
+    run = rlx.train(*arguments.split(), *options, callback=lambda row: row["updates"] < 40)
     agent = SavedAgent(run.path, "latest")
     settings = agent.config.eval.model_copy(update={"episodes": 50})
-    assert (np.mean(agent.score(settings, 0, None, False).returns) > 475) != shuffled
+    return np.mean(agent.score(settings, 0, None, False).returns)
+
+
+@pytest.mark.parametrize("algo", ["cem", "cmaes", "openai_es"])
+def test_evolution_balances_unless_fitness_is_shuffled(algo, monkeypatch):
+    score, add, rng = evolved(algo, 0), Generation.add, np.random.default_rng(0)
+    monkeypatch.setattr(
+        Generation, "add", lambda self, c: add(self, {"returns": rng.permutation(c["returns"])})
+    )
+    # A random linear policy sometimes balances, so the control takes several seeds.
+    controls = [evolved(algo, seed) for seed in range(5)]
+    print(algo, score, controls)
+    assert score > 475 > 200 > np.median(controls)
 
 
 @pytest.mark.parametrize("addon", ["rnd", "ngu"])

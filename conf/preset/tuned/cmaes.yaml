@@ -2,7 +2,7 @@ entries:
   - preset: auto
     envs: [CartPole, Acrobot]
     settings:
-      steps: 300_000
+      steps: 500_000
       model: { normalize_obs: true }
       eval: { every: 50_000 }
       log: { every: 10_000 }
