@@ -31,6 +31,7 @@ class NGUConfig(NoveltyConfig):
 
 class NGU(Addon):
     Config = NGUConfig
+    needs_whole_episodes = True
 
     def __init__(self, config: NGUConfig, spec: EnvSpec, make_model: MakeModel) -> None:
         super().__init__(config, spec)

@@ -28,6 +28,7 @@ class EvolutionConfig(AgentConfig):
 class Strategy(Evolver):
     actions = ("bounded", "unbounded", "discrete")
     obeys_masks = True
+    family = "evolution"
 
     policy: ProductPolicy
 

@@ -70,6 +70,7 @@ class PolicyGradient(Agent):
     takes_core = True
     values_bonus = True
     starting_values: ClassVar = {"initial_std": "spread"}
+    family = "policy gradient"
     output_keys = ("std_form", "std_range")
     transient = ("length", "minibatches")
     keeps_distribution: ClassVar[bool] = False  # Whether `objective` needs `Samples.parameters`.

@@ -65,6 +65,10 @@ def build_addons(config: RunConfig, spec: EnvSpec, device: torch.device) -> dict
     addons = {}
     for name, section in sorted(config.addon.items()):
         kind = locate_target(section, f"addon.{name}")
+        if kind.needs_whole_episodes and config.ray.actors and not config.ray.lockstep:
+            raise UsageError(
+                f"addon={name} remembers whole episodes, and ray.lockstep=false breaks them up."
+            )
         settings = kind.Config.parse(without(section, "_target_"), f"addon.{name}")
         with device:
             addons[name] = kind(settings, spec, partial(models.plain_model, config.model, spec))
@@ -82,9 +86,9 @@ def not_compilable(config: RunConfig) -> str | None:
 def idle_keys(config: RunConfig, agent: Agent) -> list[str]:
     """The keys that, given the others and the env's spaces, have no effect on this run."""
     keys = [f"algo.{key}" for key in agent.idle_settings()]
+    keys += ["algo.epsilon_spread"] if config.ray.actors < 2 else []
     if not config.ray.actors:
         keys += [
-            "algo.epsilon_spread",
             *(f"ray.{key}" for key in RayConfig.model_fields if key != "actors"),
         ]
     elif isinstance(agent, Evolver):

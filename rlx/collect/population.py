@@ -12,7 +12,11 @@ from rlx.core.protocols import Clock, Envs, PopulationDemand, Row, Savable
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.spec import Array, Columns
 
-_OBSERVED_EVERY = 8  # Steps. That is plenty for the moments of an observation.
+_OBSERVED_SHARE = 1 / 8  # Of the steps. That is plenty for the moments of an observation.
+_STRIDES = (
+    0.5 * (5**0.5 - 1),
+    2**0.5,
+)  # Irrational, so that the sample shares no period with the env.
 
 
 class Arena(Savable, Protocol):
@@ -74,8 +78,9 @@ class LocalArena:
             if not np.array_equal(episodes, carried):
                 carried, owners = episodes.copy(), episodes.clip(0) // len(seeds)
                 carry = weights[torch.tensor(owners, device=self._device)]
-            if calls % _OBSERVED_EVERY == 0:
-                seen.append({name: self._envs.obs[name][episodes >= 0] for name in self._real})
+            phases = (calls * _STRIDES[0] + episodes * _STRIDES[1]) % 1
+            if (is_seen := (episodes >= 0) & (phases < _OBSERVED_SHARE)).any():
+                seen.append({name: self._envs.obs[name][is_seen] for name in self._real})
             calls += 1
             return self._act(carry)[0]
 

@@ -8,6 +8,7 @@ import numpy as np
 from rlx.collect.fleet import Fleet
 from rlx.core.agent import Agent
 from rlx.core.protocols import Clock, Demand, Envs, Row
+from rlx.core.randomness import own_globals
 from rlx.core.run_config import RayConfig
 from rlx.core.spec import Array, Columns
 from rlx.core.tally import Tally
@@ -35,7 +36,8 @@ class _Remote:
         self._follow_first_actor()
 
     def _take(self, from_each: bool, clock: Clock) -> list[tuple[int, Columns]]:
-        taken = self._fleet.take(from_each, clock.is_stopping) or []
+        with own_globals():  # Ray draws from Python's stream.
+            taken = self._fleet.take(from_each, clock.is_stopping) or []
         for _, (_, counted) in taken:
             self._tally.absorb(counted)
         self._follow_first_actor()

@@ -189,6 +189,12 @@ class TrainCommand:
                 raise self._unknown_key(job_overrides) or UsageError(_gist(error)) from None
             except (OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
                 raise UsageError(f"Cannot read the config: {_gist(error)}") from None
+            except ValueError as error:
+                if "Config group override" not in str(error):
+                    raise
+                raise UsageError(
+                    "A group such as algo or buffer takes a name, or a list."
+                ) from None
 
     def _missing_file(self, error: MissingConfigException) -> UsageError:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")

@@ -18,6 +18,8 @@ _OPEN = re.compile(r"(env\.kwargs|env\.images|eval\.env)[.=]")
 
 def expand(override: str) -> str:
     """The override as Hydra should see it."""
+    if override.lower() in ("addon=null", "addon=none"):
+        return "addon=[]"
     if _OPEN.match(override):
         return f"++{override}"
     return re.sub(r"^algo\.optimizer=(?!\{)", "algo.optimizer.name=", override)

@@ -21,6 +21,7 @@ class Addon(Stateful, ABC):
     """It sees all experience once, in order, before the buffer does. Its steps are compiled."""
 
     Config: ClassVar[type[Settings]]
+    needs_whole_episodes: ClassVar[bool] = False
 
     def __init__(self, config: Settings, spec: EnvSpec) -> None:
         self.config, self.device = config, torch.get_default_device()

@@ -131,6 +131,7 @@ class Agent(Stateful, ABC):
     # names end; and the keys that decide what the networks' outputs mean.
     starting_values: ClassVar[dict[str, str]] = {}
     output_keys: ClassVar[tuple[str, ...]] = ()
+    family: ClassVar[str | None] = None  # Classes of one can start from each other's weights.
 
     policy: nn.Module  # Maps a batch of observations to the best actions known.
 

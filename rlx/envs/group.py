@@ -82,14 +82,14 @@ class EnvGroup:
                 for index, obs in enumerate(self._host.each("begin", starts)):
                     self._show(index, obs, True)
             actions = [a if k >= 0 else None for a, k in zip(act(playing), playing, strict=True)]
-            for index, (obs, info, outcome) in enumerate(self._host.each("play", actions)):
+            for index, (obs, info, outcome, total) in enumerate(self._host.each("play", actions)):
                 self._show(index, obs, False)
                 if info is not None:
                     self.tally.count(self._info.read(info, outcome is not None))
                 if outcome is not None:
                     self.tally.count_episode(outcome)
                     episode, playing[index] = playing[index], -1
-                    returns[episode], lengths[episode] = outcome["return"], outcome["length"]
+                    returns[episode], lengths[episode] = total, outcome["length"]
         return returns, lengths
 
     def report(self) -> Row:

@@ -34,7 +34,7 @@ class TrainingEnv:
     def __init__(self, config: EnvConfig, seed: int, index: int, info: Sequence[str]) -> None:
         self._replays, self._seed, self._index = config.resume == "replay", seed, index
         self._info_keys, self._preprocesses = info, config.preprocess
-        self._episode, self._has_cut = -1, False
+        self._episode, self._has_cut, self._fitness = -1, False, 0.0
         self._actions: list[bytes] | None = []
         self._at_start: dict[str, Any] = {}
 
@@ -86,20 +86,23 @@ class TrainingEnv:
         if seed is None:
             return []
         self._runner.reset(seed)
+        self._fitness = 0.0
         return self._runner.obs
 
-    def play(self, action: Array | None) -> tuple[list[Array], Any, Outcome | None]:
-        """The observation, the picked info, and at the end the outcome. No action, no step."""
+    def play(self, action: Array | None) -> tuple[list[Array], Any, Outcome | None, float]:
+        """The observation, picked info, at the end the outcome, and the return to learn from."""
         if action is None:
-            return [], None, None
+            return [], None, None, 0.0
         runner = self._runner
-        has_ended = any(runner.step(action)[1:])
+        reward, *ends = runner.step(action)
+        has_ended = any(ends)
+        self._fitness += max(-1.0, min(1.0, reward)) if self._clips else reward
         is_cut = runner.length == DEFAULT_CAP and not (has_ended or has_time_limit(runner.env))
         if is_cut and not self._has_cut:
             self._has_cut = True
             say(f"{runner.name} has no time limit, so episodes end at {DEFAULT_CAP:,} steps.")
         info = picked(runner.info, self._info_keys) if self._info_keys else None
-        return runner.obs, info, self._outcome() if has_ended or is_cut else None
+        return runner.obs, info, self._outcome() if has_ended or is_cut else None, self._fitness
 
     def ask_goal_rules(self, name: str, *arguments: Array) -> Any:
         member = getattr(self._goal_rules, name)

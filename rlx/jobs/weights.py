@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from rlx.build import Parts
+from rlx.build.agents import agent_class
 from rlx.core.agent import Agent
 from rlx.core.errors import UsageError, nearest, say
 from rlx.core.run_config import RunConfig
@@ -55,12 +56,22 @@ def init_from(config: RunConfig, parts: Parts) -> None:
         raise UsageError(f"init_from's networks were trained with model.activation={theirs}.")
 
     if whole:
-        if state["config"]["algo"]["_target_"] != config.algo["_target_"]:
+        source = agent_class(state["config"]["algo"])
+        if (source.family or source) != (agent.family or type(agent)):
             raise UsageError(
                 f"init_from is a run of {state['config']['algo']['name']}, whose networks mean "
                 f"something else to {config.algo['name']}. init_part=encoder takes its encoder."
             )
+        if agent.values_bonus and bool(state["config"]["addon"]) != bool(config.addon):
+            raise UsageError(
+                "Only one of this run and init_from's has an addon, whose bonus the critic values. "
+                "init_part=encoder takes the policy's hidden layers."
+            )
         _load_all(agent, state, config)
+        for name, addon in parts.learner.addons.items():
+            for key, saved_part in state.get(f"addon.{name}", {}).items():
+                if isinstance(part := getattr(addon, key, None), nn.Module):
+                    _load(part, saved_part, f"addon.{name}.{key}")
         parts.envs.load_lasting_state(wrappers_only(state["env"]))
         parts.collector.random_until = 0
     elif isinstance(agent.policy, Policy):

@@ -58,6 +58,7 @@ def idle_keys(section: Mapping[str, Any], spec: EnvSpec) -> list[str]:
     keys = [] if any(leaf.is_real for leaf in spec.obs) else ["normalize_obs"]
     if not spec.images or around.vision.kind == "none":
         keys += [f"vision.{key}" for key in VisionConfig.model_fields if key != "kind"]
+    keys += ["activation", "layer_norm"] if section.get("hidden") == [] else []
     return keys + (["core.width"] if around.core.kind == "none" else [])
 
 

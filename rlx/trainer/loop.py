@@ -70,7 +70,7 @@ class Trainer:
         elif table is not None:
             say(
                 "The checkpoint has no buffer, so the resume is not exact. The loaded policy "
-                "refills it for algo.learning_starts steps, and then updates go on as before."
+                "refills it, and replay begins again after as many steps as it first did."
             )
         self.learner.load_state_dict(state, with_buffer=table is None or checkpoint.has_buffer)
         own = state["trainer"]

@@ -9,7 +9,7 @@ import rlx
 from rlx.addons.episodic import EpisodicMemory
 from tests.agents.test_on_policy import rollout_of
 from tests.agents.test_updates import make
-from tests.helpers import ADDONS, built, resume, rows, small, train
+from tests.helpers import ADDONS, built, resume, rows, saved, small, train
 
 
 def test_ngus_kernel_by_hand():
@@ -126,10 +126,19 @@ def test_logged_returns_are_the_tasks_and_a_coefficient_can_change_on_resume():
     assert min(last[key] for key in ("bonus/rnd", "bonus/ngu", "loss/ngu_inverse")) > 0
 
 
+def test_init_from_takes_what_an_addon_has_learned():
+    train("ppo", "addon=rnd", folder="source")
+    run = train("a2c", "addon=rnd init_from=source steps=20")
+    assert saved(run.path)["addon.rnd"]["networks"]["moments.count"] == 240 + 20
+    with pytest.raises(rlx.UsageError, match="has an addon, whose bonus the critic values"):
+        train("ppo", "addon=null init_from=source", folder="plain")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ("addon=rdn", "Did you mean 'rnd'"),
+        ("buffer=null", "takes a name, or a list"),
         ("addon.rnd.coef=1", "It comes with addon=rnd"),
         ("addon=rnd addon.rnd.cof=1", "Did you mean 'addon.rnd.coef'"),
         ("addon=ngu addon.ngu.coef=-1", "addon.ngu.coef=-1"),

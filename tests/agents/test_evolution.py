@@ -6,7 +6,7 @@ from torch.testing import assert_close
 import rlx
 from rlx.agents.openai_es import centred_ranks
 from tests.agents.test_updates import make
-from tests.helpers import assert_same_run, built, rows, small, train
+from tests.helpers import assert_identical, assert_same_run, built, rows, saved, small, train
 
 
 def test_cem_refits_to_its_elite_and_adds_noise():
@@ -67,6 +67,23 @@ def test_fitness_is_each_members_mean_over_the_same_episodes_however_many_envs_p
     ]
     assert fitness.tolist() == (played["returns"].sum(1) / 2).tolist()
     assert learner.clock.step == played["returns"].sum()
+
+
+def test_moments_cover_every_step_of_an_episode_and_fitness_is_clipped_if_asked():
+    options = "env=tests.toys:Counting env.kwargs.length=8 algo.population=64 env.num_envs=16"
+    with built(small("cem", options, "model.normalize_obs=true env.clip_reward=true")) as parts:
+        parts.learner.turn()
+    moments, report = parts.learner.agent.policy.features.moments, parts.learner.report()
+    assert moments.mean[1] == pytest.approx(3.5, abs=0.4)
+    assert moments.variance[1] == pytest.approx(5.25, abs=1)
+    assert (report["fitness_max"], report["train/return"]) == (8, 36)
+
+
+def test_one_strategy_starts_from_anothers_weights():
+    source = saved(train("cem", folder="source").path)["agent"]["policy"]
+    assert_identical(
+        saved(train("openai_es", "init_from=source algo.lr=0").path)["agent"]["policy"], source
+    )
 
 
 def test_an_endless_episode_is_cut_with_a_notice(capsys, monkeypatch):

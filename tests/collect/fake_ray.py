@@ -1,6 +1,7 @@
 """The few calls of Ray that a fleet makes, served in this process, with everything pickled."""
 
 import pickle
+import random
 import traceback
 import types
 from contextlib import nullcontext
@@ -48,6 +49,7 @@ class FakeRay:
         return value
 
     def wait(self, futures, num_returns=1, timeout=None):
+        random.random()  # As Ray does.
         return [future for future in futures if self.is_ready(future.handle.index)], []
 
     def get(self, future):

@@ -58,16 +58,15 @@ def test_apex_learns_through_an_actors_death_a_signal_and_a_kill_as_if_none_had_
         an_actor_of(child).kill()
         wait_for(lambda: logged_step("run") >= 17_000, child)
     assert "A new one takes over" in Path("process.log").read_text()
-    assert_none_left()
     with isolated(*command) as child:
         wait_for(lambda: logged_step("run") >= 27_000, child)
         os.killpg(child.pid, signal.SIGTERM)
         assert (child.wait(60), record("run")["status"]) == (128 + signal.SIGTERM, "stopped")
-    assert_none_left()
     finish(*command)
     finish(*command[:-1], "hydra.run.dir=unbroken")
     assert_same_run("run", "unbroken")
     assert rows("run")[-1]["eval/return"] > 300
+    assert_none_left(seconds=120)  # After a kill, two of Ray's helpers take a while to give up.
 
 
 def test_without_publishing_actors_stay_as_poor_as_they_began():

@@ -149,6 +149,7 @@ def test_the_code_to_ship_is_what_the_users_env_imports_with_its_packages_data()
     [
         ("ppo", "ray.actors=2", "algo=ppo learns from what its latest weights played"),
         ("sac", "ray.actors=2 env.workers=1", "cannot combine with ray.actors"),
+        ("dqn", "ray.actors=2 ray.lockstep=false addon=ngu", "remembers whole episodes"),
         ("cem", "ray.actors=5", "for a population of 4"),
     ],
 )

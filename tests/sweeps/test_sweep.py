@@ -33,8 +33,8 @@ def processes_working_here():
     return [p.info["cmdline"] for p in alive if p.info["cwd"] == str(Path.cwd())]
 
 
-def assert_none_left():
-    deadline = time.monotonic() + 20
+def assert_none_left(seconds=20):
+    deadline = time.monotonic() + seconds
     while processes_working_here() and time.monotonic() < deadline:
         time.sleep(0.1)
     assert processes_working_here() == []
