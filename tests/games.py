@@ -150,3 +150,19 @@ class Grid(gym.Env):
         self.at, self.t = np.clip(self.at + MOVES[action], 0, 11), self.t + 1
         self.visited.add(tuple(self.at))
         return self.at / 11, 0, False, self.t == 40, {"cells": len(self.visited)}
+
+
+class Lock(gym.Env):
+    """A chain of 20 states that pays nothing, where a wrong action leads back to the start."""
+
+    observation_space, action_space = Discrete(20), Discrete(2)
+    ONWARD = np.random.default_rng(0).integers(2, size=20)
+
+    def reset(self, *, seed=None, options=None):
+        self.state = self.deepest = self.t = 0
+        return 0, {}
+
+    def step(self, action):
+        self.state = min(19, self.state + 1) if action == self.ONWARD[self.state] else 0
+        self.deepest, self.t = max(self.deepest, self.state), self.t + 1
+        return self.state, 0, False, self.t == 20, {"cells": self.deepest + 1}

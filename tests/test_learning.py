@@ -156,7 +156,8 @@ def test_evolution_balances_unless_fitness_is_shuffled(algo, monkeypatch):
     assert score > 475 > 200 > np.median(controls)
 
 
-@pytest.mark.parametrize("addon", ["rnd", "ngu"])
+# RND pays for what the whole run has not seen, so in an open room it settles in a rare corner.
+@pytest.mark.parametrize(("addon", "env"), [("rnd", "Lock"), ("ngu", "Grid")])
 @pytest.mark.parametrize(
     ("algo", "steps", "options"),
     [
@@ -164,12 +165,12 @@ def test_evolution_balances_unless_fitness_is_shuffled(algo, monkeypatch):
         ("dqn", 12_000, "algo.lr=1e-3 algo.gamma=0.9 algo.target_every=50 buffer.capacity=2000"),
     ],
 )
-def test_a_bonus_brings_more_cells_to_an_episode(algo, steps, options, addon):
+def test_a_bonus_brings_more_cells_to_an_episode(algo, steps, options, addon, env):
     def cells(*more):
         settings = " ".join([options, f"addon={addon} log.info=cells", *more])
         visited = [
             r["train/final_info/cells"]
-            for r in trained(algo, "tests.games:Grid", steps, settings).metrics()
+            for r in trained(algo, f"tests.games:{env}", steps, settings).metrics()
         ]
         return np.mean(visited[len(visited) // 2 :])
 

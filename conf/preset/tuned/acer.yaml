@@ -5,4 +5,4 @@ entries:
       steps: 100_000
       env: { num_envs: 8 }
       model: { normalize_obs: true }
-      algo: { lr: linear:1e-3:0, critic_lr: linear:3e-3:0, gamma: 0.98 }
+      algo: { lr: linear:5e-4:0, critic_lr: linear:1e-2:0, entropy_coef: 0.1 }
