@@ -86,7 +86,8 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
         f"algo.gamma=0.9 steps={1400 if value == 10 else 400}",
         # Linear regression by plain descent settles on the fixed point, where Adam would jitter.
         "model.hidden=[] algo.optimizer=sgd algo.lr=0.25 algo.max_grad_norm=null",
-        "algo.tau=1" if is_off_policy(algo) else "",
+        "algo.tau=1" if is_off_policy(algo) else "algo.actor_lr=0",
+        "algo.replay_ratio=4" if "replay_ratio" in own else "",
         # The actions must vary, for the critic to learn that they do not matter.
         "algo.normalize_reward=false" if "normalize_reward" in own else "",
         "algo.noise_std=1" if "noise_std" in own else "",
