@@ -1,6 +1,7 @@
 """Starts Ray so that it talks to nothing beyond this machine, or joins a cluster."""
 
 import os
+import secrets
 import signal
 import sys
 import tempfile
@@ -15,6 +16,8 @@ from rlx.core.machine import usable_cpus
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DEDUP_LOGS": "0", "RAY_BACKEND_LOG_LEVEL": "warning"}
 _ONE_MACHINE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Ray then binds to loopback.
 _REAL_HOME = "RLX_REAL_HOME"
+# Ray would keep its own in the temporary HOME, and a second start in this process would miss it.
+_TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
@@ -28,6 +31,8 @@ def ray_running(settings: Mapping[str, Any]) -> Iterator[None]:
             home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rlx-ray-home-"))
             Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
             environment |= _ONE_MACHINE | {"HOME": home, _REAL_HOME: str(Path.home())}
+            if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+                environment["RAY_AUTH_TOKEN"] = _TOKEN
             local = {
                 "address": "local",
                 "include_dashboard": False,

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import select
 import signal
 import sys
 import threading
@@ -12,6 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 CLOSING_SECONDS = 10  # For a worker to close its envs, once nobody is left to serve.
+_AWAKE_SECONDS = 0.002
 
 
 def main() -> None:
@@ -32,6 +34,7 @@ def _serve(connection: Connection) -> None:
     answer: Any
     try:
         while True:
+            _stay_awake_for(connection)
             message = connection.recv()
             try:
                 if host is None:
@@ -45,6 +48,14 @@ def _serve(connection: Connection) -> None:
     finally:
         if host is not None:
             host.close()
+
+
+def _stay_awake_for(connection: Connection) -> None:
+    """Linux wakes a sleeping worker on the run's own core, where the workers would take turns."""
+    waiting, until = select.poll(), time.monotonic() + _AWAKE_SECONDS
+    waiting.register(connection, select.POLLIN)
+    while not waiting.poll(0) and time.monotonic() < until:
+        os.sched_yield()
 
 
 def _make_host(code: bytes, config: dict[str, Any], *arguments: Any) -> Any:

@@ -111,7 +111,8 @@ def test_the_stand_in_of_the_quick_tests_gives_what_ray_gives(algo, ray):
     assert_same_run("real", train(algo, options).path)
 
 
-def test_free_running_actors_finish_a_run():
+def test_free_running_actors_finish_a_run_also_as_the_second_of_a_process():
     options = "ray.actors=2 ray.chunk_steps=5 ray.lockstep=false steps=2000"
-    finish(*RLX, "train", *small("apex", options), "hydra.run.dir=run")
+    twice = "import rlx, sys; [rlx.train(*sys.argv[1:], f'hydra.run.dir={n}') for n in (1, 'run')]"
+    finish(sys.executable, "-c", twice, *small("apex", options))
     assert rows("run")[-1]["updates"] == (2000 - 20) // 4

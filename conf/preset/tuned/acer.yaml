@@ -1,6 +1,6 @@
 entries:
   - preset: auto
-    envs: [CartPole, Acrobot]
+    envs: [CartPole]
     settings:
       steps: 100_000
       env: { num_envs: 8 }
