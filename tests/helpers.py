@@ -24,9 +24,9 @@ from rlx.jobs.weights import find_checkpoint
 
 ROOT = Path(__file__).parent.parent
 RECIPES = sorted(path.stem for path in (ROOT / "conf" / "algo").glob("*.yaml"))
-# For the costlier shared tests: one recipe of each regime is quick, and test-slow has the others.
+# For the costlier shared tests: three recipes are quick, and test-slow has the others.
 TIERED = [
-    pytest.param(name, marks=[] if name in ("sac", "r2d1", "ppo", "cem") else pytest.mark.slow)
+    pytest.param(name, marks=[] if name in ("sac", "dqn", "ppo") else pytest.mark.slow)
     for name in RECIPES
 ]
 ADDONS = sorted(path.stem for path in (ROOT / "conf" / "addon").glob("*.yaml"))
