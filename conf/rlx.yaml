@@ -17,6 +17,8 @@ threads: auto
 compile: auto
 init_from: null
 init_part: all
+demos: null
+teacher: null # The run that distill and distill_q learn from.
 jobs: 1 # Runs at a time, in a sweep.
 
 env:

@@ -16,10 +16,13 @@ from rlx.core.errors import RlxError, RunError, UsageError
 from rlx.core.version import __version__
 
 if TYPE_CHECKING:
+    import gymnasium
+
+    from rlx.demos.recorder import Recorder
     from rlx.jobs.plan import Run
     from rlx.jobs.policy import TrainedPolicy
 
-__all__ = ["RlxError", "RunError", "UsageError", "__version__", "load", "train"]
+__all__ = ["RlxError", "RunError", "UsageError", "__version__", "load", "record", "train"]
 
 
 def train(*arguments: str, callback: Callable[[dict[str, float]], Any] | None = None) -> Run:
@@ -48,3 +51,12 @@ def load(path: str | os.PathLike[str], checkpoint: int | str = "latest") -> Trai
     from rlx.jobs.policy import SavedAgent, TrainedPolicy
 
     return TrainedPolicy(SavedAgent(Path(path), checkpoint))
+
+
+def record(
+    env: gymnasium.Env[Any, Any], out: str | os.PathLike[str], overwrite: bool = False
+) -> Recorder:
+    """`env`, wrapped so that closing it saves all that was played as demonstrations."""
+    from rlx.demos.recorder import Recorder
+
+    return Recorder(env, out, overwrite)

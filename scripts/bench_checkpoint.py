@@ -15,6 +15,7 @@ import torch
 from rlx.build import build
 from rlx.config.compose import TrainCommand
 from rlx.core.run_config import RunConfig
+from rlx.jobs.library import Library
 from rlx.trainer.checkpoints import Checkpoint, write_checkpoint
 
 
@@ -36,7 +37,7 @@ def main() -> None:
     with ExitStack() as cleanup:
         folder = Path(tempfile.mkdtemp(dir="."))  # /tmp is often memory, not disk.
         cleanup.callback(shutil.rmtree, folder)
-        parts = build(config, torch.device("cpu"), cleanup)
+        parts = build(config, torch.device("cpu"), cleanup, Library(config))
         learner, table = parts.learner, parts.learner.buffer.table
         assert table is not None
         learner.collector.start()

@@ -17,6 +17,7 @@ import torch
 from rlx.build import build
 from rlx.config.compose import TrainCommand
 from rlx.core.run_config import RunConfig
+from rlx.jobs.library import Library
 from rlx.trainer.checkpoints import Checkpoint, write_checkpoint
 
 
@@ -27,7 +28,7 @@ def resident() -> int:
 def measure(part: str, folder: Path) -> None:
     config = RunConfig.parse(TrainCommand(["algo=rainbow", "env=ALE/Pong-v5"]).job().values)
     with ExitStack() as cleanup:
-        learner = build(config, torch.device("cpu"), cleanup).learner
+        learner = build(config, torch.device("cpu"), cleanup, Library(config)).learner
         buffer, table = learner.buffer, learner.buffer.table
         assert table is not None
         if part == "resume":

@@ -1,8 +1,11 @@
 """Small runs of every recipe in conf/algo, and ways to compare them."""
 
+import atexit
 import json
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -14,11 +17,17 @@ import torch
 
 import rlx
 from rlx.build import build
-from rlx.build.agents import agent_class
+from rlx.build.agents import addon_classes, agent_class, agent_config
 from rlx.config.compose import TrainCommand
+from rlx.core.agent import OfflineAgent, Student
 from rlx.core.nested import dotted
 from rlx.core.run_config import RunConfig
 from rlx.core.state import snapshot
+from rlx.envs.actions import ActionWriter
+from rlx.envs.make import make_env
+from rlx.envs.masks import mask_values
+from rlx.jobs.launch import pinned
+from rlx.jobs.library import Library
 from rlx.jobs.runtime import torch_settings
 from rlx.jobs.weights import find_checkpoint
 
@@ -42,6 +51,10 @@ SMALL = {
     "algo.rollout_steps": 10,
     "algo.epochs": 2,
     "algo.population": 4,
+    "algo.pretrain_steps": 70,
+    "algo.demo_batch_size": 4,
+    "algo.teacher_steps": 60,
+    "addon.gail.batch_size": 8,
     "buffer.capacity": 70,
     "buffer.n_step": 3,
 }
@@ -61,10 +74,48 @@ def is_off_policy(algo):
     return "learning_starts" in defaults(algo)["algo"]
 
 
+def is_offline(algo):
+    return issubclass(agent_class(defaults(algo)["algo"]), OfflineAgent)
+
+
+@cache
+def source_key(algo):
+    """The key that the recipe cannot do without, if there is one."""
+    config = RunConfig.parse(defaults(algo))
+    if issubclass(agent_class(config.algo), Student):
+        return "teacher"
+    needers = [agent_config(config).demand(1), *addon_classes(config).values()]
+    needs_demos = is_offline(algo) or any(getattr(part, "needs_demos", False) for part in needers)
+    return "demos" if needs_demos else None
+
+
+@cache
+def source(key, *arguments):
+    """Random demonstrations or a small teacher, for the env that `arguments` set up."""
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    env = make_env(RunConfig.parse(TrainCommand(arguments).job().values).env, 0)
+    action = ActionWriter(env.action_space)
+    if key == "teacher":
+        spec = action.spec
+        algo = "ppo" if spec.unbounded else "sac" if spec.continuous else "dqn"
+        return train(algo, *arguments, "steps=60 eval.every=0", folder=folder / "teacher").path
+    rng = np.random.default_rng(0)
+    with rlx.record(env, folder / "demos.npz") as recorder:
+        for episode in range(3):
+            env.observation_space.seed(episode)
+            (_, info), ends = recorder.reset(seed=episode), [False]
+            while not any(ends):
+                mask = mask_values(info["action_mask"])[None] > 0 if "action_mask" in info else None
+                drawn = action.spec.uniform(1, rng, mask)[0]
+                _, _, *ends, info = recorder.step(action.decode(drawn))
+    return folder / "demos.npz"
+
+
 def small(algo, *overrides):
     """A run of a second or less. Episodes end, schedules move, and the ring wraps.
 
-    An override with no value leaves its key to the config.
+    An override with no value leaves its key to the config. demos=auto makes some.
     """
     settings = {
         "algo": algo,
@@ -91,6 +142,11 @@ def small(algo, *overrides):
     if any("everything" in text for text in overrides):
         settings |= {"model.vision.channels": "[2]", "model.vision.width": 4}
     settings |= dict(o.split("=", 1) for text in overrides for o in text.split())
+    needed = source_key(algo) if algo in RECIPES else None
+    for key in ("demos", "teacher"):
+        if settings.get(key, "auto" if key == needed else "") == "auto":
+            shared = [k for k in settings if k.startswith(("env", "model.vision")) and settings[k]]
+            settings[key] = source(key, *(f"{k}={settings[k]}" for k in shared))
     return [f"{key}={value}" for key, value in settings.items() if value != ""]
 
 
@@ -107,11 +163,11 @@ def resume(path, *overrides, stop_at=None):
 @contextmanager
 def built(arguments, device="cpu"):
     """A run's parts, started, with no folder."""
-    config = RunConfig.parse(TrainCommand(arguments).job().values)
+    config = RunConfig.parse(pinned(TrainCommand(arguments).job().values))
     with ExitStack() as cleanup:
         cleanup.enter_context(torch_settings(torch.device(device)))
-        parts = build(config, torch.device(device), cleanup)
-        parts.learner.collector.start()
+        parts = build(config, torch.device(device), cleanup, Library(config))
+        parts.start()
         yield parts
 
 
@@ -166,7 +222,7 @@ def assert_same_run(actual, expected):
     ours, theirs = saved(actual), saved(expected)
     assert ours["agent"]["updates"] > 0
     addons = [part for part in theirs if part.startswith("addon.")]
-    for part in ("step", "agent", "collector", "buffer", "streams", *addons):
+    for part in ("step", "paused_turns", "agent", "collector", "buffer", "streams", *addons):
         assert_identical({part: ours[part]}, {part: theirs[part]})
     if (Path(expected) / "best").exists():
         assert_identical(saved(actual, "best")["agent"], saved(expected, "best")["agent"])

@@ -1,11 +1,14 @@
 """Each algorithm learns with its shipped preset, and fails where it cannot look ahead."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
 import rlx
 from rlx.buffers.rollout import Generation
+from rlx.config.source import tuned_settings
+from rlx.core.nested import dotted
 from rlx.jobs.policy import SavedAgent
 
 pytestmark = pytest.mark.slow
@@ -28,7 +31,10 @@ CHECKS = [
 
 def trained(algo, env, steps, options=""):
     arguments = f"algo={algo} env={env} steps={steps} eval.every={steps} eval.episodes=50 {options}"
-    return rlx.train(*arguments.split(), "threads=1", "wandb.mode=disabled")
+    run = rlx.train(*arguments.split(), "threads=1", "wandb.mode=disabled")
+    scores = {k: v for k, v in run.metrics()[-1].items() if k.startswith(("eval/", "holdout/"))}
+    print("Result:", arguments, scores)  # pytest -s shows what the docs report.
+    return run
 
 
 def final_return(*arguments, key="return"):
@@ -175,3 +181,70 @@ def test_a_bonus_brings_more_cells_to_an_episode(algo, steps, options, addon, en
         return np.mean(visited[len(visited) // 2 :])
 
     assert cells() > 1.2 * cells(f"addon.{addon}.coef=0")
+
+
+def scripted(env):
+    """20 episodes of pushing the car the way that it moves."""
+    moves = ([-1.0], [1.0]) if "Continuous" in env else (0, 2)
+    rlx.record(gym.make(f"{env}-v0"), "demos.npz").play(lambda obs: moves[int(obs[1] > 0)], 20)
+    return "demos=demos.npz"
+
+
+def at_random(env):
+    recorder = rlx.record(gym.make(env), "random.npz")
+    recorder.action_space.seed(0)
+    recorder.play(lambda obs: recorder.action_space.sample(), 20)
+    return "demos=random.npz"
+
+
+@pytest.mark.parametrize(
+    ("algo", "plain", "env", "steps", "bar"),
+    [
+        ("ddpg_bc", "ddpg", "MountainCarContinuous", 20_000, 80),
+        ("sac_bc", "sac", "MountainCarContinuous", 20_000, 80),
+        ("ddpgfd", "ddpg", "MountainCarContinuous", 50_000, 80),
+        ("sacfd", "sac", "MountainCarContinuous", 50_000, 80),
+        ("dqfd", "dqn", "MountainCar", 10_000, -140),
+    ],
+)
+def test_demonstrations_get_the_car_up_the_hill(algo, plain, env, steps, bar):
+    tuned = dotted(tuned_settings("auto", algo, env))
+    same = [
+        f"{k}={v}".replace(" ", "") for k, v in tuned.items() if k.startswith(("algo", "model"))
+    ]
+    control = final_return(plain, env, steps, " ".join(["preset=none", *same]))
+    assert final_return(algo, env, steps, scripted(env)) > bar > control
+
+
+def test_gail_gets_the_car_up_the_hill_where_ending_is_good():
+    shown, random = scripted("MountainCar"), at_random("MountainCar-v0")
+    scores = [final_return("gail", "MountainCar", 300_000, demos) for demos in (shown, random)]
+    assert scores[0] > -140 > scores[1]
+
+
+def test_students_of_a_pendulum_teacher(cli):
+    teacher = trained("sac", "Pendulum", 20_000)
+    assert cli("collect", teacher.path)[0] == 0
+    shown, random = "demos=demos.npz", at_random("Pendulum-v1")
+    assert final_return("gail", "Pendulum", 300_000, shown) > -400
+    assert final_return("gail", "Pendulum", 300_000, random) < -400
+    bar = teacher.metrics()[-1]["eval/return"] / 0.9  # Returns here are negative.
+    assert final_return("distill", "Pendulum", 10_000, f"teacher={teacher.path}") > bar
+    for lr, fits in [("cosine:3e-3:0", True), (0, False)]:
+        student = trained("distill_q", "Pendulum", 10_000, f"teacher={teacher.path} algo.lr={lr}")
+        assert (student.metrics()[-1]["holdout/r2"] > 0.95) == fits
+
+
+def test_students_of_a_cartpole_teacher(cli):
+    teacher, novice = trained("dqn", "CartPole", 50_000), trained("dqn", "CartPole", 1)
+    assert cli("collect", teacher.path)[0] == 0
+    bar = 0.9 * teacher.metrics()[-1]["eval/return"]
+    for algo, good, bad in [
+        ("bc", "demos=demos.npz", at_random("CartPole-v1")),
+        ("distill", f"teacher={teacher.path}", f"teacher={novice.path}"),
+    ]:
+        assert (
+            final_return(algo, "CartPole", 10_000, good)
+            > bar
+            > final_return(algo, "CartPole", 10_000, bad)
+        )

@@ -3,3 +3,4 @@ capacity: 1_000_000
 n_step: 1
 alpha: 0.6
 beta: linear:0.4:1
+demo_bonus: 1.0 # Added to the priority of a demonstration.

@@ -5,17 +5,11 @@ import torch
 from torch import Tensor, nn
 
 from rlx.addons.episodic import EpisodicMemory
-from rlx.addons.novelty import (
-    Distillation,
-    Inputs,
-    Lessons,
-    NoveltyConfig,
-    flattened,
-    optimizer_for,
-)
-from rlx.core.addon import Addon, MakeModel
+from rlx.addons.inputs import Inputs, Lessons, flattened
+from rlx.addons.novelty import Distillation, NoveltyConfig
+from rlx.core.addon import AddonContext, Bonus
 from rlx.core.settings import Count
-from rlx.core.spec import Array, Columns, EnvSpec
+from rlx.core.spec import Array, Columns
 from rlx.core.steps import step
 from rlx.nn.networks import Network
 from rlx.nn.product import ProductHead, product_size
@@ -29,14 +23,15 @@ class NGUConfig(NoveltyConfig):
     memory: Count
 
 
-class NGU(Addon):
+class NGU(Bonus):
     Config = NGUConfig
     needs_whole_episodes = True
 
-    def __init__(self, config: NGUConfig, spec: EnvSpec, make_model: MakeModel) -> None:
-        super().__init__(config, spec)
+    def __init__(self, config: NGUConfig, context: AddonContext) -> None:
+        super().__init__(config, context)
+        spec = context.spec
         self.inputs, self.lessons = Inputs(spec), Lessons(config.batch_size)
-        model, size = make_model(config.hidden), self.inputs.features.size
+        model, size = context.make_model(config.hidden), self.inputs.features.size
         self.lifelong = Distillation(model, size, config.features)
         # Trained to tell the action between two states, it keeps what the agent can control.
         self.embedding = Network(model, size, config.features)
@@ -47,7 +42,7 @@ class NGU(Addon):
         )
         self.product = ProductHead(spec.action, None)
         learned = nn.ModuleList([self.lifelong, self.embedding, self.inverse])
-        self.optimizer = optimizer_for(self, "ngu", learned.parameters(), config.lr)
+        self.optimizer = self.adam("ngu", learned.parameters(), config.lr)
         self.memory = EpisodicMemory(
             spec.num_envs, config.features, config.neighbours, config.memory
         )

@@ -3,30 +3,24 @@
 import torch
 from torch import Tensor
 
-from rlx.addons.novelty import (
-    Distillation,
-    Inputs,
-    Lessons,
-    NoveltyConfig,
-    flattened,
-    optimizer_for,
-)
-from rlx.core.addon import Addon, MakeModel
-from rlx.core.spec import Array, Columns, EnvSpec
+from rlx.addons.inputs import Inputs, Lessons, flattened
+from rlx.addons.novelty import Distillation, NoveltyConfig
+from rlx.core.addon import AddonContext, Bonus
+from rlx.core.spec import Array, Columns
 from rlx.core.steps import step
 
 _MOST = 10  # A bonus, before its coefficient. The first few errors have no spread to divide by.
 
 
-class RND(Addon):
+class RND(Bonus):
     Config = NoveltyConfig
 
-    def __init__(self, config: NoveltyConfig, spec: EnvSpec, make_model: MakeModel) -> None:
-        super().__init__(config, spec)
-        self.inputs, self.lessons = Inputs(spec), Lessons(config.batch_size)
+    def __init__(self, config: NoveltyConfig, context: AddonContext) -> None:
+        super().__init__(config, context)
+        self.inputs, self.lessons = Inputs(context.spec), Lessons(config.batch_size)
         size = self.inputs.features.size
-        self.networks = Distillation(make_model(config.hidden), size, config.features)
-        self.optimizer = optimizer_for(self, "rnd", self.networks.parameters(), config.lr)
+        self.networks = Distillation(context.make_model(config.hidden), size, config.features)
+        self.optimizer = self.adam("rnd", self.networks.parameters(), config.lr)
         self.coef = self.rates.add("rnd_coef", config.coef)
 
     def bonus(self, chunk: Columns) -> Array:

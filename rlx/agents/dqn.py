@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rlx.agents import q_learning
+from rlx.agents.demos import MarginConfig, margin_loss
 from rlx.agents.q_learning import QConfig, Successor
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Batch, Obs
@@ -16,25 +17,30 @@ from rlx.nn.policies import GreedyPolicy
 from rlx.nn.q_heads import bellman
 
 
+class DQNConfig(QConfig, MarginConfig):
+    pass
+
+
 class DQN(Agent):
-    Config = QConfig
+    Config = DQNConfig
     actions = ("discrete",)
     compilable = True
     reports_errors = True
-    rates_rows = True
     obeys_masks = True
     starting_values: ClassVar = {"noise_sigma": "_sigma"}
     output_keys = ("head", "support")
 
-    config: QConfig
+    config: DQNConfig
     policy: GreedyPolicy
 
-    def __init__(self, config: QConfig, spec: EnvSpec, model: Model) -> None:
+    def __init__(self, config: DQNConfig, spec: EnvSpec, model: Model) -> None:
         super().__init__(config, spec, model)
         self.policy = config.make_policy(spec, model)
         self.target = Target(self.policy.network)
         self.critic_optimizer = self.optimizer("critic", self.policy.parameters())
         self.epsilon = self.rates.add("epsilon", config.epsilon)
+        if config.margin_coef:
+            self.margin_coef = self.rates.add("margin_coef", config.margin_coef)
         self.has_warned = False
 
     def idle_settings(self) -> list[str]:
@@ -57,18 +63,40 @@ class DQN(Agent):
 
     @step
     def learn(self, batch: Batch) -> Tensor:
-        loss, errors, q = self.td_loss(batch)
+        loss, errors, q = self.losses(batch)
         self.descend("critic", self.critic_optimizer, (batch.weight * loss).mean())
         self.metrics.add("q", q)
         return errors
 
     @torch.no_grad()
     def errors(self, batch: Batch) -> Tensor:
-        return self.td_loss(batch)[1]
+        return self.losses(batch)[1]
 
-    def td_loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    def losses(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Each row's loss, its error for priorities, and its Q value."""
+        policy, config = self.policy, self.config
+        followed = [(coef, view, self.following(view)) for coef, view in config.horizons(batch)]
+        estimate = q_learning.estimate(policy, policy.features(batch.obs), batch.action)
+        losses, errors = [], []
+        for coef, view, following in followed:
+            loss, error = estimate.td_loss(following, bellman(view.reward, view.discount))
+            losses.append(coef * loss)
+            errors.append(error)
+        if config.margin_coef and batch.is_demo is not None:
+            q, shown = policy.head.mean(estimate.every), policy.index_of(batch.action)
+            shortfall = batch.is_demo * margin_loss(
+                q, shown, policy.allowed(batch.obs), config.margin
+            )
+            self.metrics.add("loss/margin", shortfall)
+            losses.append(self.margin_coef * shortfall)
+        return sum(losses[1:], losses[0]), errors[0], estimate.q()
+
+    @torch.no_grad()
+    def following(self, batch: Batch) -> Tensor:
         policy, next_state = self.policy, self.policy.features(batch.next_obs)
         successor = Successor(next_state, next_state, policy.allowed(batch.next_obs))
-        following = q_learning.best_following(policy, self.target, successor, self.config.double)
-        state, backup = policy.features(batch.obs), bellman(batch.reward, batch.discount)
-        return q_learning.td_loss(policy, state, batch.action, following, backup)
+        return q_learning.best_following(policy, self.target, successor, self.config.double)
+
+    def critic_values(self, state: Tensor, action: Tensor) -> Tensor:
+        fractions = self.policy.head.fractions(state, "exploit")
+        return self.policy.network(state, fractions, False).flatten(1)

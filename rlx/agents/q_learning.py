@@ -109,14 +109,27 @@ def best_following(
     return _of_action(following, masked(q, successor.allowed, -math.inf).argmax(-1))
 
 
-def td_loss(
-    policy: GreedyPolicy, state: Tensor, action: Tensor, following: Tensor, backup: Backup
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's loss, its error for priorities, and its Q value."""
+class Estimate(NamedTuple):
+    """The online network's outputs for a batch."""
+
+    head: ScalarHead
+    fractions: Tensor | None
+    every: Tensor  # [batch, actions, outputs]
+    taken: Tensor  # [batch, outputs]
+
+    def q(self) -> Tensor:
+        return self.head.mean(self.taken).detach()
+
+    def td_loss(self, following: Tensor, backup: Backup) -> tuple[Tensor, Tensor]:
+        """Each row's loss, and its error for priorities."""
+        loss, errors = self.head.loss(self.taken, self.fractions, following, backup)
+        return loss, errors.detach()
+
+
+def estimate(policy: GreedyPolicy, state: Tensor, action: Tensor) -> Estimate:
     fractions = policy.head.fractions(state, "learn")
-    outputs = _of_action(policy.network(state, fractions, True), policy.index_of(action))
-    loss, errors = policy.head.loss(outputs, fractions, following, backup)
-    return loss, errors.detach(), policy.head.mean(outputs).detach()
+    every = policy.network(state, fractions, True)
+    return Estimate(policy.head, fractions, every, _of_action(every, policy.index_of(action)))
 
 
 def warn_of_overflow(head: ScalarHead, updates: int) -> bool:

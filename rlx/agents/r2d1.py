@@ -107,13 +107,10 @@ class R2D1(Agent):
             )
         following = q_learning.best_following(policy, self.target, successor, config.double)
         backup = bellman(batch.reward.flatten(), batch.discount.flatten())
-        results = q_learning.td_loss(
-            policy,
-            states[: len(inside)].flatten(0, 1),
-            batch.action.flatten(0, 1),
-            following,
-            (lambda value: rescale(backup(unrescale(value)))) if config.rescale else backup,
-        )
+        learned = states[: len(inside)].flatten(0, 1)
+        estimate = q_learning.estimate(policy, learned, batch.action.flatten(0, 1))
+        scaled = (lambda value: rescale(backup(unrescale(value)))) if config.rescale else backup
+        results = *estimate.td_loss(following, scaled), estimate.q()
         loss, errors, q = (inside * result.view_as(inside) for result in results)
         self.descend("critic", self.critic_optimizer, (batch.weight * loss).sum() / inside.sum())
         self.metrics.add("q", (unrescale(q) if config.rescale else q).sum() / inside.sum())

@@ -2,15 +2,14 @@
 
 from typing import ClassVar, Self
 
-import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from rlx.agents.critics import regress
-from rlx.core.agent import Agent, Model, OffPolicyConfig
+from rlx.agents.critics import ActorCritic, ActorCriticConfig
+from rlx.agents.demos import CloningConfig
+from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
-from rlx.core.schedule import Rate
-from rlx.core.settings import Count, Positive, Real, Tau
+from rlx.core.settings import Count, Positive, Real
 from rlx.core.spec import EnvSpec
 from rlx.core.steps import step
 from rlx.nn import Critics, Target
@@ -18,18 +17,12 @@ from rlx.nn.policies import TanhGaussianPolicy
 from rlx.nn.temperature import Temperature, TemperatureConfig
 
 
-class SACConfig(OffPolicyConfig, TemperatureConfig):
-    critics: Count
-    tau: Tau
+class SACConfig(ActorCriticConfig, CloningConfig, TemperatureConfig):
     actor_every: Count
     target_every: Count
     reward_scale: Positive
     target_entropy: Real | None
     log_std_range: tuple[Real, Real]
-    actor_lr: Rate | None
-    critic_lr: Rate | None
-    actor_max_grad_norm: Positive | None
-    critic_max_grad_norm: Positive | None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -40,11 +33,10 @@ class SACConfig(OffPolicyConfig, TemperatureConfig):
         return self
 
 
-class SAC(Agent):
+class SAC(ActorCritic):
     Config = SACConfig
     actions = ("bounded",)
     compilable = True
-    reports_errors = True
     starting_values: ClassVar = {"alpha": "temperature.log_alpha"}
 
     config: SACConfig
@@ -55,12 +47,7 @@ class SAC(Agent):
         self.policy = TanhGaussianPolicy(spec, model, config.log_std_range)
         self.critic = Critics(model, self.policy.features.size, spec.action.size, config.critics)
         self.target = Target(self.critic)
-        self.actor_optimizer = self.optimizer(
-            "actor", self.policy.parameters(), config.actor_lr, config.actor_max_grad_norm
-        )
-        self.critic_optimizer = self.optimizer(
-            "critic", self.critic.parameters(), config.critic_lr, config.critic_max_grad_norm
-        )
+        self.make_optimizers(self.critic)
         self.temperature = Temperature(self, config)
 
     @step
@@ -76,27 +63,34 @@ class SAC(Agent):
     @step
     def learn(self, batch: Batch, actor_is_due: bool, target_is_due: bool) -> Tensor:
         state = self.policy.features(batch.obs)
-        errors = self.train_critics(state, batch)
+        errors = self.regress(self.critic(state, batch.action), self.backup, batch)
         if actor_is_due:
-            self.train_actor(state)
+            self.train_actor(state, batch)
         if target_is_due:
             self.target.follow(self.config.tau)
         return errors
 
-    def train_critics(self, state: Tensor, batch: Batch) -> Tensor:
-        """Regress each critic on the soft Bellman target."""
-        with torch.no_grad():
-            next_state = self.policy.features(batch.next_obs)
-            action, log_prob = self.policy.distribution(next_state).sample_with_log_prob()
-            value = self.target(next_state, action).amin(0) - self.temperature.alpha() * log_prob
-            target = self.config.reward_scale * batch.reward + batch.discount * value
-        return regress(self, self.critic_optimizer, self.critic(state, batch.action), target, batch)
+    def backup(self, batch: Batch) -> Tensor:
+        """The soft Bellman target."""
+        next_state = self.policy.features(batch.next_obs)
+        action, log_prob = self.policy.distribution(next_state).sample_with_log_prob()
+        value = self.target(next_state, action).amin(0) - self.temperature.alpha() * log_prob
+        return self.config.reward_scale * batch.reward + batch.discount * value
 
-    def train_actor(self, state: Tensor) -> None:
+    def train_actor(self, state: Tensor, batch: Batch) -> None:
         """Maximise the smallest Q value plus entropy."""
+
+        def rate(action: Tensor) -> Tensor:
+            return self.critic(state, action).amin(0)
+
         action, log_prob = self.policy.distribution(state).sample_with_log_prob()
-        loss = self.temperature.alpha() * log_prob - self.critic(state, action).amin(0)
+        loss = self.temperature.alpha() * log_prob - (q := rate(action))
+        if self.config.bc_coef:
+            loss = loss + self.cloning(action, q, batch.action, rate, batch)
         self.descend("actor", self.actor_optimizer, loss.mean())
         chosen = self.config.target_entropy
         target = -self.spec.action.size if chosen is None else chosen
         self.temperature.follow(self, -log_prob.detach(), target)
+
+    def critic_values(self, state: Tensor, action: Tensor) -> Tensor:
+        return self.critic(state, action).T

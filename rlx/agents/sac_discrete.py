@@ -3,14 +3,12 @@
 import math
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 
-from rlx.agents.critics import regress
-from rlx.core.agent import Agent, Model, OffPolicyConfig
+from rlx.agents.critics import ActorCritic, ActorCriticConfig
+from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
-from rlx.core.schedule import Rate
-from rlx.core.settings import Count, Fraction, Positive, Tau
+from rlx.core.settings import Fraction, Positive
 from rlx.core.spec import EnvSpec
 from rlx.core.steps import step
 from rlx.nn import Network, Target
@@ -20,22 +18,15 @@ from rlx.nn.policies import SoftmaxPolicy
 from rlx.nn.temperature import Temperature, TemperatureConfig
 
 
-class DiscreteSACConfig(OffPolicyConfig, TemperatureConfig):
-    critics: Count
-    tau: Tau
+class DiscreteSACConfig(ActorCriticConfig, TemperatureConfig):
     reward_scale: Positive
     entropy_ratio: Fraction
-    actor_lr: Rate | None
-    critic_lr: Rate | None
-    actor_max_grad_norm: Positive | None
-    critic_max_grad_norm: Positive | None
 
 
-class DiscreteSAC(Agent):
+class DiscreteSAC(ActorCritic):
     Config = DiscreteSACConfig
     actions = ("discrete",)
     compilable = True
-    reports_errors = True
     obeys_masks = True
     starting_values: ClassVar = {"alpha": "temperature.log_alpha"}
 
@@ -48,12 +39,7 @@ class DiscreteSAC(Agent):
         features, count = self.policy.features.size, len(self.policy.combinations)
         self.critic = Ensemble(Network(model, features, count) for _ in range(config.critics))
         self.target = Target(self.critic)
-        self.actor_optimizer = self.optimizer(
-            "actor", self.policy.parameters(), config.actor_lr, config.actor_max_grad_norm
-        )
-        self.critic_optimizer = self.optimizer(
-            "critic", self.critic.parameters(), config.critic_lr, config.critic_max_grad_norm
-        )
+        self.make_optimizers(self.critic)
         self.temperature = Temperature(self, config)
 
     def idle_settings(self) -> list[str]:
@@ -72,15 +58,10 @@ class DiscreteSAC(Agent):
     @step
     def learn(self, batch: Batch) -> Tensor:
         policy, alpha = self.policy, self.temperature.alpha()
-        with torch.no_grad():
-            next_state = policy.features(batch.next_obs)
-            log_probs = policy.log_probs(next_state, policy.allowed(batch.next_obs))
-            value = _soft_value(log_probs, self.target(next_state).amin(0), alpha)
-            target = self.config.reward_scale * batch.reward + batch.discount * value
         state = policy.features(batch.obs)
         every_q = self.critic(state)  # [critics, batch, actions]
         q = select(every_q, policy.index_of(batch.action))
-        errors = regress(self, self.critic_optimizer, q, target, batch)
+        errors = self.regress(q, self.backup, batch)
 
         allowed = policy.allowed(batch.obs)
         log_probs = policy.log_probs(state, allowed)
@@ -91,6 +72,15 @@ class DiscreteSAC(Agent):
         self.temperature.follow(self, entropy, self.config.entropy_ratio * most)
         self.target.follow(self.config.tau)
         return errors
+
+    def backup(self, batch: Batch) -> Tensor:
+        policy, next_state = self.policy, self.policy.features(batch.next_obs)
+        log_probs = policy.log_probs(next_state, policy.allowed(batch.next_obs))
+        value = _soft_value(log_probs, self.target(next_state).amin(0), self.temperature.alpha())
+        return self.config.reward_scale * batch.reward + batch.discount * value
+
+    def critic_values(self, state: Tensor, action: Tensor) -> Tensor:
+        return self.critic(state).transpose(0, 1).flatten(1)
 
 
 def _soft_value(log_probs: Tensor, q: Tensor, alpha: Tensor) -> Tensor:

@@ -1,35 +1,31 @@
 """TD3 (Fujimoto et al. 2018), and with its three additions off, DDPG (Lillicrap et al. 2016)."""
 
+from functools import partial
 from typing import Annotated, Literal, Self
 
 import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from rlx.agents.critics import regress
-from rlx.core.agent import Agent, Model, OffPolicyConfig
+from rlx.agents.critics import ActorCritic, ActorCriticConfig
+from rlx.agents.demos import CloningConfig
+from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
 from rlx.core.schedule import Rate
-from rlx.core.settings import AnyCase, Count, Fraction, NonNegative, Positive, Tau
+from rlx.core.settings import AnyCase, Count, Fraction, NonNegative
 from rlx.core.spec import EnvSpec
 from rlx.core.steps import step
 from rlx.nn import Critics, Target
 from rlx.nn.policies import DeterministicPolicy
 
 
-class TD3Config(OffPolicyConfig):
-    critics: Count
-    tau: Tau
+class TD3Config(ActorCriticConfig, CloningConfig):
     actor_every: Count
     target_noise: Rate
     target_noise_clip: NonNegative
     noise: Annotated[Literal["gaussian", "ou"], AnyCase]
     noise_std: Rate | None
     ou_theta: Fraction | None
-    actor_lr: Rate | None
-    critic_lr: Rate | None
-    actor_max_grad_norm: Positive | None
-    critic_max_grad_norm: Positive | None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -38,11 +34,10 @@ class TD3Config(OffPolicyConfig):
         return self
 
 
-class TD3(Agent):
+class TD3(ActorCritic):
     Config = TD3Config
     actions = ("bounded",)
     compilable = True
-    reports_errors = True
 
     config: TD3Config
     policy: DeterministicPolicy
@@ -53,12 +48,7 @@ class TD3(Agent):
         self.critic = Critics(model, self.policy.features.size, spec.action.size, config.critics)
         self.target_actor = Target(self.policy.network)
         self.target_critic = Target(self.critic)
-        self.actor_optimizer = self.optimizer(
-            "actor", self.policy.parameters(), config.actor_lr, config.actor_max_grad_norm
-        )
-        self.critic_optimizer = self.optimizer(
-            "critic", self.critic.parameters(), config.critic_lr, config.critic_max_grad_norm
-        )
+        self.make_optimizers(self.critic)
         usual_std = 0.2 if config.noise == "ou" else 0.1
         self.noise_std = self.rates.add("noise_std", config.noise_std or usual_std)
         self.target_noise = self.rates.add("target_noise", config.target_noise)
@@ -88,21 +78,26 @@ class TD3(Agent):
     @step
     def learn(self, batch: Batch, actor_is_due: bool) -> Tensor:
         state = self.policy.features(batch.obs)
-        errors = self.train_critics(state, batch)
+        errors = self.regress(self.critic(state, batch.action), self.backup, batch)
         if actor_is_due:
-            action = self.policy.network(state).tanh()
-            self.descend("actor", self.actor_optimizer, -self.critic.first(state, action).mean())
+            self.train_actor(state, batch)
             self.target_actor.follow(self.config.tau)
             self.target_critic.follow(self.config.tau)
         return errors
 
-    def train_critics(self, state: Tensor, batch: Batch) -> Tensor:
-        """Regress each critic on the smallest target value of a smoothed target action."""
-        with torch.no_grad():
-            next_state = self.policy.features(batch.next_obs)
-            action = self.target_actor(next_state).tanh()
-            limit = self.config.target_noise_clip
-            noise = (self.target_noise * torch.randn_like(action)).clamp(-limit, limit)
-            value = self.target_critic(next_state, (action + noise).clamp(-1, 1)).amin(0)
-            target = batch.reward + batch.discount * value
-        return regress(self, self.critic_optimizer, self.critic(state, batch.action), target, batch)
+    def backup(self, batch: Batch) -> Tensor:
+        """The reward, and then the smallest target value of a smoothed target action."""
+        next_state = self.policy.features(batch.next_obs)
+        action, limit = self.target_actor(next_state).tanh(), self.config.target_noise_clip
+        noise = (self.target_noise * torch.randn_like(action)).clamp(-limit, limit)
+        value = self.target_critic(next_state, (action + noise).clamp(-1, 1)).amin(0)
+        return batch.reward + batch.discount * value
+
+    def train_actor(self, state: Tensor, batch: Batch) -> None:
+        action, rate = self.policy.network(state).tanh(), partial(self.critic.first, state)
+        q = rate(action)
+        loss = self.cloning(action, q, batch.action, rate, batch) - q if self.config.bc_coef else -q
+        self.descend("actor", self.actor_optimizer, loss.mean())
+
+    def critic_values(self, state: Tensor, action: Tensor) -> Tensor:
+        return self.critic(state, action).T

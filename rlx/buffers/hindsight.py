@@ -26,7 +26,7 @@ class NewGoals:
     goals: Array
 
     def write_to(self, fields: dict[str, Tensor]) -> None:
-        for name in ("obs/desired_goal", _DESIRED):
+        for name in fields.keys() & {"obs/desired_goal", _DESIRED}:
             field = fields[name]
             goals = torch.from_numpy(self.goals).to(field.device)
             stacked = goals if goals.ndim == field.ndim else goals.unsqueeze(1)
@@ -95,8 +95,8 @@ class Hindsight:
             episode = np.arange(number - envs, max(before, held.start) - 1, -envs)
             self._last[episode % ring.cells] = number - envs
 
-    def check_newest(self, count: int) -> None:
-        """The env's functions must explain the rewards that it has just given."""
+    def check_newest(self, count: int, origin: str = "step returned") -> None:
+        """The env's functions must explain the rewards that were just added."""
         host, numbers = self._ring.host, self._ring.transitions()[-count:]
         cells = np.arange(numbers.start, numbers.stop) % self._ring.cells
         if not self._has_seen_termination and host["terminated"][cells].any():
@@ -112,6 +112,6 @@ class Hindsight:
             if self._mismatches > _TOLERATED_MISMATCH * _CHECKED_TRANSITIONS:
                 raise UsageError(
                     "buffer=her: compute_reward(achieved_goal, desired_goal, {}) does not give the "
-                    "rewards that step returned. It must not depend on info, and a wrapper that "
+                    f"rewards that {origin}. It must not depend on info, and a wrapper that "
                     "changes rewards or goals needs its own compute_reward."
                 )

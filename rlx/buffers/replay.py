@@ -1,4 +1,4 @@
-"""Replay as one pipeline: select, follow a window, relabel, fold n steps."""
+"""Replay: what is due, and which of its own steps and of the demonstrations a batch holds."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
@@ -9,18 +9,19 @@ from pydantic import model_validator
 from torch import Tensor
 
 from rlx.buffers import hindsight
+from rlx.buffers.drawing import Drawer, shift_images
 from rlx.buffers.memory import placement
+from rlx.buffers.pipeline import Pipeline, as_batch
 from rlx.buffers.selectors import Priorities, uniform
 from rlx.buffers.sequences import Sequencer
 from rlx.buffers.storage import Ring, row_bytes
-from rlx.buffers.windows import fold, windows
-from rlx.core.batch import Batch, Obs, Sequences, obs_from
+from rlx.core.batch import Batch, Sequences
 from rlx.core.errors import UsageError
 from rlx.core.protocols import BufferContext, ReplayDemand, SequenceDemand
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.schedule import Probability
-from rlx.core.settings import AnyCase, Count, Fraction, Settings
-from rlx.core.spec import LAST_STEP, Array, Columns, EnvSpec
+from rlx.core.settings import AnyCase, Count, Fraction, NonNegative, Settings
+from rlx.core.spec import LAST_STEP, Array, Columns
 
 
 class ReplayConfig(Settings):
@@ -30,6 +31,7 @@ class ReplayConfig(Settings):
     beta: Probability | None = None
     strategy: Annotated[Literal["future", "final", "episode"], AnyCase] | None = None
     relabel: Fraction | None = None  # and these two with buffer=her.
+    demo_bonus: NonNegative | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -41,14 +43,14 @@ class ReplayConfig(Settings):
 
 
 class Replay:
-    """Implements `Buffer`. A stage that the config does not ask for is left out."""
+    """Implements `Replaying`. A stage that the config does not ask for is left out."""
 
     Config = ReplayConfig
     serves = ReplayDemand
 
     def __init__(self, config: ReplayConfig, demand: ReplayDemand, context: BufferContext) -> None:
         spec, self._device, self._clock = context.spec, context.device, context.clock
-        _check_fit(config, demand, spec)
+        _check_fit(config, demand, context)
         goals = context.goals() if config.strategy else None
         # A run never fills more than its budget. Sampling does not depend on the ring's length.
         most_rows = self._clock.budget // spec.num_envs + demand.chunk_steps
@@ -61,6 +63,21 @@ class Replay:
         extra = {"bonus": np.zeros(spec.num_envs, np.float32)} if spec.has_bonus else {}
         on_host = (*extra, *(hindsight.HOST_FIELDS if goals else ()))
         self.table = Ring(spec, length, home, on_host, carry_size, extra, context.has_breaks)
+
+        def pipeline(ring: Ring) -> Pipeline:
+            relabeller = None
+            if goals and config.strategy and config.relabel is not None:
+                relabeller = hindsight.Hindsight(ring, goals, config.strategy, config.relabel)
+            return Pipeline(ring, relabeller, config.n_step, demand, context)
+
+        self._own = pipeline(self.table)
+        self._demos = pipeline(context.recording.table) if context.recording else None
+        self._demo_count = len(self._demos.ring.transitions()) if self._demos else 0
+        if self._demos and self._demos.hindsight:
+            self._demos.hindsight.check_newest(self._demo_count, "the demonstrations hold")
+        # Demonstrations with a batch of their own are in no pool with the run's experience.
+        self._pooled = 0 if demand.demo_batch_size else self._demo_count
+
         self._count, self._sequencer, self._priorities = demand.batch_size, None, None
         if isinstance(demand, SequenceDemand):
             self._count = -(-demand.batch_size // demand.length)
@@ -68,27 +85,22 @@ class Replay:
             # Only some steps begin a sequence, so uniform draws need the tree too.
             self._priorities = Priorities(self.table, config.alpha or 0, self._sequencer.begin_at)
         elif config.alpha is not None:
-            self._priorities = Priorities(self.table, config.alpha)
-        self._hindsight = None
-        if goals and config.strategy and config.relabel is not None:
-            self._hindsight = hindsight.Hindsight(
-                self.table, goals, config.strategy, config.relabel
-            )
+            bonus = config.demo_bonus or 0.0
+            self._priorities = Priorities(self.table, config.alpha, None, self._pooled, bonus)
         self.needs_errors = config.alpha is not None
         self.schedules = {"beta": config.beta} if config.beta else {}
 
-        self._config, self._demand = config, demand
+        self._config, self._demand, self._shift = config, demand, context.shift
         self._rng = np.random.default_rng(derive_seed(context.seed, Stream.REPLAY))
-        self._served = 0
-        self._selected: Array = np.zeros(0, np.int64)
-        self._equal_weights = torch.ones(self._count, device=self._device)
-        self._at_start = [leaf.name for leaf in spec.obs] + ["action"]
-        self._at_end = [f"next_{leaf.name}" for leaf in spec.obs]
+        self._served, self._learns_from = 0, demand.warmup
+        self._selected: Array = np.zeros(0, np.int64)  # By priority; a batch's first rows.
+        self._size = self._count + demand.demo_batch_size
+        self._equal_weights = torch.ones(self._size, device=self._device)
 
     def add(self, chunk: Columns) -> None:
         self.table.append(self._sequencer.annotate(chunk) if self._sequencer else chunk)
-        if self._hindsight:
-            self._hindsight.check_newest(chunk["first"].size)
+        if self._own.hindsight:
+            self._own.hindsight.check_newest(chunk["first"].size)
         if "error" in chunk and self._priorities:  # An actor has rated them.
             stop, errors = self.table.transitions().stop, chunk["error"].ravel()
             self._priorities.feedback(np.arange(stop - len(errors), stop), errors)
@@ -96,63 +108,79 @@ class Replay:
     def batches_due(self) -> Iterator[Batch | Sequences]:
         """What the update ratio owes for all that was added, less what has been served."""
         demand, added = self._demand, self.table.transitions().stop
-        owed = (added - demand.warmup) // demand.update_every * demand.gradient_steps
+        owed = (added - self._learns_from) // demand.update_every * demand.gradient_steps
         while self._served < owed:
             self._served += 1
-            if self._priorities is None:
-                yield self.batch(uniform(self.table, self._count, self._rng))
-            else:
-                clock, schedule = self._clock, self._config.beta
-                beta = schedule.at(clock.step, clock.budget) if schedule else 0
-                self._selected, weight = self._priorities.select(self._count, beta, self._rng)
-                yield self.batch(self._selected, weight)
+            yield self.draw()
+
+    def draw(self) -> Batch | Sequences:
+        weight = None
+        if not (self._pooled or self.table.span()):  # Pretraining, with only the demo batch.
+            numbers = self._selected = np.zeros(0, np.int64)
+        elif self._priorities is None:
+            numbers = uniform(self.table, self._count, self._rng, self._pooled)
+            numbers = np.sort(numbers)[::-1] if self._pooled else numbers
+        else:
+            clock, schedule = self._clock, self._config.beta
+            beta = schedule.at(clock.step, clock.budget) if schedule else 0
+            numbers, weight = self._priorities.select(self._count, beta, self._rng)
+            self._selected = numbers
+        if missing := self._size - len(numbers):
+            numbers = np.append(numbers, -1 - self._rng.integers(self._demo_count, size=missing))
+            weight = None if weight is None else np.append(weight, np.ones(missing, np.float32))
+        return self.batch(numbers, weight)
 
     def feedback(self, errors: Tensor | None) -> None:
         if self._priorities is None or not self.needs_errors:
             return
-        if errors is None or errors.shape != self._selected.shape:
+        if errors is None or errors.shape != (self._size,):
             raise UsageError("With buffer=prioritized, update must return one error for each row.")
         if not errors.is_meta:
-            self._priorities.feedback(self._selected, errors.numpy(force=True))
+            selected = self._selected
+            self._priorities.feedback(selected, errors.numpy(force=True)[: len(selected)])
 
     def batch(self, start: Array, weight: Array | None = None) -> Batch | Sequences:
-        """The transitions numbered `start`, each row * envs + env, or the sequences from there."""
-        ring = self.table
+        """The transitions numbered `start`, demonstrations last; or the sequences from there."""
         weights = self._equal_weights if weight is None else torch.from_numpy(weight)
         if self._sequencer:
             return self._sequencer.batch(start, weights, self._device)
-        window = windows(ring, start, self._config.n_step)
-        goals = self._hindsight and self._hindsight.relabel(start, window, self._rng)
-        reward, discount, last = fold(window, self._demand.gamma)
-        fields = ring.gather(self._at_start, start % ring.cells) | ring.gather(self._at_end, last)
-        fields |= {"reward": torch.from_numpy(reward), "discount": torch.from_numpy(discount)}
-        fields["weight"] = weights
-        if goals:
-            goals.write_to(fields)
-        if self._device.type != "cpu":
-            fields = {name: tensor.to(self._device) for name, tensor in fields.items()}
-        obs: Obs
-        next_obs: Obs
-        if self._at_end == ["next_obs"]:
-            obs, next_obs = fields["obs"], fields["next_obs"]
+        if self._demos is None:
+            fields, is_demo = self._own.read(start, self._rng), None
         else:
-            obs, next_obs = obs_from(fields), obs_from(fields, "next_obs")
-        return Batch(
-            obs, fields["action"], fields["reward"], next_obs, fields["discount"], fields["weight"]
-        )
+            own, demos = start[start >= 0], self._demo_count + start[start < 0]
+            reads = (self._own, own), (self._demos, demos)
+            parts = [
+                pipeline.read(numbers, self._rng) for pipeline, numbers in reads if len(numbers)
+            ]
+            fields = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+            is_demo = torch.tensor(start < 0, device=self._device)
+        if self._shift:
+            shift_images(fields, self._shift)
+        return as_batch(fields, weights.to(self._device), is_demo)
+
+    def experience(self) -> Drawer:
+        return self._demos.drawer if self._demos and not self.table.span() else self._own.drawer
+
+    def forget(self) -> None:
+        self.table.seek(self.table.span().stop)
+        self._served, self._learns_from = 0, self.table.transitions().stop + self._demand.warmup
+        if self._priorities:
+            self._priorities.forget()
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"served": self._served, "rng": self._rng.bit_generator.state}
-        return state | ({"priorities": self._priorities.state_dict()} if self._priorities else {})
+        state = {"served": self._served, "learns_from": self._learns_from}
+        priorities = {"priorities": self._priorities.state_dict()} if self._priorities else {}
+        return state | priorities | {"rng": self._rng.bit_generator.state}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._served = state["served"]
+        self._served, self._learns_from = state["served"], state["learns_from"]
         self._rng.bit_generator.state = state["rng"]
         if self._priorities:
             self._priorities.load_state_dict(state["priorities"])
 
 
-def _check_fit(config: ReplayConfig, demand: ReplayDemand, spec: EnvSpec) -> None:
+def _check_fit(config: ReplayConfig, demand: ReplayDemand, context: BufferContext) -> None:
+    spec = context.spec
     least, reason = spec.num_envs, "a step of every env"
     if isinstance(demand, SequenceDemand):
         least, reason = spec.num_envs * demand.length, "a sequence of every env"
@@ -160,6 +188,8 @@ def _check_fit(config: ReplayConfig, demand: ReplayDemand, spec: EnvSpec) -> Non
         raise UsageError(f"buffer.capacity must be at least {least}, to hold {reason}.")
     if config.strategy is None:
         return
+    if context.reward_model:
+        raise UsageError("buffer=her recomputes the task's reward, and an add-on replaces that.")
     if isinstance(demand, SequenceDemand) or spec.leaf(LAST_STEP):
         obstacle = "sequences" if isinstance(demand, SequenceDemand) else "env.observe_last_step"
         raise UsageError(

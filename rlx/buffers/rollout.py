@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlx.buffers.drawing import Drawer, as_transitions
 from rlx.buffers.memory import require_memory
+from rlx.buffers.storage import Ring
 from rlx.core.batch import Rollout, obs_from
 from rlx.core.protocols import BufferContext, Demand, PopulationDemand, RolloutDemand
 from rlx.core.schedule import Schedule
@@ -14,7 +16,7 @@ from rlx.core.settings import Settings
 from rlx.core.spec import Columns
 
 
-class _Passing:
+class Passing:
     """It is empty whenever a run is saved, so it has no state."""
 
     Config = Settings
@@ -39,7 +41,7 @@ class _Passing:
         self._waiting.clear()
 
 
-class RolloutBuffer(_Passing):
+class RolloutBuffer(Passing):
     """Implements `Buffer`, for on-policy agents."""
 
     serves = RolloutDemand
@@ -51,14 +53,25 @@ class RolloutBuffer(_Passing):
         size = sum(2 * array.nbytes + 8 * array.size for array in row)
         require_memory(demand.chunk_steps * size, "algo.rollout_steps")
         self._device, self._keeps_bonus = context.device, context.keeps_bonus_apart
+        self._spec, self._reward_model = context.spec, context.reward_model
+        length = demand.chunk_steps
+        self._latest = Ring(self._spec, length, self._device) if context.is_drawn_from else None
 
     def add(self, chunk: Columns) -> None:
-        chunk = chunk if self._keeps_bonus else with_bonus_in_reward(chunk)
+        if self._latest:
+            self._latest.seek(0)
+            self._latest.append(chunk)
         fields = {name: torch.tensor(array, device=self._device) for name, array in chunk.items()}
-        self._waiting.append(as_rollout(fields))
+        if self._reward_model:
+            fields["reward"] = self._reward_model(as_transitions(fields))
+        self._waiting.append(as_rollout(fields if self._keeps_bonus else with_bonus(fields)))
+
+    def experience(self) -> Drawer:
+        assert self._latest is not None
+        return Drawer(self._latest, self._spec, self._device)
 
 
-class Generation(_Passing):
+class Generation(Passing):
     """Implements `Buffer`, for evolution. Its batch is each member's mean return."""
 
     serves = PopulationDemand
@@ -73,7 +86,8 @@ def as_rollout(fields: Mapping[str, Tensor]) -> Rollout:
     return Rollout(**parts)
 
 
-def with_bonus_in_reward(chunk: Columns) -> Columns:
+def with_bonus(chunk: dict[str, Any]) -> dict[str, Any]:
+    """`chunk`, with any bonus moved into its reward."""
     if "bonus" not in chunk:
         return chunk
     rest = {name: array for name, array in chunk.items() if name != "bonus"}

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlx.buffers.drawing import Drawer
 from rlx.buffers.memory import placement
-from rlx.buffers.rollout import as_rollout, with_bonus_in_reward
+from rlx.buffers.rollout import as_rollout, with_bonus
 from rlx.buffers.storage import Ring, row_bytes
 from rlx.core.batch import Rollout
 from rlx.core.errors import UsageError
@@ -43,10 +44,10 @@ class Segments:
         self.schedules: dict[str, Schedule] = {}
         self._names, self._demand, self._device = [*spec.columns(0), "note"], demand, context.device
         self._rng = np.random.default_rng(derive_seed(context.seed, Stream.REPLAY))
-        self._has_fresh = False
+        self._has_fresh, self._drawer = False, Drawer(self.table, spec, context.device)
 
     def add(self, chunk: Columns) -> None:
-        self.table.append(with_bonus_in_reward(chunk))
+        self.table.append(with_bonus(chunk))
         self._has_fresh = True
 
     def batches_due(self) -> Iterator[Rollout]:
@@ -61,6 +62,9 @@ class Segments:
 
     def feedback(self, errors: torch.Tensor | None) -> None:
         pass
+
+    def experience(self) -> Drawer:
+        return self._drawer
 
     def state_dict(self) -> dict[str, Any]:
         return {"rng": self._rng.bit_generator.state}

@@ -1,4 +1,7 @@
-"""Which transitions a batch holds. A transition's number is row * envs + env."""
+"""Which transitions a batch holds.
+
+A transition's number is row * envs + env. Those of `demos` demonstrations run from -demos to -1.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,49 +15,71 @@ from rlx.core.spec import Array
 _LEAST_PRIORITY = 1e-6
 
 
-def uniform(ring: Ring, count: int, rng: np.random.Generator) -> Array:
+def uniform(ring: Ring, count: int, rng: np.random.Generator, demos: int = 0) -> Array:
     held = ring.transitions()
     # Faster than Generator.integers, and uniform to one part in 2^53 / capacity.
-    return held.start + (rng.random(count) * len(held)).astype(np.int64)
+    picks = (rng.random(count) * (len(held) + demos)).astype(np.int64)
+    if not demos:
+        return held.start + picks
+    return np.where(picks < len(held), held.start + picks, picks - len(held) - demos)
 
 
 class Priorities:
-    """Prioritised replay (Schaul et al. 2016). The tree holds priority ** alpha for each cell.
+    """Prioritised replay (Schaul et al. 2016). The tree holds priority ** alpha for each cell,
+    and then for each demonstration, whose priority has `demo_bonus` added (Hester et al. 2018).
 
     Given `is_eligible`, it draws only the cells for which that holds.
     """
 
     def __init__(
-        self, ring: Ring, alpha: float, is_eligible: Callable[[Array], Array] | None = None
+        self,
+        ring: Ring,
+        alpha: float,
+        is_eligible: Callable[[Array], Array] | None = None,
+        demos: int = 0,
+        demo_bonus: float = 0.0,
     ) -> None:
         self._ring, self._alpha, self._is_eligible = ring, alpha, is_eligible
-        self._tree = SumTree(ring.cells)
+        self._tree, self._size = SumTree(ring.cells + demos), ring.cells + demos
         self._top = 1.0  # The largest weight so far, which new transitions get.
         self._known_until = 0
+        self._demos, self._demo_bonus = np.arange(ring.cells, self._size), demo_bonus
+        self._tree.set(self._demos, (1 + demo_bonus) ** alpha)
 
     def select(self, count: int, beta: float, rng: np.random.Generator) -> tuple[Array, Array]:
         """One transition from each of `count` equal shares of the mass, and importance weights."""
         self._admit_new()
         cells = self._tree.find((np.arange(count) + rng.random(count)) / count)
         numbers, weights = self._ring.numbers_in(cells), self._tree.weights[cells]
+        if len(self._demos):
+            numbers = np.where(cells < self._ring.cells, numbers, cells - self._size)
         # (N P) ** -beta over its largest value: N and the total cancel.
         return numbers, ((weights.min() / weights) ** beta).astype(np.float32)
 
     def feedback(self, numbers: Array, errors: Array) -> None:
         """Errors of transitions that have been overwritten since are dropped."""
         self._admit_new()
+        is_held, cells = numbers >= self._ring.transitions().start, numbers % self._ring.cells
+        priorities = np.abs(errors, dtype=np.float64) + _LEAST_PRIORITY
+        if len(self._demos):
+            is_demo = numbers < 0
+            is_held, cells = is_held | is_demo, np.where(is_demo, self._size + numbers, cells)
+            priorities += self._demo_bonus * is_demo
         # One that is not finite is for the trainer to report, as a diverged loss.
-        kept = (numbers >= self._ring.transitions().start) & np.isfinite(errors)
-        weights = (np.abs(errors[kept], dtype=np.float64) + _LEAST_PRIORITY) ** self._alpha
-        self._tree.set(numbers[kept] % self._ring.cells, weights)
+        kept = is_held & np.isfinite(errors)
+        weights = priorities[kept] ** self._alpha
+        self._tree.set(cells[kept], weights)
         self._top = float(weights.max(initial=self._top))
+
+    def forget(self) -> None:
+        self._tree.set(np.arange(self._ring.cells), 0)
 
     def state_dict(self) -> dict[str, Any]:
         self._admit_new()
-        return {"top": self._top, "weights": self._tree.weights[self._cells_from(0)]}
+        return {"top": self._top, "weights": self._tree.weights[self._in_use()]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._tree.set(self._cells_from(0), state["weights"])
+        self._tree.set(self._in_use(), state["weights"])
         self._top, self._known_until = state["top"], self._ring.transitions().stop
 
     def _admit_new(self) -> None:
@@ -64,6 +89,9 @@ class Priorities:
                 cells, self._top * (self._is_eligible(cells) if self._is_eligible else 1)
             )
             self._known_until = stop
+
+    def _in_use(self) -> Array:
+        return np.concatenate([self._cells_from(0), self._demos])
 
     def _cells_from(self, number: int) -> Array:
         held = self._ring.transitions()

@@ -1,6 +1,7 @@
 """Everything that replay holds, in memory and as checkpoints store it."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from rlx.core.spec import Array, Columns, EnvSpec
 HOST_FIELDS = ("reward", "terminated", "truncated", "first")
 # For sequences: the steps since the episode began, and whether the agent's state there is kept.
 _SEQUENCE_FIELDS = {"age": np.int64, "has_carry": np.bool_}
+_PART_BYTES = 4_000_000
 
 
 def row_bytes(spec: EnvSpec) -> int:
@@ -79,6 +81,11 @@ class Ring(Rows):
             envs = self.num_envs
             packed["carry"] = self.carries.between(rows.start * envs, rows.stop * envs)
         return packed
+
+    def in_parts(self) -> Iterator[Columns]:
+        """All that it holds, a few megabytes at a time."""
+        held, length = self.span(), max(1, _PART_BYTES // self.row_bytes)
+        return (self.read(held[begin : begin + length]) for begin in range(0, len(held), length))
 
     def gather(self, names: list[str], cells: Array) -> dict[str, Tensor]:
         if not self._frames:

@@ -18,6 +18,12 @@ class Windows:
     terminated: Array
     bonus: Array | None  # It does not depend on the goal.
 
+    def first_step(self) -> "Windows":
+        fields = self.cells, self.inside, self.reward, self.terminated
+        cells, inside, reward, terminated = (field[:, :1].copy() for field in fields)
+        bonus = None if self.bonus is None else self.bonus[:, :1]
+        return Windows(cells, inside, reward, terminated, bonus)
+
 
 def windows(ring: Ring, start: Array, n_step: int) -> Windows:
     """Follow each transition in `start` within its env's column, for `n_step` steps."""

@@ -7,17 +7,22 @@ from functools import partial
 
 import torch
 
+from rlx.buffers.drawing import Drawer
 from rlx.build.actor import shell_arguments
-from rlx.build.agents import agent_config, build_addons, build_agent
+from rlx.build.agents import build_addons, build_agent, demand_of
 from rlx.build.judge import RunJudge
+from rlx.build.sources import Library, check_sources, read_sources
 from rlx.collect.fleet import Fleet
 from rlx.collect.local import LocalCollector
+from rlx.collect.nobody import Nobody
 from rlx.collect.population import Arena, LocalArena, PopulationCollector
 from rlx.collect.remote import RemoteArena, RemoteCollector
+from rlx.core.addon import RewardModel
 from rlx.core.agent import Agent, Evolver
 from rlx.core.batch import obs_from
+from rlx.core.device import RandomStreams
 from rlx.core.errors import UsageError, say
-from rlx.core.imports import locate_target, require_extra
+from rlx.core.imports import locate_target
 from rlx.core.nested import without
 from rlx.core.protocols import (
     Buffer,
@@ -25,15 +30,16 @@ from rlx.core.protocols import (
     Clock,
     Collector,
     Demand,
+    OfflineDemand,
     PopulationDemand,
-    ReplayDemand,
+    pretrain_steps,
 )
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import RunConfig
 from rlx.core.spec import Columns
 from rlx.envs.group import EnvGroup
 from rlx.nn import Policy
-from rlx.trainer.learner import Learner
+from rlx.trainer.learner import Course, Learner
 
 
 @dataclass(frozen=True)
@@ -43,17 +49,23 @@ class Parts:
     envs: EnvGroup
     collector: Collector
     demand: Demand
+    start: Callable[[], None]  # For a run that has no checkpoint to load.
 
 
-def build(config: RunConfig, device: torch.device, cleanup: ExitStack) -> Parts:
+def build(config: RunConfig, device: torch.device, cleanup: ExitStack, library: Library) -> Parts:
     """Everything that a run needs, seeded and not yet started. `cleanup` closes the envs."""
-    demand = _demand(config)
+    demand = demand_of(config)
+    is_buffered = check_sources(config, demand)
     # With remote actors, one env stays here to show the spaces and to answer for the others.
     here = config.env.model_copy(update={"num_envs": 1}) if config.ray.actors else config.env
     envs = cleanup.enter_context(closing(EnvGroup(here, config.seed, config.log.info)))
     agent = build_agent(config, replace(envs.spec, num_envs=config.total_envs), device)
-    addons, clock = build_addons(config, agent.spec, device), Clock(config.steps)
-    recorded = agent.recorded_sizes()
+    with RandomStreams(device).aside():
+        recording = read_sources(config, library, envs, agent, is_buffered)
+    clock, recorded = Clock(config.steps), agent.recorded_sizes()
+    demos = Drawer(recording.table, agent.spec, device) if recording else None
+    addons = build_addons(config, agent, clock, demos)
+    payer = next((addon for addon in addons.values() if isinstance(addon, RewardModel)), None)
     context = BufferContext(
         agent.spec,
         device,
@@ -64,6 +76,10 @@ def build(config: RunConfig, device: torch.device, cleanup: ExitStack) -> Parts:
         note_size=recorded.get("note", 0),
         keeps_bonus_apart=agent.values_bonus,
         has_breaks=bool(config.ray.actors) and not config.ray.lockstep,
+        recording=recording if is_buffered else None,
+        # Looked up at each call, since compiling replaces the method.
+        reward_model=(lambda steps: payer.reward(steps)) if payer else None,
+        is_drawn_from=any(addon.draws_experience for addon in addons.values()),
     )
     buffer = _build_buffer(config, demand, context)
     if buffer.needs_errors and not agent.reports_errors:
@@ -74,37 +90,30 @@ def build(config: RunConfig, device: torch.device, cleanup: ExitStack) -> Parts:
     for name, schedule in buffer.schedules.items():
         agent.rates.add(name, schedule)
     collector = _build_collector(config, envs, agent, demand, cleanup)
-    observers = [_normalizer_of(agent)] if config.model["normalize_obs"] else []
-    learner = Learner(clock, agent, collector, buffer, observers, addons)
+    if pretrain_steps(demand):  # The warm-up is the pretrained policy's.
+        collector.random_until = 0
+    normalizes = config.model["normalize_obs"]
+    observe = _normalizer_of(agent) if normalizes else lambda chunk: None
+    observers = [observe] if normalizes and not isinstance(demand, OfflineDemand) else []
+    course = Course(demand, lambda: build_agent(config, agent.spec, device, clock.step))
+    learner = Learner(clock, agent, collector, buffer, observers, addons, course)
     if demand.warmup >= config.steps:
         say(f"There will be no updates: algo.learning_starts, {demand.warmup}, covers all steps.")
-    return Parts(learner, RunJudge(config, agent, envs), envs, collector, demand)
 
+    def start() -> None:
+        if normalizes and context.recording:
+            for chunk in context.recording.table.in_parts():
+                observe(chunk)
+        collector.start()
 
-def _demand(config: RunConfig) -> Demand:
-    demand, algo = agent_config(config).demand(config.total_envs), f"algo={config.algo['name']}"
-    if config.addon and isinstance(demand, PopulationDemand):
-        raise UsageError(
-            f"{algo} learns from whole returns, and takes no addon={min(config.addon)}."
-        )
-    if not config.ray.actors:
-        return demand
-    if not isinstance(demand, ReplayDemand | PopulationDemand):
-        raise UsageError(
-            f"{algo} learns from what its latest weights played, and ray.actors act with older "
-            "ones. Use env.workers."
-        )
-    if isinstance(demand, PopulationDemand) and demand.members < config.ray.actors:
-        raise UsageError(
-            f"ray.actors is {config.ray.actors}, for a population of {demand.members}."
-        )
-    require_extra("ray", "ray.actors", "ray")
-    return replace(demand, chunk_steps=config.ray.chunk_steps)
+    return Parts(learner, RunJudge(config, agent, envs), envs, collector, demand, start)
 
 
 def _build_collector(
     config: RunConfig, envs: EnvGroup, agent: Agent, demand: Demand, cleanup: ExitStack
 ) -> Collector:
+    if isinstance(demand, OfflineDemand):
+        return Nobody()
     fleet = Fleet(config.ray, partial(shell_arguments, config)) if config.ray.actors else None
     if fleet:
         cleanup.callback(fleet.close)

@@ -10,10 +10,12 @@ import numpy as np
 import torch
 
 from rlx.buffers.replay import Replay, ReplayConfig
-from rlx.build.agents import agent_config, build_agent
+from rlx.build.agents import addon_classes, build_agent, demand_of
 from rlx.collect.local import LocalCollector
 from rlx.collect.population import LocalArena
 from rlx.collect.shell import user_files
+from rlx.core.addon import RewardModel
+from rlx.core.agent import RatesRows
 from rlx.core.device import RandomStreams
 from rlx.core.imports import module_folders
 from rlx.core.protocols import BufferContext, Clock, PopulationDemand, ReplayDemand
@@ -51,8 +53,7 @@ class Actor:
             self._agent = agent = build_agent(config, envs.spec, _CPU)
             agent.rank.fill_(index / max(1, config.ray.actors - 1))
             RandomStreams(_CPU).seed(derive_seed(config.seed, Stream.ACTOR, index))
-            demand = agent_config(config).demand(config.total_envs)
-            demand = replace(demand, chunk_steps=config.ray.chunk_steps)
+            demand = demand_of(config)
             self._player: LocalArena | LocalCollector
             if isinstance(demand, PopulationDemand):
                 self._player = LocalArena(envs, agent)
@@ -66,11 +67,14 @@ class Actor:
                 self._player.start()
             self._streams = state.get("streams") or global_state()
         self._scratch = None
-        if isinstance(demand, ReplayDemand) and config.buffer.get("alpha") and agent.rates_rows:
+        # A reward model is the learner's, so an actor's errors would be for another reward.
+        is_paid = any(issubclass(kind, RewardModel) for kind in addon_classes(config).values())
+        can_rate = isinstance(agent, RatesRows) and not is_paid
+        if isinstance(demand, ReplayDemand) and config.buffer.get("alpha") and can_rate:
             size = demand.chunk_steps * envs.spec.num_envs
             settings = ReplayConfig(capacity=size, n_step=config.buffer["n_step"])
             context = BufferContext(envs.spec, _CPU, 0, Clock(size), envs.goals)
-            self._scratch = Replay(settings, demand, context)
+            self._scratch = Replay(settings, replace(demand, demo_batch_size=0), context)
 
     def serve(self, request: Mapping[str, Any], weights: Any) -> tuple[Any, dict[str, Any]]:
         """The experience and its statistics; and the state to make this actor again from."""
@@ -92,7 +96,7 @@ class Actor:
         self._agent.rates.follow(clock)
         self._player.random_until = 2**62 if request["is_random"] else 0
         (chunk,) = self._player.collect(clock)
-        if self._scratch is None:
+        if self._scratch is None or not isinstance(self._agent, RatesRows):
             return chunk
         self._scratch.table.seek(0)
         self._scratch.add(chunk)

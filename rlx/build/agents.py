@@ -7,12 +7,20 @@ from typing import Any
 
 import torch
 
-from rlx.core.addon import Addon
-from rlx.core.agent import Agent, Evolver
+from rlx.core.addon import Addon, AddonContext, Bonus, RewardModel
+from rlx.core.agent import Agent, Evolver, OfflineAgent, Student
 from rlx.core.device import RandomStreams
 from rlx.core.errors import UsageError
-from rlx.core.imports import locate_target
+from rlx.core.imports import locate_target, require_extra
 from rlx.core.nested import without
+from rlx.core.protocols import (
+    Clock,
+    Demand,
+    Experience,
+    OfflineDemand,
+    PopulationDemand,
+    ReplayDemand,
+)
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import RayConfig, RunConfig
 from rlx.core.spec import MASK, ActionSpec, EnvSpec
@@ -36,8 +44,33 @@ def agent_config(config: RunConfig) -> Any:
     return agent_class(config.algo).Config.parse(without(config.algo, "_target_", "name"), "algo")
 
 
-def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device) -> Agent:
-    """Seeds the process-wide streams, which the agent then goes on drawing from."""
+def demand_of(config: RunConfig) -> Demand:
+    demand, algo = agent_config(config).demand(config.total_envs), f"algo={config.algo['name']}"
+    for name, kind in addon_classes(config).items():
+        if obstacle := kind.obstacle(agent_class(config.algo), demand):
+            raise UsageError(f"{algo} {obstacle}, and takes no addon={name}.")
+    if not config.ray.actors:
+        return demand
+    if isinstance(demand, OfflineDemand):
+        raise UsageError(f"{algo} steps no env, so ray.actors would have nothing to do.")
+    if not isinstance(demand, ReplayDemand | PopulationDemand):
+        raise UsageError(
+            f"{algo} learns from what its latest weights played, and ray.actors act with older "
+            "ones. Use env.workers."
+        )
+    if isinstance(demand, PopulationDemand) and demand.members < config.ray.actors:
+        raise UsageError(
+            f"ray.actors is {config.ray.actors}, for a population of {demand.members}."
+        )
+    require_extra("ray", "ray.actors", "ray")
+    return replace(demand, chunk_steps=config.ray.chunk_steps)
+
+
+def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device, *life: int) -> Agent:
+    """Seeds the process-wide streams, which the agent then goes on drawing from.
+
+    A `life` tells a later agent of the same run from the first.
+    """
     kind, model = agent_class(config.algo), models.build_model(config.model, spec)
     name = config.algo["name"]
     _check_actions(name, kind, spec.action)
@@ -51,9 +84,9 @@ def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device) -> Agent
             f"algo={name} takes no recurrent model, such as {model.core.kind}. algo=ppo, "
             "algo=a2c and algo=r2d1 do; for the others, env.frame_stack gives a short memory."
         )
-    RandomStreams(device).seed(derive_seed(config.seed, Stream.AGENT))
+    RandomStreams(device).seed(derive_seed(config.seed, Stream.AGENT, *life))
     with device:
-        agent = kind(agent_config(config), replace(spec, has_bonus=bool(config.addon)), model)
+        agent = kind(agent_config(config), replace(spec, has_bonus=has_bonus(config)), model)
     if not isinstance(getattr(agent, "policy", None), torch.nn.Module):
         raise UsageError(f"{kind.__name__}.__init__ must set self.policy to a torch module.")
     for network in agent.networks().values():
@@ -61,17 +94,30 @@ def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device) -> Agent
     return agent
 
 
-def build_addons(config: RunConfig, spec: EnvSpec, device: torch.device) -> dict[str, Addon]:
-    addons = {}
-    for name, section in sorted(config.addon.items()):
-        kind = locate_target(section, f"addon.{name}")
+def addon_classes(config: RunConfig) -> dict[str, type[Addon]]:
+    return {k: locate_target(config.addon[k], f"addon.{k}") for k in sorted(config.addon)}
+
+
+def has_bonus(config: RunConfig) -> bool:
+    return any(issubclass(kind, Bonus) for kind in addon_classes(config).values())
+
+
+def build_addons(
+    config: RunConfig, agent: Agent, clock: Clock, demos: Experience | None
+) -> dict[str, Addon]:
+    kinds, addons = addon_classes(config), {}
+    if len(rivals := [name for name in kinds if issubclass(kinds[name], RewardModel)]) > 1:
+        raise UsageError(f"The add-ons {' and '.join(rivals)} each replace the reward. Choose one.")
+    make_model = partial(models.plain_model, config.model, agent.spec)
+    context = AddonContext(agent.spec, clock, agent.policy, make_model, demos)
+    for name, kind in kinds.items():
         if kind.needs_whole_episodes and config.ray.actors and not config.ray.lockstep:
             raise UsageError(
                 f"addon={name} remembers whole episodes, and ray.lockstep=false breaks them up."
             )
-        settings = kind.Config.parse(without(section, "_target_"), f"addon.{name}")
-        with device:
-            addons[name] = kind(settings, spec, partial(models.plain_model, config.model, spec))
+        settings = kind.Config.parse(without(config.addon[name], "_target_"), f"addon.{name}")
+        with agent.device:
+            addons[name] = kind(settings, context)
     return addons
 
 
@@ -88,11 +134,15 @@ def idle_keys(config: RunConfig, agent: Agent) -> list[str]:
     keys = [f"algo.{key}" for key in agent.idle_settings()]
     keys += ["algo.epsilon_spread"] if config.ray.actors < 2 else []
     if not config.ray.actors:
-        keys += [
-            *(f"ray.{key}" for key in RayConfig.model_fields if key != "actors"),
-        ]
+        keys += [f"ray.{key}" for key in RayConfig.model_fields if key != "actors"]
     elif isinstance(agent, Evolver):
         keys += ["ray.chunk_steps", "ray.lag", "ray.publish_every", "ray.lockstep"]
+    if isinstance(agent, OfflineAgent):
+        keys += ["env.num_envs", "env.workers", "env.resume", "checkpoint.buffer"]
+    if config.demos is None:
+        keys.append("buffer.demo_bonus")
+    elif isinstance(agent, Student):
+        keys.append("algo.teacher_steps")
     return keys + [f"model.{key}" for key in models.idle_keys(config.model, agent.spec)]
 
 

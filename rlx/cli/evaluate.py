@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -33,12 +34,17 @@ class _Choice(Settings):
     out: str | None = None
 
 
+def given_settings(changes: Sequence[str], keys: Sequence[str]) -> dict[str, Any]:
+    """Overrides of `keys`, and of the env to play in."""
+    changes = [f"++{change}" if change.startswith("env.") else change for change in changes]
+    values = overrides.apply(dict.fromkeys(keys), changes)
+    return {key: value for key, value in values.items() if value is not None}
+
+
 def evaluate(arguments: list[str]) -> None:
     as_json, arguments = split_flag(arguments, "--json")
     path, changes = split_path(arguments, "eval")
-    changes = [f"++{change}" if change.startswith("env.") else change for change in changes]
-    values = overrides.apply(dict.fromkeys(_KEYS), changes)
-    given: dict[str, Any] = {key: value for key, value in values.items() if value is not None}
+    given = given_settings(changes, _KEYS)
     choice = _Choice.parse({key: given.pop(key) for key in _Choice.model_fields if key in given})
 
     from rlx.jobs.policy import SavedAgent  # Imports torch.

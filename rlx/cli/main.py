@@ -10,6 +10,7 @@ from rlx.core.errors import UsageError, nearest, report_failure
 from rlx.core.version import __version__
 
 _HANDLERS = {
+    "collect": "rlx.cli.collect:collect",
     "eval": "rlx.cli.evaluate:evaluate",
     "export": "rlx.cli.export:export",
     "list": "rlx.cli.listing:show",

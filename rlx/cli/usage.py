@@ -14,6 +14,7 @@ rlx trains deep reinforcement learning agents on Gymnasium envs.
   rlx report PATH...                    compare runs across seeds
   rlx tune algo=ppo env=CartPole        search hyperparameters
   rlx export RUN out=policy.onnx        write a standalone policy
+  rlx collect RUN out=demos.npz         record a policy's episodes as demonstrations
   rlx list [algos|envs|runs]            show what there is
 
 rlx COMMAND --help says more, and rlx --version gives the version."""
@@ -31,6 +32,8 @@ rlx train [KEY=VALUE...] [FLAGS]
   device=auto  threads=auto  compile=auto
   preset=none                leave out the settings tuned for this algo and env
   init_from=RUN              start from another run's weights
+  demos=PATH                 demonstrations: an npz file, a folder of them, or a Minari dataset
+  teacher=RUN                the run that algo=distill or distill_q learns from
   hydra.run.dir=DIR          the run's folder, instead of one under outputs/
 
   --cfg job                  print every key with its value, and exit
@@ -76,6 +79,15 @@ rlx export RUN [KEY=VALUE...]
 
   out=RUN/policy.onnx        the suffix picks the format: .onnx, or .pt2 for torch.export
   checkpoint=latest          or best, or a step""",
+    "collect": """\
+rlx collect RUN [KEY=VALUE...]
+
+  out=demos.npz              an existing file is refused, unless overwrite=true
+  episodes=20
+  checkpoint=latest          or best, or a step
+  seed=0  deterministic=true  max_steps=1000
+                             each defaults to the run's own setting for evaluation
+  env.kwargs.NAME=VALUE      env settings that differ from training's""",
     "eval": """\
 rlx eval RUN [KEY=VALUE...] [--json]
 

@@ -13,10 +13,8 @@ from rlx.core.randomness import Stream, derive_seed
 from rlx.core.spec import Array, Columns
 
 _OBSERVED_SHARE = 1 / 8  # Of the steps. That is plenty for the moments of an observation.
-_STRIDES = (
-    0.5 * (5**0.5 - 1),
-    2**0.5,
-)  # Irrational, so that the sample shares no period with the env.
+# Irrational, so that the sample shares no period with the env.
+_STRIDES = 0.5 * (5**0.5 - 1), 2**0.5
 
 
 class Arena(Savable, Protocol):

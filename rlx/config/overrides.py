@@ -14,12 +14,16 @@ from rlx.core.nested import merged
 
 # Mappings that take any key, so that adding one needs no plus sign.
 _OPEN = re.compile(r"(env\.kwargs|env\.images|eval\.env)[.=]")
+# A path that Hydra's grammar would trip over, and that is no list, sweep or quotation.
+_PATH = re.compile(r"(demos|teacher|init_from|out)=([^,'\"\\\[(][^,'\"\\(]*)")
 
 
 def expand(override: str) -> str:
     """The override as Hydra should see it."""
     if override.lower() in ("addon=null", "addon=none"):
         return "addon=[]"
+    if (path := _PATH.fullmatch(override)) and re.search(r"[~=\s]|[^ -~]", path[2]):
+        return f"{path[1]}='{path[2]}'"
     if _OPEN.match(override):
         return f"++{override}"
     return re.sub(r"^algo\.optimizer=(?!\{)", "algo.optimizer.name=", override)

@@ -1,36 +1,108 @@
 """What an add-on is to the rest of rlx."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from rlx.core.agent import Model
+from rlx.core.agent import Agent, Model
+from rlx.core.batch import Transitions
 from rlx.core.meters import Metrics, Rates
+from rlx.core.optim import Optimizer, OptimizerConfig
+from rlx.core.protocols import (
+    Clock,
+    Demand,
+    Experience,
+    OfflineDemand,
+    PopulationDemand,
+    SegmentDemand,
+    SequenceDemand,
+)
+from rlx.core.schedule import Schedule
 from rlx.core.settings import Settings
 from rlx.core.spec import Array, Columns, EnvSpec
 from rlx.core.state import Stateful
 
-MakeModel = Callable[[Sequence[int]], Model]  # The run's image trunks, then ReLU layers this wide.
+
+@dataclass(frozen=True)
+class AddonContext:
+    """What an add-on may know of its run."""
+
+    spec: EnvSpec
+    clock: Clock
+    policy: nn.Module
+    make_model: Callable[[Sequence[int]], Model]  # Image trunks of its own, then ReLU layers.
+    demos: Experience | None
 
 
 class Addon(Stateful, ABC):
-    """It sees all experience once, in order, before the buffer does. Its steps are compiled."""
+    """Learns beside the agent. Its steps are compiled, and all its attributes are saved."""
 
     Config: ClassVar[type[Settings]]
     needs_whole_episodes: ClassVar[bool] = False
+    needs_demos: ClassVar[bool] = False
+    draws_experience: ClassVar[bool] = False  # Whether `learn` is to be called.
 
-    def __init__(self, config: Settings, spec: EnvSpec) -> None:
-        self.config, self.device = config, torch.get_default_device()
+    def __init__(self, config: Settings, context: AddonContext) -> None:
+        self.config, self.context, self.device = config, context, torch.get_default_device()
         self.metrics, self.rates = Metrics(self.device), Rates(self.device)
+
+    @classmethod
+    def obstacle(cls, agent: type[Agent], demand: Demand) -> str | None:
+        """What keeps this algorithm from taking the add-on, if anything does."""
+        return "learns from whole returns" if isinstance(demand, PopulationDemand) else None
+
+    def observe(self, chunk: Columns) -> None:
+        """See all new experience once, in order, before the buffer does."""
+
+    def learn(self, experience: Experience, updates: int) -> None:
+        """Follow the agent's latest `updates` gradient steps."""
+
+    def is_studying(self) -> bool:
+        """Whether the run is to pause, and give its next turn to `learn` alone."""
+        return False
+
+    def begins_anew(self) -> bool:
+        """Asked before each turn that collects. Yes gives the run a fresh agent and buffer."""
+        return False
+
+    def adam(self, name: str, weights: Iterable[Tensor], lr: Schedule) -> Optimizer:
+        return Optimizer(weights, OptimizerConfig(), self.rates.add(f"{name}_lr", lr))
+
+    @staticmethod
+    def on_host(tensor: Tensor) -> Array:
+        return np.zeros(tensor.shape, np.float32) if tensor.is_meta else tensor.numpy(force=True)
+
+
+class _Paying(Addon):
+    @classmethod
+    def obstacle(cls, agent: type[Agent], demand: Demand) -> str | None:
+        if isinstance(demand, OfflineDemand):
+            return "learns from no reward"
+        return super().obstacle(agent, demand)
+
+
+class Bonus(_Paying):
+    """Adds to the reward of each step, once, when it is collected."""
 
     @abstractmethod
     def bonus(self, chunk: Columns) -> Array:
         """Learn from `chunk`, and give what to add to each step's reward: [time, env]."""
 
-    @staticmethod
-    def on_host(tensor: Tensor) -> Array:
-        return np.zeros(tensor.shape, np.float32) if tensor.is_meta else tensor.numpy(force=True)
+
+class RewardModel(_Paying):
+    """Replaces the reward, anew each time that a step is learned from."""
+
+    @classmethod
+    def obstacle(cls, agent: type[Agent], demand: Demand) -> str | None:
+        if isinstance(demand, SequenceDemand | SegmentDemand):
+            return "replays sequences with their stored rewards"
+        return super().obstacle(agent, demand)
+
+    @abstractmethod
+    def reward(self, steps: Transitions) -> Tensor:
+        """In the shape of `steps.reward`, which is the task's."""

@@ -3,16 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, Protocol, get_args, runtime_checkable
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from rlx.core.batch import Obs
+from rlx.core.batch import Obs, Transitions
 from rlx.core.errors import UsageError
 from rlx.core.meters import Metrics, Rates
 from rlx.core.optim import Optimizer, OptimizerConfig
-from rlx.core.protocols import Demand, ReplayDemand, RolloutDemand
+from rlx.core.protocols import Demand, OfflineDemand, ReplayDemand, RolloutDemand, Row
 from rlx.core.schedule import Rate, Schedule
 from rlx.core.settings import AnyCase, Count, Fraction, Positive, Settings, Whole
 from rlx.core.spec import Array, EnvSpec
@@ -57,6 +58,14 @@ class OffPolicyConfig(GradientConfig):
             update_every=self.update_every,
             gradient_steps=self.gradient_steps,
         )
+
+
+class OfflineConfig(GradientConfig):
+    batch_size: Count
+    holdout: Annotated[Fraction, Field(lt=1)]
+
+    def demand(self, num_envs: int) -> OfflineDemand:
+        return OfflineDemand(1, 0, self.batch_size, 1.0, self.holdout)
 
 
 class RolloutConfig(GradientConfig):
@@ -125,7 +134,6 @@ class Agent(Stateful, ABC):
     takes_core: ClassVar[bool] = False  # Whether it works with a recurrent model.
     takes_notes: ClassVar[bool] = False  # Whether a rollout has the carry after each step.
     values_bonus: ClassVar[bool] = False  # Whether a rollout has the bonus apart from the reward.
-    rates_rows: ClassVar[bool] = False  # Whether it defines `errors`, for first priorities.
     transient: ClassVar[tuple[str, ...]] = ("rank",)
     # For `init_from`: the keys that give weights their first value, each with how those weights'
     # names end; and the keys that decide what the networks' outputs mean.
@@ -182,10 +190,6 @@ class Agent(Stateful, ABC):
         is_idle = isinstance(self.config, GradientConfig) and not self.rates.follows(self.config.lr)
         return ["lr"] if is_idle else []
 
-    def errors(self, batch: Any) -> Tensor:
-        """If it `rates_rows`: what `update` would return for `batch`, with nothing learned."""
-        return torch.ones(len(batch.reward))
-
     def recorded_sizes(self) -> dict[str, int]:
         """The width of the carry, under each name by which it is stored with every step."""
         carry, names = self.initial_carry(1), {"carry": self.takes_core, "note": self.takes_notes}
@@ -193,13 +197,14 @@ class Agent(Stateful, ABC):
 
     def weights(self) -> dict[str, Array]:
         """A copy of all that it has learned, for a remote copy to act and rate rows with."""
-        return {name: tensor.numpy(force=True).copy() for name, tensor in self._tensors()}
+        return {name: tensor.numpy(force=True).copy() for name, tensor in self.tensors()}
 
     def load_weights(self, weights: Mapping[str, Array]) -> None:
-        for name, tensor in self._tensors():
+        for name, tensor in self.tensors():
             tensor.detach().copy_(torch.tensor(weights[name]))
 
-    def _tensors(self) -> Iterator[tuple[str, Tensor]]:
+    def tensors(self) -> Iterator[tuple[str, Tensor]]:
+        """Every weight and buffer of what is `learned`, by its dotted name."""
         for path, part in self.learned().items():
             name = ".".join(map(str, path))
             named = (
@@ -224,6 +229,35 @@ class Evolver(Agent):
     @abstractmethod
     def members(self) -> Tensor:
         """This generation, [members, weights]. It stays the same until `update`."""
+
+
+class OfflineAgent(Agent):
+    """It learns from a recording, in batches of `Transitions`."""
+
+    @abstractmethod
+    def validate(self, batches: Iterable[Transitions]) -> Row:
+        """Its scores on the held-out steps."""
+
+
+class Student(OfflineAgent):
+    """It learns from labels, which are made once. So no checkpoint needs the teacher to act."""
+
+    # Where its steps come from without demonstrations: the teacher's buffer, or else its play.
+    reads_buffer: ClassVar[bool] = False
+
+    @abstractmethod
+    def meet(self, teacher: Agent) -> None:
+        """Refuse a teacher that it cannot learn from, and copy what needs no learning."""
+
+    @abstractmethod
+    def label(self, teacher: Agent, steps: Transitions) -> Tensor:
+        """[batch, size], on the CPU as the teacher and the steps are."""
+
+
+@runtime_checkable
+class RatesRows(Protocol):
+    def errors(self, batch: Any) -> Tensor:
+        """What `update` would return for `batch`, with nothing learned: for first priorities."""
 
 
 def _learned(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:

@@ -19,6 +19,18 @@ class Batch(NamedTuple):
     next_obs: Obs
     discount: Tensor  # 0 at termination, else gamma to the power of the steps folded.
     weight: Tensor  # Each row's importance weight: 1, unless replay has priorities.
+    is_demo: Tensor | None = None  # If replay holds demonstrations.
+    one_step: "Batch | None" = None  # The same rows with no steps folded, if the demand asks.
+
+
+class Transitions(NamedTuple):
+    """Single steps, for add-ons and offline agents."""
+
+    obs: Obs
+    action: Tensor
+    reward: Tensor
+    next_obs: Obs
+    label: Tensor | None = None  # What a student has made of its teacher's answer to the step.
 
 
 class Rollout(NamedTuple):

@@ -1,8 +1,8 @@
 """How the parts of a run meet."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from rlx.core.schedule import Schedule
 from rlx.core.spec import Array, Columns, EnvSpec
@@ -10,15 +10,18 @@ from rlx.core.spec import Array, Columns, EnvSpec
 if TYPE_CHECKING:
     import torch
 
+    from rlx.core.batch import Obs, Transitions
+
 Row = dict[str, float]  # One line of metrics.jsonl.
 
 
 @dataclass
 class Clock:
-    """Where a run stands, in env steps over all envs."""
+    """Where a run stands, in env steps over all envs; or in updates, if it has no envs to step."""
 
     budget: int
     step: int = 0
+    paused_turns: int = 0  # Those that only learned, as in pretraining, and left `step` alone.
     is_stopping: Callable[[], bool] = bool  # Whether a signal has come, which ends a long wait.
 
     @property
@@ -41,6 +44,11 @@ class ReplayDemand(Demand):
     gamma: float
     update_every: int
     gradient_steps: int
+    _: KW_ONLY
+    needs_demos: bool = False
+    pretrain_steps: int = 0  # Updates on the demonstrations, before the first env step.
+    demo_batch_size: int = 0  # Rows of them after each batch; with 0, they are drawn like others.
+    has_two_horizons: bool = False  # Whether a batch is to have its `one_step`.
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,15 @@ class SegmentDemand(Demand):
 class PopulationDemand(Demand):
     members: int
     episodes: int  # For each.
+
+
+@dataclass(frozen=True)
+class OfflineDemand(Demand):
+    holdout: float  # The share of the data that is scored, and never learned from.
+
+
+def pretrain_steps(demand: Demand) -> int:
+    return demand.pretrain_steps if isinstance(demand, ReplayDemand) else 0
 
 
 class Savable(Protocol):
@@ -148,6 +165,23 @@ class Goals(Protocol):
     def terminated(self, achieved: Array, desired: Array) -> Array: ...
 
 
+class Experience(Protocol):
+    """Stored steps, drawn uniformly from torch's CPU stream."""
+
+    def draw(self, count: int) -> "Transitions": ...
+
+    def pairs(self, count: int, gap: int) -> "tuple[Obs, Obs, torch.Tensor]":
+        """Observations, those `gap` steps later, and whether each pair is of one episode."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Experience from before the run: demonstrations, or a teacher's."""
+
+    table: Any  # A ring that is never written to.
+    labels: "torch.Tensor | None" = None  # For each transition, from the oldest.
+
+
 @dataclass(frozen=True)
 class BufferContext:
     """What a buffer may know of its run."""
@@ -161,6 +195,10 @@ class BufferContext:
     note_size: int = 0
     keeps_bonus_apart: bool = False  # Whether the agent wants a rollout's bonus by itself.
     has_breaks: bool = False  # Whether `first` may mark a step in the middle of an episode.
+    recording: Recording | None = None
+    reward_model: "Callable[[Transitions], torch.Tensor] | None" = None
+    is_drawn_from: bool = False  # Whether add-ons will ask for `experience`.
+    shift: int = 0  # The most pixels by which a drawn image is moved.
 
 
 class Buffer(Savable, Protocol):
@@ -177,6 +215,22 @@ class Buffer(Savable, Protocol):
 
     def feedback(self, errors: "torch.Tensor | None") -> None:
         """Take what the agent returned for the latest batch."""
+
+    def experience(self) -> Experience:
+        """What it holds now. Asked only of one that `is_drawn_from`."""
+
+
+class Replaying(Buffer, Protocol):
+    def draw(self) -> Any:
+        """A batch that the update ratio does not count."""
+
+    def forget(self) -> None:
+        """Drop all that was added, and warm up again."""
+
+
+@runtime_checkable
+class Splitting(Buffer, Protocol):
+    def held_out(self) -> "Iterator[Transitions]": ...
 
 
 class Logger(Protocol):

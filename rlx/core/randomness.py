@@ -23,6 +23,10 @@ class Stream(IntEnum):
     EVAL_ACTIONS = 7
     GENERATION = 8
     ACTOR = 9
+    DEMO_EPISODE = 10
+    DEMO_ACTIONS = 11
+    HOLDOUT = 12
+    LABELS = 13
 
 
 def derive_seed(seed: int, stream: Stream, *indices: int) -> int:

@@ -152,6 +152,8 @@ class RunConfig(Settings):
     compile: AutoFlag
     init_from: str | None
     init_part: Annotated[Literal["all", "encoder"], AnyCase]
+    demos: str | None
+    teacher: str | None
     eval: EvalConfig
     log: LogConfig
     checkpoint: CheckpointConfig

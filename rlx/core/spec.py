@@ -54,6 +54,7 @@ class ActionSpec:
     continuous: int
     choices: tuple[int, ...]
     unbounded: tuple[str, ...] = ()  # As the user would name them: `action[2]`.
+    unbounded_columns: tuple[int, ...] = ()
 
     @property
     def size(self) -> int:

@@ -57,14 +57,15 @@ class ActionWriter:
         self.parts: dict[Path, Scaled | Choices] = {}
         self._continuous = 0
         self._choices: list[int] = []
-        self._unbounded: list[str] = []
+        self._unbounded: dict[int, str] = {}
         for path, leaf in found:
             if isinstance(leaf, spaces.Box) and np.issubdtype(leaf.dtype, np.floating):
                 self.parts[path] = self._scaled(path, leaf)
         for path, leaf in found:
             if path not in self.parts:
                 self.parts[path] = self._chosen(path, leaf)
-        self.spec = ActionSpec(self._continuous, tuple(self._choices), tuple(self._unbounded))
+        unbounded = tuple(self._unbounded.values()), tuple(self._unbounded)
+        self.spec = ActionSpec(self._continuous, tuple(self._choices), *unbounded)
         if self.spec.size == 0:
             raise UsageError("The action space is empty.")
 
@@ -78,8 +79,9 @@ class ActionWriter:
         bounded = np.maximum(abs(low), abs(high)) < _PRACTICALLY_INFINITE
         ends = np.where(bounded, low, -1), np.where(bounded, high, 1)
         centre, radius = (ends[1] + ends[0]) / 2, (ends[1] - ends[0]) / 2
-        for index in np.argwhere(~bounded.reshape(space.shape)):
-            self._unbounded.append(label("action", (*path, *index.tolist())))
+        for column, index in enumerate(np.ndindex(space.shape)):
+            if not bounded[column]:
+                self._unbounded[self._continuous + column] = label("action", (*path, *index))
         columns = slice(self._continuous, self._continuous + low.size)
         self._continuous = columns.stop
         return Scaled(columns, space.shape, space.dtype, centre, radius, low, high)

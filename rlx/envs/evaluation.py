@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from rlx.envs import rendering
 from rlx.envs.boundary import Boundary
 from rlx.envs.episodes import EpisodeRunner, wrappers_only
 from rlx.envs.info import InfoReader
-from rlx.envs.make import DEFAULT_CAP, has_time_limit, make_env
+from rlx.envs.make import DEFAULT_CAP, Env, has_time_limit, make_env
 
 _FIXED_BY_TRAINING = {"num_envs", "workers", "resume", "clip_reward"}
 _FIXED_BY_TRAINING |= {"frame_stack", "images", "action_mask", "observe_last_step"}
@@ -57,6 +58,9 @@ class Subject:
     env_state: Mapping[str, Any]  # What a training env keeps between episodes.
     seed: int
     interrupted: Callable[[], bool] = lambda: False
+    # For the env and for sampled actions. Demonstrations have their own, or a student would be
+    # scored on the very episodes that it was shown.
+    streams: tuple[Stream, Stream] = (Stream.EVAL_EPISODE, Stream.EVAL_ACTIONS)
 
 
 class Evaluation:
@@ -117,11 +121,20 @@ class Evaluation:
                 for _ in self._play(runner, subject, episode):
                     add_frame()
 
+    def perform(self, subject: Subject, wrap: Callable[[Env], Env], steps: float = inf) -> None:
+        """Play the episodes, or just `steps` steps, in an env that `wrap` has wrapped."""
+        with closing(self._make(wrap=wrap)) as runner:
+            for episode in range(self._config.episodes):
+                for _ in self._play(runner, subject, episode):
+                    if runner.length >= steps:
+                        return
+                steps -= runner.length
+
     def _play(self, runner: EpisodeRunner, subject: Subject, episode: int) -> Iterator[bool]:
         """Yields after the reset and after each step: whether the env has ended the episode."""
         runner.load_lasting_state(self._applicable(subject.env_state))
-        runner.reset(derive_seed(subject.seed, Stream.EVAL_EPISODE, episode))
-        subject.player.reset(derive_seed(subject.seed, Stream.EVAL_ACTIONS, episode))
+        runner.reset(derive_seed(subject.seed, subject.streams[0], episode))
+        subject.player.reset(derive_seed(subject.seed, subject.streams[1], episode))
         names, cap = [leaf.name for leaf in runner.boundary.leaves], self._cap(runner)
         yield (has_ended := False)
         while not has_ended and runner.length != cap:
@@ -150,7 +163,9 @@ class Evaluation:
             self._said.add(topic)
             say(message)
 
-    def _make(self, render_mode: str | None = None) -> EpisodeRunner:
+    def _make(
+        self, render_mode: str | None = None, wrap: Callable[[Env], Env] = lambda env: env
+    ) -> EpisodeRunner:
         config, name = self._env, f"the evaluation env ({self._env.id})"
         if render_mode:
             config = config.model_copy(
@@ -165,6 +180,6 @@ class Evaluation:
                 f"{config.id} cannot be shown: its constructor takes no render_mode, which "
                 "Gymnasium uses to choose between a window and frames."
             ) from None
-        runner = EpisodeRunner(env, self._trained.view, name)
+        runner = EpisodeRunner(wrap(env), self._trained.view, name)
         self._trained.require_same(runner.boundary, "The evaluation env", "the policy was made for")
         return runner

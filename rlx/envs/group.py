@@ -1,5 +1,6 @@
 """The training envs of a run, and their statistics."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -94,6 +95,10 @@ class EnvGroup:
 
     def report(self) -> Row:
         return self.tally.report()
+
+    def reward_limit(self) -> float:
+        """The size to which rewards are clipped for learning; infinite if they are not."""
+        return float(self._host.first("as_learned", math.inf))
 
     def goals(self) -> "HostedGoals":
         return HostedGoals(self._host)

@@ -25,14 +25,14 @@ class ImageFormat:
     scale: float
     is_integer: bool
 
-    def convert(self, array: Array, label: str) -> Array:
+    def convert(self, array: Array, label: str, leading: tuple[int, ...] = ()) -> Array:
         if array.dtype == bool and (self.low, self.scale) == (0, 255):
             array = array * np.uint8(255)
         elif array.dtype != np.uint8 or (self.low, self.scale) != (0, 1):
             array = self._quantize(array.astype(np.float32), label)
         if self.channels_last:
             array = np.moveaxis(array, -1, -3)
-        return np.array(array, order="C").reshape(self.shape)
+        return np.array(array, order="C").reshape(leading + self.shape)
 
     def _quantize(self, values: Array, label: str) -> Array:
         pixels = np.rint((values - np.float32(self.low)) * np.float32(self.scale))

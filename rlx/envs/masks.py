@@ -27,7 +27,7 @@ class MaskReader:
                 "the action_mask is missing. This run needs one with every observation, also at "
                 "a time limit, though not at a termination. env.action_mask=false trains without."
             )
-        values = np.concatenate([np.zeros(0), *_arrays(mask)])
+        values = mask_values(mask)
         if values.dtype.kind != "f" or values.size != self._size or (values * (1 - values)).any():
             raise UsageError(
                 f"the action_mask must hold a 0 or 1 for each of the {self._size} options, 1 where "
@@ -42,6 +42,10 @@ class MaskReader:
                 "the action_mask leaves a choice with no option, and there is no termination."
             )
         return allowed | np.repeat(~has_option, self._choices)
+
+
+def mask_values(mask: Any) -> Array:
+    return np.concatenate([np.zeros(0), *_arrays(mask)])
 
 
 def _arrays(mask: Any) -> Iterator[Array]:

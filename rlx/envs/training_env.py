@@ -55,6 +55,9 @@ class TrainingEnv:
     def describe(self) -> dict[str, Any]:
         return self._runner.boundary.describe()
 
+    def as_learned(self, reward: float) -> float:
+        return max(-1.0, min(1.0, reward)) if self._clips else reward
+
     def remarks(self) -> list[str]:
         """What the user may take for granted, and is not so."""
         runner, remarks = self._runner, []
@@ -77,9 +80,7 @@ class TrainingEnv:
         info = picked(runner.info, self._info_keys) if self._info_keys else None
         if terminated or truncated:
             ending = self._outcome(), self.start()
-        if self._clips:
-            reward = max(-1.0, min(1.0, reward))
-        return reward, terminated, truncated, obs, info, ending
+        return self.as_learned(reward), terminated, truncated, obs, info, ending
 
     def begin(self, seed: int | None) -> list[Array]:
         """Begin a single episode for `play`, unless there is no seed."""
@@ -96,7 +97,7 @@ class TrainingEnv:
         runner = self._runner
         reward, *ends = runner.step(action)
         has_ended = any(ends)
-        self._fitness += max(-1.0, min(1.0, reward)) if self._clips else reward
+        self._fitness += self.as_learned(reward)
         is_cut = runner.length == DEFAULT_CAP and not (has_ended or has_time_limit(runner.env))
         if is_cut and not self._has_cut:
             self._has_cut = True

@@ -9,6 +9,7 @@ from rlx.core.nested import differing_keys
 _FREE_KEYS = {"steps", "minutes", "device", "threads", "compile", "env.resume", "env.workers"}
 _FREE_KEYS |= {"eval.every", "eval.episodes", "eval.max_steps", "wandb.mode", "wandb.tags"}
 _FREE_KEYS |= {"ray.address", "buffer.beta", "eval.video", "eval.video_episodes"}
+_MOVABLE = {"demos", "teacher"}  # Their checksums must stay the same.
 _FREE_SECTIONS = ("log.", "checkpoint.")
 
 
@@ -16,7 +17,9 @@ def check_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[s
     """Refuse by name a change that could not take effect. Returns the keys that changed."""
     keys = differing_keys(before, after)
     for key in keys:
-        if not (key in _FREE_KEYS or key.startswith(_FREE_SECTIONS) or _is_rate(key, before)):
+        has_moved = key in _MOVABLE and before[key] and after[key]
+        is_free = key in _FREE_KEYS or key.startswith(_FREE_SECTIONS)
+        if not (is_free or has_moved or _is_rate(key, before)):
             raise UsageError(
                 f"{key} cannot change when a run resumes. These can: the algorithm's rates and "
                 f"other scheduled values, log.*, checkpoint.*, {', '.join(sorted(_FREE_KEYS))}.\n"
@@ -28,7 +31,7 @@ def check_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[s
 def _is_rate(key: str, values: Mapping[str, Any]) -> bool:
     section, _, name = key.partition(".")
     if section == "addon":
-        return name.rpartition(".")[2] in ("coef", "lr")
+        return name.rpartition(".")[2] in ("coef", "lr", "weight")
     if section != "algo" or name not in values["algo"]:
         return False
     from rlx.build.agents import agent_class  # Imports torch.

@@ -26,6 +26,7 @@ from rlx.core.run_config import RunConfig
 from rlx.core.state import pack
 from rlx.jobs import runtime
 from rlx.jobs.changes import check_changes
+from rlx.jobs.library import Library
 from rlx.jobs.plan import Caller, Plan, Run
 from rlx.jobs.weights import init_from
 from rlx.loggers.console import open_console
@@ -81,7 +82,8 @@ class _Execution:
         self._device = runtime.choose_device(config.device, earlier)
         cleanup.enter_context(runtime.torch_settings(self._device))
         cleanup.enter_context(RandomStreams(self._device).aside())
-        parts = build(config, self._device, cleanup)
+        self._library = Library(config, state["sources"] if state else None)
+        parts = build(config, self._device, cleanup, self._library)
         learner = parts.learner
         for key in sorted(plan.typed.intersection(idle_keys(config, learner.agent))):
             say(f"{key} has no effect with this env and these settings.")
@@ -95,7 +97,7 @@ class _Execution:
         else:
             if config.init_from is not None:
                 init_from(config, parts)
-            learner.collector.start()
+            parts.start()
         torch.set_num_threads(runtime.choose_threads(config, learner.agent, parts.demand, earlier))
         self._runtime = runtime.describe_runtime(self._device, self._compiler)
         if state:
@@ -121,7 +123,8 @@ class _Execution:
         elif plan.checkpoint is not None:
             self._copy_history(plan.checkpoint)
             record |= {"forked_from": str(plan.checkpoint.path), "forked_at": self._clock.step}
-        folder.write_record(record | now | self._runtime | {"config": plan.values})
+        given = {"config": plan.values, "sources": self._library.record}
+        folder.write_record(record | now | self._runtime | given)
         write_config(folder.config_file, plan.values)
         with reporting_disk_errors(f"write to {folder.path}"):
             self._trainer.rewind_folder()
@@ -195,8 +198,12 @@ class _Execution:
         }
 
     def _provenance(self) -> dict[str, Any]:
-        values, folders = self._plan.values, module_folders()
-        return {"config": values, "runtime": self._runtime_now(), "module_folders": folders}
+        return {
+            "config": self._plan.values,
+            "runtime": self._runtime_now(),
+            "module_folders": module_folders(),
+            "sources": self._library.record,
+        }
 
     def _new_record(self) -> dict[str, Any]:
         return {
@@ -215,7 +222,7 @@ class _Execution:
         """Give a fork its own copy of the checkpoint, and of the metrics up to there."""
         folder, parent = self._folder, RunFolder(checkpoint.path.parent.parent)
         if checkpoint.path.parent == parent.checkpoints:
-            lines = parent.metrics.lines_through(self._trainer.last_row_step)
+            lines = parent.metrics.lines_through(self._trainer.last_row)
             replace_file(folder.metrics.path, b"".join(lines))
         target = folder.checkpoint_path(checkpoint.step)
         with reporting_disk_errors(f"write {target}"), replacing_folder(target) as partial:

@@ -65,8 +65,15 @@ def resume(path: Path, changes: Sequence[str], caller: Caller) -> Run:
 
 
 def pinned(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The config with the env's exact id, so that it means the same after an upgrade."""
-    return merged(values, {"env": {"id": resolve(str(values["env"]["id"]))[0]}})
+    """The config with the env's exact id, so that it means the same after an upgrade; and with
+    the teacher's algorithm as an empty `algo.student`, so that the run loads without it."""
+    changes: dict[str, Any] = {"env": {"id": resolve(str(values["env"]["id"]))[0]}}
+    if values["algo"].get("student", "") is None and values["teacher"] is not None:
+        from rlx.jobs.weights import find_checkpoint  # Imports torch.
+
+        teacher = find_checkpoint(Path(str(values["teacher"]))).state()["config"]["algo"]
+        changes["algo"] = {"student": teacher.get("student") or teacher}
+    return merged(values, changes)
 
 
 def not_a_run(path: Path) -> UsageError:

@@ -1,5 +1,7 @@
 """A trained policy, outside its run."""
 
+import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,10 @@ from rlx.build.agents import build_agent
 from rlx.collect.player import AgentPlayer
 from rlx.core.device import RandomStreams
 from rlx.core.errors import UsageError, say
+from rlx.core.randomness import Stream
 from rlx.core.run_config import EvalConfig, RunConfig
 from rlx.core.spec import Array
+from rlx.demos.recorder import Tape, Taping
 from rlx.envs import rendering
 from rlx.envs.boundary import Boundary
 from rlx.envs.evaluation import Evaluation, Scores, Subject
@@ -26,7 +30,7 @@ class SavedAgent:
     """An agent as a checkpoint holds it, on the CPU, with no env and no buffer."""
 
     def __init__(self, path: Path, which: int | str) -> None:
-        checkpoint = find_checkpoint(path, which)
+        self.checkpoint = checkpoint = find_checkpoint(path, which)
         state = checkpoint.state()
         find_user_code(state)
         self.path, self.step = checkpoint.path, checkpoint.step
@@ -42,8 +46,7 @@ class SavedAgent:
 
     def score(self, settings: EvalConfig, seed: int, video: Path, in_window: bool) -> Scores:
         """With the run's own settings and seed, these are the episodes that training evaluated."""
-        config, subject = self.config, Subject(self.player, self.env_state, seed)
-        evaluation = Evaluation(config.env, settings, config.seed, self.boundary, config.log.info)
+        subject, evaluation = Subject(self.player, self.env_state, seed), self._evaluation(settings)
         with torch_settings(_CPU), RandomStreams(_CPU).aside():
             if in_window:
                 rendering.require_screen()
@@ -51,6 +54,18 @@ class SavedAgent:
                 rendering.require_video()
                 evaluation.film(subject, video)
             return evaluation.score(subject, in_window)
+
+    def perform(self, settings: EvalConfig, seed: int, steps: float = math.inf) -> Tape:
+        """Record episodes, none of which any run evaluates."""
+        streams, tape = (Stream.DEMO_EPISODE, Stream.DEMO_ACTIONS), Tape()
+        subject = Subject(self.player, self.env_state, seed, streams=streams)
+        with RandomStreams(_CPU).aside():
+            self._evaluation(settings).perform(subject, partial(Taping, tape=tape), steps)
+        return tape
+
+    def _evaluation(self, settings: EvalConfig) -> Evaluation:
+        config = self.config
+        return Evaluation(config.env, settings, config.seed, self.boundary, config.log.info)
 
 
 class TrainedPolicy:

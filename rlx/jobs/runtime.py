@@ -15,7 +15,7 @@ from rlx.core import backends
 from rlx.core.agent import Agent
 from rlx.core.errors import UsageError, say
 from rlx.core.machine import DEFAULT_GPU, cpu_name, granted_cpus, keep_freed_memory, usable_cpus
-from rlx.core.protocols import Demand
+from rlx.core.protocols import Demand, pretrain_steps
 from rlx.core.run_config import RunConfig
 from rlx.core.steps import Compiler
 from rlx.core.version import __version__
@@ -76,7 +76,8 @@ def choose_compiler(
         wanted = kept
     elif wanted == "auto":
         learning_steps = max(0, config.steps - demand.warmup)
-        wanted = learning_steps * (demand.update_ratio + 0.05) >= _UPDATES_THAT_REPAY_COMPILING
+        updates = learning_steps * (demand.update_ratio + 0.05) + pretrain_steps(demand)
+        wanted = updates >= _UPDATES_THAT_REPAY_COMPILING
     if not wanted:
         return None
     if obstacle := _obstacle_to_compiling(config, device):

@@ -9,10 +9,11 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlx.core.batch import obs_from
-from rlx.core.spec import LAST_STEP, MASK, ActionSpec, Array
+from rlx.core.spec import LAST_STEP, MASK, Array
 from rlx.envs.actions import Choices, Scaled
 from rlx.envs.boundary import Boundary
 from rlx.envs.spaces import Path, at, name_of, nest, ordered_leaves
+from rlx.nn.actions import encoded
 from rlx.nn.policies import Remembering
 
 
@@ -51,7 +52,7 @@ class Standalone(nn.Module):
         else:
             action = self.policy(obs_from(columns))
         if reward is not None:
-            memories += _encoded(action, self.boundary.writer.spec)
+            memories.append(encoded(action, self.boundary.writer.spec))
         parts = self.boundary.writer.parts
         decoded = nest(self.boundary.action_space, lambda path: _decode(parts[path], action))
         return (decoded, torch.cat(memories, -1)) if memories else decoded
@@ -93,10 +94,3 @@ def _decode(part: Scaled | Choices, action: Tensor) -> Tensor:
     else:
         value = value.long() + torch.tensor(part.start)
     return value.to(dtype).reshape(action.shape[0], *part.shape)
-
-
-def _encoded(action: Tensor, spec: ActionSpec) -> list[Tensor]:
-    """`spec.encode`, for a batch, in parts."""
-    choices = enumerate(spec.choices, spec.continuous)
-    flags = [(action[:, index : index + 1] == torch.arange(n)).float() for index, n in choices]
-    return [action[:, : spec.continuous], *flags] if spec.continuous else flags

@@ -1,13 +1,12 @@
 """Finds a run's saved agent, and starts a new run from it."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from rlx.build import Parts
-from rlx.build.agents import agent_class
+from rlx.build.agents import agent_class, has_bonus
 from rlx.core.agent import Agent
 from rlx.core.errors import UsageError, nearest, say
 from rlx.core.run_config import RunConfig
@@ -48,6 +47,8 @@ def init_from(config: RunConfig, parts: Parts) -> None:
     """Load weights alone: optimisers, schedules and the buffer start afresh."""
     checkpoint = find_checkpoint(Path(str(config.init_from)))
     state, agent = checkpoint.state(), parts.learner.agent
+    if student := state["config"]["algo"].get("student"):  # It holds an agent of that algorithm.
+        state["agent"], state["config"]["algo"] = state["agent"]["student"], student
     saved, boundary = state["agent"], parts.envs.boundary
     whole = config.init_part == "all"
     boundary.require_saved(state["spaces"], "This env", "init_from's", with_actions=whole)
@@ -62,7 +63,8 @@ def init_from(config: RunConfig, parts: Parts) -> None:
                 f"init_from is a run of {state['config']['algo']['name']}, whose networks mean "
                 f"something else to {config.algo['name']}. init_part=encoder takes its encoder."
             )
-        if agent.values_bonus and bool(state["config"]["addon"]) != bool(config.addon):
+        had_bonus = has_bonus(RunConfig.parse(state["config"]))
+        if source.values_bonus and agent.values_bonus and had_bonus != agent.spec.has_bonus:
             raise UsageError(
                 "Only one of this run and init_from's has an addon, whose bonus the critic values. "
                 "init_part=encoder takes the policy's hidden layers."
@@ -103,7 +105,7 @@ def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> None:
     kept = [
         (key, weight.detach(), weight.detach().clone())
         for key in changed
-        for name, weight in _named_weights(agent)
+        for name, weight in agent.tensors()
         if key in agent.starting_values and name.endswith(agent.starting_values[key])
     ]
     for path, part in agent.learned().items():
@@ -119,12 +121,6 @@ def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> None:
         weight.copy_(value)
     for key in dict.fromkeys(key for key, *_ in kept):
         say(f"algo.{key} starts afresh from {config.algo[key]}, as init_from's run set another.")
-
-
-def _named_weights(agent: Agent) -> Iterator[tuple[str, Tensor]]:
-    for path, part in agent.learned().items():
-        name = ".".join(map(str, path))
-        yield from part.named_parameters(name) if isinstance(part, nn.Module) else [(name, part)]
 
 
 def _load(network: nn.Module, saved: dict[str, Any], name: str) -> None:

@@ -47,6 +47,7 @@ class PlainLines:
     def __init__(self, clock: Clock) -> None:
         self._clock, self._printed_at = clock, -math.inf
         self._latest: Row = {}
+        self._offline_updates = 0.0
 
     def log(self, row: Row) -> None:
         self._latest = latest = self._latest | row
@@ -54,6 +55,9 @@ class PlainLines:
         if is_early and "eval/return" not in row and not self._clock.done:
             return
         parts = [f"step {row['step']:,}/{self._clock.budget:,}"]
+        if row.get("offline_updates", 0) > self._offline_updates:
+            self._offline_updates = row["offline_updates"]
+            parts.append(f"{self._offline_updates:,} offline updates")
         if speed := latest.get("time/steps_per_second"):
             left = max(0, self._clock.budget - row["step"]) / speed
             parts += [f"{number(speed)} steps/s", f"{_duration(left)} left"]

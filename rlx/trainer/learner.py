@@ -1,18 +1,37 @@
 """One turn of the loop, and the state that decides all later ones."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 from torch import nn
 
-from rlx.core.addon import Addon
-from rlx.core.agent import Agent
+from rlx.core.addon import Addon, Bonus
+from rlx.core.agent import Agent, OfflineAgent
 from rlx.core.device import RandomStreams
 from rlx.core.errors import RunError
-from rlx.core.protocols import Buffer, Clock, Collector, Row
+from rlx.core.protocols import (
+    Buffer,
+    Clock,
+    Collector,
+    Demand,
+    Replaying,
+    Row,
+    Splitting,
+    pretrain_steps,
+)
 from rlx.core.spec import Columns
+from rlx.core.state import snapshot
 from rlx.nn.networks import ACTIVATIONS, Target
+
+
+@dataclass(frozen=True)
+class Course:
+    """What a run needs for its turns that collect nothing, and to begin anew."""
+
+    demand: Demand
+    fresh_agent: Callable[[], Agent]
 
 
 class Learner:
@@ -24,26 +43,41 @@ class Learner:
         buffer: Buffer,
         observers: Sequence[Callable[[Columns], None]],
         addons: Mapping[str, Addon],
+        course: Course,
     ) -> None:
         self.clock, self.agent, self.collector, self.buffer = clock, agent, collector, buffer
         self.streams = RandomStreams(agent.device)
-        self._observers, self.addons = observers, addons
+        self._observers, self.addons, self._course = observers, addons, course
+        self._bonuses = [addon for addon in addons.values() if isinstance(addon, Bonus)]
+        self._learners = [addon for addon in addons.values() if addon.draws_experience]
+        self._pretrain_steps = pretrain_steps(course.demand)
         self.metered: list[Agent | Addon] = [agent, *addons.values()]
         self._modal = _modal_layers(agent)
 
+    @property
+    def is_paused(self) -> bool:
+        """Whether the next turn only learns."""
+        if self.clock.paused_turns < self._pretrain_steps:
+            return True
+        return bool(self._learners) and any(addon.is_studying() for addon in self._learners)
+
     def turn(self) -> None:
-        clock, agent, buffer = self.clock, self.agent, self.buffer
+        clock, buffer = self.clock, self.buffer
         for part in self.metered:
             part.rates.follow(clock)
+        if self.is_paused:
+            self._study()
+            return
+        if self._learners and any(addon.begins_anew() for addon in self._learners):
+            self._begin_anew()
         for chunk in self.collector.collect(clock):
-            if self.addons:
-                bonuses = [addon.bonus(chunk) for addon in self.addons.values()]
+            for addon in self.addons.values():
+                addon.observe(chunk)
+            if self._bonuses:
+                bonuses = [addon.bonus(chunk) for addon in self._bonuses]
                 chunk = chunk | {"bonus": sum(bonuses[1:], bonuses[0])}
             buffer.add(chunk)
-            self._set_training(True)
-            for batch in buffer.batches_due():
-                buffer.feedback(agent.update(batch))
-            self._set_training(False)
+            self._learn(buffer.batches_due())
             # After the updates, so that an on-policy agent learns with the statistics it acted on.
             for observe in self._observers:
                 observe(chunk)
@@ -53,6 +87,10 @@ class Learner:
         row = self.collector.report()
         for part in self.metered:
             row |= part.metrics.report() | part.rates.report()
+        if isinstance(self.agent, OfflineAgent) and isinstance(self.buffer, Splitting):
+            with torch.no_grad():
+                held_out = list(self.buffer.held_out())
+                row |= self.agent.validate(held_out) if held_out else {}
         return row
 
     def check_losses(self) -> None:
@@ -69,13 +107,39 @@ class Learner:
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: part.state_dict() for name, part in self._parts().items()}
-        return parts | {"step": self.clock.step}
+        return parts | {"step": self.clock.step, "paused_turns": self.clock.paused_turns}
 
     def load_state_dict(self, state: Mapping[str, Any], with_buffer: bool = True) -> None:
-        self.clock.step = state["step"]
+        self.clock.step, self.clock.paused_turns = state["step"], state["paused_turns"]
         for name, part in self._parts().items():
             if with_buffer or part is not self.buffer:
                 part.load_state_dict(state[name])
+
+    def _learn(self, batches: Iterable[Any]) -> None:
+        agent, buffer, before = self.agent, self.buffer, self.agent.updates
+        self._set_training(True)
+        for batch in batches:
+            buffer.feedback(agent.update(batch))
+        self._set_training(False)
+        if agent.updates > before:
+            for addon in self._learners:
+                addon.learn(buffer.experience(), agent.updates - before)
+
+    def _study(self) -> None:
+        if self.clock.paused_turns < self._pretrain_steps:
+            self._learn([cast(Replaying, self.buffer).draw()])
+        else:
+            student = next(addon for addon in self._learners if addon.is_studying())
+            student.learn(self.buffer.experience(), 1)
+        self.clock.paused_turns += 1
+
+    def _begin_anew(self) -> None:
+        """In place, as compiled steps hold on to the tensors. The record of the run goes on."""
+        state, fresh = self.agent.state_dict(), self._course.fresh_agent().state_dict()
+        kept = {name: snapshot(state[name]) for name in ("updates", "metrics", "rates")}
+        self.agent.load_state_dict(fresh | kept)
+        cast(Replaying, self.buffer).forget()
+        self.collector.random_until = self.clock.step + self._course.demand.warmup
 
     def _parts(self) -> dict[str, Any]:
         # The streams come last, since replaying an env may draw from them.

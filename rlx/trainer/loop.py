@@ -14,6 +14,7 @@ from rlx.core.state import snapshot
 from rlx.trainer.checkpoints import Checkpoint, write_checkpoint
 from rlx.trainer.folder import RunFolder
 from rlx.trainer.learner import Learner
+from rlx.trainer.metrics_file import Moment
 from rlx.trainer.signals import StopRequest
 
 _LOSS_CHECK_EVERY = 2000  # Env steps; a diverged run stops even when nothing is logged.
@@ -53,6 +54,9 @@ class Trainer:
         self._config, self._provenance = config, provenance
         self._log, self._eval = Interval(config.log.every), Interval(config.eval.every)
         self._save, self._check = Interval(config.checkpoint.every), Interval(_LOSS_CHECK_EVERY)
+        # While `step` stands still, as in pretraining, the same intervals count paused turns.
+        self._paused_log = Interval(config.log.every)
+        self._paused_save = Interval(config.checkpoint.every)
         self._best: dict[str, Any] | None = None
         self._latest: Checkpoint | None = None
         self._began, self._earlier_seconds = began, 0.0  # Clocks are time.monotonic's.
@@ -76,12 +80,14 @@ class Trainer:
         own = state["trainer"]
         self._log.last, self._eval.last = own["logged_at"], own["evaluated_at"]
         self._save.last = self._check.last = self._lap_step = checkpoint.step
+        self._paused_log.last = own["paused_at"]
+        self._paused_save.last = self.learner.clock.paused_turns
         self._best, self._earlier_seconds = own["best"], own["elapsed"]
         self._latest = checkpoint
 
     def rewind_folder(self) -> None:
         """Take out of the folder whatever happened after the state that was restored."""
-        self._folder.metrics.rewind(self.last_row_step)
+        self._folder.metrics.rewind(self.last_row)
         self._folder.set_aside_after(self.learner.clock.step)
         if self._best is not None:
             self._write_best(self._best)
@@ -89,20 +95,20 @@ class Trainer:
             remove_folder(self._folder.best)
 
     @property
-    def last_row_step(self) -> int:
-        return max(self._log.last, self._eval.last)
+    def last_row(self) -> Moment:
+        return max(self._log.last, self._eval.last), self._paused_log.last
 
     def run(self, stop: StopRequest) -> bool:
         """Train until the budget is spent, or something asks to stop. Returns whether finished."""
         clock, minutes = self.learner.clock, self._config.minutes
         deadline = self._began + 60 * minutes if minutes else float("inf")
         clock.is_stopping = lambda: stop.signal is not None
-        self._lap_began, first_step = time.monotonic(), clock.step
+        self._lap_began, first = time.monotonic(), (clock.step, clock.paused_turns)
         try:
             while self._report_if_due(stop) and not clock.done:
                 now = time.monotonic()
                 # One turn at least, or a limit shorter than start-up would never get anywhere.
-                out_of_time = now >= deadline and clock.step > first_step
+                out_of_time = now >= deadline and (clock.step, clock.paused_turns) > first
                 if stop.signal or out_of_time or self._stop_asked_by_callback:
                     break
                 if self._save_is_due(now):
@@ -123,11 +129,13 @@ class Trainer:
         self._latest = write_checkpoint(path, step, self.state(), table, self._latest)
         self._folder.prune(settings.keep)
         self._save.last, self._saved_at = step, time.monotonic()
+        self._paused_save.last = self.learner.clock.paused_turns
 
     def state(self) -> dict[str, Any]:
         own = {
             "logged_at": self._log.last,
             "evaluated_at": self._eval.last,
+            "paused_at": self._paused_log.last,
             "best": self._best,
             "elapsed": self._elapsed(),
         }
@@ -140,7 +148,10 @@ class Trainer:
     def _save_is_due(self, now: float) -> bool:
         minutes = self._config.checkpoint.minutes
         overdue = minutes is not None and now - self._saved_at >= 60 * minutes
-        return overdue or self._save.is_due(self.learner.clock.step)
+        clock = self.learner.clock
+        return (
+            overdue or self._save.is_due(clock.step) or self._paused_save.is_due(clock.paused_turns)
+        )
 
     def _report_if_due(self, stop: StopRequest) -> bool:
         """Write the row that this step owes. False if a signal cut it short: it stays owed."""
@@ -148,13 +159,19 @@ class Trainer:
         is_last = learner.clock.done and self._log.last < step
         logs = is_last or self._log.is_due(step)
         evaluates = self._eval.is_due(step) or (is_last and self._eval.every > 0)
-        if logs or evaluates or self._check.is_due(step):
+        paused = learner.clock.paused_turns
+        if paused > self._paused_log.last:
+            has_ended = not learner.is_paused
+            logs |= self._paused_log.is_due(paused) or (has_ended and self._log.every > 0)
+            evaluates |= has_ended and step == 0 and self._eval.every > 0  # What pretraining gave.
+        if logs or evaluates or self._check.is_due(step + paused):
             learner.check_losses()
-            self._check.last = step
+            self._check.last = step + paused
         if not (logs or evaluates):
             return True
 
         row: Row = {"updates": learner.agent.updates}
+        row |= {"offline_updates": paused} if paused else {}
         with learner.streams.aside():
             if evaluates:
                 scores = self._evaluate(stop)
@@ -164,6 +181,7 @@ class Trainer:
             if logs:
                 row |= learner.report() | self._lap()
                 self._log.last = step
+            self._paused_log.last = paused
             row["time/elapsed"] = round(self._elapsed(), 3)
             self._publish({"step": step} | dict(sorted(row.items())))
         return True

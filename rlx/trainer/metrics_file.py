@@ -8,6 +8,8 @@ from pathlib import Path
 from rlx.core.files import replace_file, reporting_disk_errors
 from rlx.core.protocols import Row
 
+Moment = tuple[int, int]  # A row's `step` and `offline_updates`.
+
 
 class MetricsFile:
     def __init__(self, path: Path) -> None:
@@ -31,17 +33,17 @@ class MetricsFile:
         """The newest few dozen rows, at a cost that does not grow with the file."""
         return [row for _, row in self._lines(tail=32_000) if row is not None]
 
-    def lines_through(self, step: int) -> list[bytes]:
-        return [line for line, row in self._lines() if row is not None and row["step"] <= step]
+    def lines_through(self, moment: Moment) -> list[bytes]:
+        return [line for line, row in self._lines() if _is_by(row, moment)]
 
-    def rewind(self, step: int) -> None:
-        """Set aside rows later than `step`, and any torn one, leaving a single history."""
-        later = [line for line, row in self._lines() if row is None or row["step"] > step]
+    def rewind(self, moment: Moment) -> None:
+        """Set aside rows later than `moment`, and any torn one, leaving a single history."""
+        later = [line for line, row in self._lines() if not _is_by(row, moment)]
         if later:
             aside = self.path.with_name("metrics.abandoned.jsonl")
             with reporting_disk_errors(f"write {aside}"), aside.open("ab") as file:
                 file.writelines(line.rstrip(b"\n") + b"\n" for line in later)
-            replace_file(self.path, b"".join(self.lines_through(step)))
+            replace_file(self.path, b"".join(self.lines_through(moment)))
 
     def _lines(
         self, holding: bytes = b"", tail: int | None = None
@@ -59,3 +61,7 @@ class MetricsFile:
                     row = None
                 whole = line.endswith(b"\n") and isinstance(row, dict) and "step" in row
                 yield line, row if whole else None
+
+
+def _is_by(row: Row | None, moment: Moment) -> bool:
+    return row is not None and (row["step"], row.get("offline_updates", 0)) <= moment

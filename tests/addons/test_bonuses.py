@@ -9,7 +9,7 @@ import rlx
 from rlx.addons.episodic import EpisodicMemory
 from tests.agents.test_on_policy import rollout_of
 from tests.agents.test_updates import make
-from tests.helpers import ADDONS, built, resume, rows, saved, small, train
+from tests.helpers import built, resume, rows, saved, small, train
 
 
 def test_ngus_kernel_by_hand():
@@ -40,7 +40,7 @@ def chunk_of(parts, places):
     return chunk
 
 
-@pytest.mark.parametrize("addon", ADDONS)
+@pytest.mark.parametrize("addon", ["rnd", "ngu"])
 def test_an_env_that_finds_new_states_gets_more_than_one_that_stays(addon):
     with built(small("ppo", f"addon={addon} addon.{addon}.batch_size=8")) as parts:
         bonus = parts.learner.addons[addon].bonus

@@ -18,6 +18,7 @@ from tests.helpers import (
     built,
     defaults,
     is_off_policy,
+    is_offline,
     leaves,
     small,
     takes,
@@ -53,7 +54,8 @@ def test_targets_start_as_copies_and_every_weight_moves(algo):
         "replay_ratio": 12 + 11,
         "population": 4,
     }
-    assert agent.updates == next((count for key, count in by_key.items() if key in own), 12)
+    count = next((count for key, count in by_key.items() if key in own), 12)
+    assert agent.updates == (240 if is_offline(algo) else count + 70 * ("pretrain_steps" in own))
     for name, weights in before.items():
         assert not any(torch.equal(after[name][key], value) for key, value in weights.items())
 
@@ -90,6 +92,9 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
         "algo.replay_ratio=4" if "replay_ratio" in own else "",
         # The actions must vary, for the critic to learn that they do not matter.
         "algo.normalize_reward=false" if "normalize_reward" in own else "",
+        "addon.gail.weight=0" if algo == "gail" else "",
+        "algo.margin_coef=0" if "margin_coef" in own else "",
+        "algo.n_step_coef=0.1 algo.optimizer.weight_decay=0" if "n_step_coef" in own else "",
         "algo.noise_std=1" if "noise_std" in own else "",
         "algo.learn_alpha=false algo.alpha=0" if "alpha" in own else "",
         "algo.target_every=1" if "target_every" in own else "",
@@ -115,7 +120,8 @@ def test_no_tensor_is_left_on_the_cpu(algo, captured):
     )
     options = f"env=tests.toys:Spaces env.kwargs={{obs:everything,action:{action}}} steps=32"
     evolves = "population" in defaults(algo)["algo"]
-    options += "" if evolves else " addon=[rnd,ngu] addon.rnd.batch_size=8 addon.ngu.batch_size=8"
+    if not (evolves or is_offline(algo)):
+        options += " addon=[rnd,ngu] addon.rnd.batch_size=8 addon.ngu.batch_size=8"
     with built(small(algo, options, "model.normalize_obs=true"), device="meta") as parts:
         agent, compiler = parts.learner.agent, Compiler(backends.interpret)
         if captured:

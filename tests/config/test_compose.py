@@ -13,7 +13,7 @@ from rlx.config.source import _tuned_entries
 from rlx.core.nested import dotted
 from rlx.core.run_config import RunConfig
 from rlx.envs.names import resolve
-from tests.helpers import RECIPES, ROOT, assert_same_run, small, train
+from tests.helpers import RECIPES, ROOT, assert_same_run, is_offline, small, train
 
 
 def job(line):
@@ -42,7 +42,7 @@ def test_a_preset_follows_the_env_however_it_is_spelt(env):
 @pytest.mark.parametrize("algo", RECIPES)
 def test_every_preset_names_real_envs_and_valid_settings(algo):
     entries = _tuned_entries(algo)
-    assert entries
+    assert entries or is_offline(algo)
     for entry in entries:
         for name in entry["envs"]:
             env = name.replace("*", "Breakout")

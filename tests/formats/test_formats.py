@@ -8,7 +8,7 @@ import pytest
 
 import rlx
 from rlx.trainer.checkpoints import FORMAT_VERSION
-from tests.formats.write import HERE, answers
+from tests.formats.write import HERE, answers, copy_sources
 from tests.helpers import record, resume, rows
 
 FIXTURES = sorted(str(file.parent.relative_to(HERE)) for file in HERE.glob("*/*/run.json"))
@@ -21,15 +21,17 @@ def test_every_version_has_fixtures():
 @pytest.mark.parametrize("name", FIXTURES)
 def test_a_stored_run_loads_scores_and_resumes(name, cli):
     shutil.copytree(HERE / name, "run")
-    (before,) = rows("run")
+    copy_sources(name.split("/")[0])
+    *_, before = earlier = rows("run")
     expected = json.loads((HERE / name / "answers.json").read_text())
     np.testing.assert_allclose(answers("run"), expected, atol=1e-5)
     score = json.loads(cli("eval run checkpoint=best --json")[1])["return_mean"]
-    assert score == pytest.approx(before["eval/return"], rel=1e-4)
-    assert json.loads(cli("list runs . --json")[1])[0]["step"] == 60
+    best = max(row["eval/return"] for row in earlier if "eval/return" in row)
+    assert score == pytest.approx(best, rel=1e-4)
+    assert json.loads(cli("list runs run --json")[1])[0]["step"] == 60
 
     assert resume("run").status == "finished"
     assert record("run")["resumes"][0]["step"] == 60
-    assert rows("run")[0] == before
-    assert rows("run")[1]["updates"] > before["updates"] > 0
+    assert rows("run")[: len(earlier)] == earlier
+    assert rows("run")[len(earlier)]["updates"] > before["updates"] > 0
     assert rlx.train("--config-dir=run", "--config-name=config", "steps=1").status == "finished"

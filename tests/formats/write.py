@@ -4,22 +4,26 @@ A fixture is a tiny stopped run, with what its policy answered. A released one i
 """
 
 import json
+import os
 import shutil
 import tempfile
 from contextlib import chdir
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
 import rlx
 from rlx.collect import fleet
+from rlx.jobs import library
 from rlx.trainer.checkpoints import FORMAT_VERSION
 from tests.collect.fake_ray import FakeRay
-from tests.helpers import ADDONS, train
+from tests.helpers import source, train
 
 HERE = Path(__file__).parent
 TINY = "model.hidden=[4] model.normalize_obs=true eval.every=60"
 PIXELS = "env=tests.games:Dot env.kwargs.side=7 model.vision.channels=[2] model.vision.width=2"
+BONUSES = "rnd", "ngu"
 SLIM = "hidden=[]", "features=1"
 RUNS = {
     "sac": "",
@@ -30,11 +34,16 @@ RUNS = {
     "ppo": "algo.normalize_reward=true",
     "r2d1": "model.core.width=2 algo.stream_width=2",
     "ppo_kl": "algo.share_trunk=true",
-    "a2c": "addon=[rnd,ngu] " + " ".join(f"addon.{name}.{key}" for name in ADDONS for key in SLIM),
+    "a2c": "addon=[rnd,ngu] " + " ".join(f"addon.{name}.{key}" for name in BONUSES for key in SLIM),
     "acer": "",
     "option_critic": "algo.options=2",
     **dict.fromkeys(["cem", "cmaes", "openai_es"], "env.max_episode_steps=15"),
     "apex": "ray.actors=1 ray.chunk_steps=5 algo.stream_width=2",
+    "bc": "demos=demos.npz",
+    "sacfd": "demos=demos.npz algo.pretrain_steps=5",
+    "gail": "demos=demos.npz addon.gail.hidden=[]",
+    "distill": "demos=demos.npz teacher=teacher",
+    "distill_q": "teacher=teacher",
     "ppo-pixels": f"model=[cnn,lstm] model.core.width=2 {PIXELS} env.kwargs.masked=true",
     "dqn-pixels": f"env.frame_stack=2 {PIXELS}",
 }
@@ -49,12 +58,25 @@ def answers(run):
     return [policy.act(obs, action_mask=mask, reward=1).tolist() for obs in observations]
 
 
+def copy_sources(version):
+    """What the fixtures learn from, into the working directory."""
+    shutil.copy(HERE / str(version) / "demos.npz", ".")
+    shutil.copytree(HERE / str(version) / "sac", "teacher")
+
+
 def main():
+    demos = HERE / str(FORMAT_VERSION) / "demos.npz"
+    if not demos.exists():
+        demos.parent.mkdir(exist_ok=True)
+        shutil.copy(source("demos", "env=Pendulum", "env.max_episode_steps=17"), demos)
     fleet.joined_or_started = FakeRay().running
+    library.os = SimpleNamespace(fspath=os.path.relpath)  # No fixture names its machine's folders.
     for name, options in RUNS.items():
         fixture = HERE / str(FORMAT_VERSION) / name
         if not fixture.exists():
             with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+                if "demos" in options or "teacher" in options:
+                    copy_sources(FORMAT_VERSION)
                 run = train(name.partition("-")[0], TINY, options, stop_at=1).path
                 shutil.copytree(run, fixture, ignore=shutil.ignore_patterns("*.png", ".lock"))
             (fixture / "answers.json").write_text(json.dumps(answers(fixture)) + "\n")

@@ -13,6 +13,7 @@ from rlx.config.ranges import Interval, Range, split_ranges
 from tests.helpers import (
     TIERED,
     defaults,
+    is_offline,
     logged_step,
     process,
     record,
@@ -53,7 +54,9 @@ def test_every_algorithm_has_a_valid_search_space_less_what_is_fixed(algo, cli):
     env = "Pendulum" if takes(algo, "bounded") else "CartPole"
     has_gamma = "gamma" in defaults(algo)["algo"]
     fixed, free = ("gamma=0.5", "lr") if has_gamma else ("population=8", "sigma")
-    status, _, err = cli(f"tune algo={algo} env={env} algo.{fixed} --dry-run")
+    fixed, free = ("batch_size=8", "lr") if is_offline(algo) else (fixed, free)
+    fixed_too = [word for word in small(algo) if word.startswith(("demos=", "teacher="))]
+    status, _, err = cli(f"tune algo={algo} env={env} algo.{fixed} --dry-run", fixed_too)
     (searched,) = re.findall("Searching (.*)", err)
     assert (status, f"algo.{free}=" in searched, fixed.split("=")[0] in searched) == (
         0,

@@ -6,6 +6,8 @@ threads: auto
 compile: auto
 init_from: null
 init_part: all
+demos: null
+teacher: null
 env:
   id: CartPole-v1
   num_envs: 2
@@ -73,6 +75,7 @@ buffer:
   n_step: 3
   alpha: 0.6
   beta: linear:0.4:1
+  demo_bonus: 1.0
 algo:
   name: apex
   lr: linear:3e-3:1e-3

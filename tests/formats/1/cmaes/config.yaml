@@ -6,6 +6,8 @@ threads: auto
 compile: auto
 init_from: null
 init_part: all
+demos: null
+teacher: null
 env:
   id: Pendulum-v1
   num_envs: 2

@@ -1,0 +1,19 @@
+# @package _global_
+defaults:
+  - dqn
+  - _self_
+  - override /buffer: prioritized
+
+algo:
+  learning_starts: 0
+  pretrain_steps: 5000
+  n_step_coef: 1.0
+  margin: 0.8
+  margin_coef: 1.0
+  epsilon: 0.01
+  optimizer: { weight_decay: 1e-5 }
+
+buffer:
+  n_step: 10
+  alpha: 0.4
+  beta: linear:0.6:1

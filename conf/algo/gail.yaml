@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - ppo
+  - /addon/gail@addon.gail
+  - _self_

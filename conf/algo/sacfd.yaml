@@ -1,0 +1,16 @@
+# @package _global_
+defaults:
+  - sac
+  - _self_
+  - override /buffer: prioritized
+
+algo:
+  learning_starts: 0
+  pretrain_steps: 1000
+  n_step_coef: 1.0
+  optimizer: { weight_decay: 1e-5 }
+
+buffer:
+  n_step: 5
+  alpha: 0.3
+  beta: 1.0

@@ -1,0 +1,1 @@
+_target_: rlx.buffers.dataset.Dataset

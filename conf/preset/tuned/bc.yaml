@@ -1,0 +1,5 @@
+entries:
+  - preset: auto
+    envs: [MountainCar, MountainCarContinuous]
+    settings:
+      model: { normalize_obs: true }

@@ -1,0 +1,93 @@
+"""Generative adversarial imitation (Ho and Ermon 2016): the reward is for passing as the expert."""
+
+import math
+from typing import Annotated, Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from rlx.addons.inputs import Inputs, Lessons, flattened
+from rlx.core.addon import AddonContext, RewardModel
+from rlx.core.batch import Transitions
+from rlx.core.schedule import Probability, Rate
+from rlx.core.settings import AnyCase, Count, Fraction, Settings
+from rlx.core.spec import Columns
+from rlx.core.steps import step
+from rlx.nn.actions import encoded
+from rlx.nn.networks import Network
+
+# From the logit of D, the chance that a step is the expert's.
+_REWARDS = {
+    "logit": lambda logit: logit,
+    "positive": lambda logit: -logsigmoid(-logit),  # -log(1 - D) pays for surviving,
+    "negative": logsigmoid,  # and log D for ending.
+}
+
+
+class GAILConfig(Settings):
+    weight: Probability
+    reward: Annotated[Literal["logit", "positive", "negative"], AnyCase]
+    max_accuracy: Fraction
+    lr: Rate
+    batch_size: Count
+    hidden: tuple[Count, ...]
+
+
+class GAIL(RewardModel):
+    Config = GAILConfig
+    needs_demos = True
+    transient = ("bounds",)
+
+    config: GAILConfig
+
+    def __init__(self, config: GAILConfig, context: AddonContext) -> None:
+        super().__init__(config, context)
+        action = context.spec.action
+        self.inputs, self.lessons = Inputs(context.spec), Lessons(config.batch_size)
+        size = self.inputs.features.size + action.encoded_size
+        self.discriminator = Network(context.make_model(config.hidden), size, 1)
+        self.optimizer = self.adam("gail", self.discriminator.parameters(), config.lr)
+        self.weight = self.rates.add("gail_weight", config.weight)
+        columns, unbounded = range(action.encoded_size), action.unbounded_columns
+        self.bounds = torch.tensor([math.inf if c in unbounded else 1.0 for c in columns])
+
+    def observe(self, chunk: Columns) -> None:
+        """Set each new step against a demonstrated one, once."""
+        assert self.context.demos is not None
+        for batch in self.lessons.add(flattened(chunk, [*self.inputs.names, "action"])):
+            expert = self.context.demos.draw(self.config.batch_size)
+            raw = torch.stack([self.inputs.raw(batch, "obs"), self.inputs.features(expert.obs)])
+            action = torch.stack([torch.tensor(batch["action"], device=self.device), expert.action])
+            if self.on_host(self.rate_gail(raw, action)) <= self.config.max_accuracy:
+                self.learn_gail(raw, action)
+
+    def logits(self, raw: Tensor, action: Tensor) -> Tensor:
+        # The env saw a sampled action clipped, and no demonstration lies beyond the bounds.
+        action = encoded(action, self.context.spec.action).clamp(-self.bounds, self.bounds)
+        return self.discriminator(torch.cat([self.inputs(raw), action], -1)).squeeze(-1)
+
+    @step
+    @torch.no_grad()
+    def rate_gail(self, raw: Tensor, action: Tensor) -> Tensor:
+        """The accuracy on the policy's steps and the expert's, which are stacked: [2, batch]."""
+        self.inputs.moments.update(raw.flatten(0, 1))
+        own, expert = self.logits(raw, action)
+        accuracy = torch.stack([own < 0, expert > 0]).float().mean()
+        self.metrics.add("gail/accuracy", accuracy)
+        return accuracy
+
+    @step
+    def learn_gail(self, raw: Tensor, action: Tensor) -> None:
+        own, expert = self.logits(raw, action)
+        loss = -(logsigmoid(-own) + logsigmoid(expert)).mean()
+        self.optimizer.minimize(loss)
+        self.metrics.add("loss/gail", loss)
+
+    @step
+    @torch.no_grad()
+    def reward(self, steps: Transitions) -> Tensor:
+        logit = self.logits(self.inputs.features(steps.obs), steps.action)
+        imitation = _REWARDS[self.config.reward](logit)
+        self.metrics.add("gail/reward", imitation)
+        return self.weight * imitation + (1 - self.weight) * steps.reward

@@ -1,0 +1,58 @@
+"""How add-ons read experience: as standardised vectors, and in batches of a fixed size."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlx.core.batch import obs_from
+from rlx.core.spec import Columns, EnvSpec
+from rlx.core.state import Stateful
+from rlx.nn.normalizers import RunningMoments
+from rlx.nn.observations import Features
+
+_CLIP = 5  # Standard deviations.
+
+
+class Inputs(nn.Module):
+    """The env's own observation as a vector, with every value standardised, pixels too."""
+
+    def __init__(self, spec: EnvSpec) -> None:
+        super().__init__()
+        leaves = tuple(leaf for leaf in spec.obs if not leaf.key.startswith("@"))
+        self.names = [leaf.name for leaf in leaves]
+        self.features = Features(leaves, normalize=False)
+        self.moments = RunningMoments(self.features.size)
+
+    def raw(self, rows: Columns, field: str) -> Tensor:
+        device, prefix = self.moments.mean.device, field.removesuffix("obs")
+        columns = {name: torch.tensor(rows[prefix + name], device=device) for name in self.names}
+        return self.features(obs_from(columns))
+
+    def forward(self, raw: Tensor) -> Tensor:
+        return ((raw - self.moments.mean.float()) / self.moments.std()).clamp(-_CLIP, _CLIP)
+
+
+class Lessons(Stateful):
+    """Deals out each transition once, in shuffled batches of a fixed size."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.waiting: list[Columns] = []
+
+    def add(self, rows: Columns) -> Iterator[Columns]:
+        self.waiting.append({name: array.copy() for name, array in rows.items()})
+        count = sum(len(next(iter(part.values()))) for part in self.waiting)
+        if count < self.size:
+            return
+        joined = {name: np.concatenate([part[name] for part in self.waiting]) for name in rows}
+        order, used = torch.randperm(count, device="cpu").numpy(), count - count % self.size
+        self.waiting = [{name: array[order[used:]] for name, array in joined.items()}]
+        for picks in order[:used].reshape(-1, self.size):
+            yield {name: array[picks] for name, array in joined.items()}
+
+
+def flattened(chunk: Columns, names: Iterable[str]) -> Columns:
+    """These fields, [time * env, ...]."""
+    return {name: chunk[name].reshape(-1, *chunk[name].shape[2:]) for name in names}

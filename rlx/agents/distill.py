@@ -1,0 +1,72 @@
+"""Policy distillation (Rusu et al. 2016): a student minimises KL(teacher, student).
+
+The student's dimensions and choices are independent, so that KL depends on the teacher only
+through each one's marginal, and for a Gaussian only through its mean and spread. Those are the
+label.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from rlx.agents.imitator import Imitator, ImitatorConfig
+from rlx.core.agent import Agent, Student
+from rlx.core.batch import Obs, Transitions
+from rlx.core.errors import UsageError
+from rlx.core.settings import Count, Positive
+from rlx.nn.distributions import Distribution, masked
+from rlx.nn.policies import GreedyPolicy, ProductPolicy, Remembering, SoftmaxPolicy
+
+_SAMPLES = 16  # Of a teacher whose marginals have no closed form. Any number is unbiased.
+_LEAST_STD = 1e-3
+
+
+class DistillConfig(ImitatorConfig):
+    temperature: Positive
+    teacher_steps: Count
+
+
+class Distill(Imitator, Student):
+    Config = DistillConfig
+    compilable = True
+
+    config: DistillConfig
+
+    def loss(self, pi: Distribution, batch: Transitions) -> Tensor:
+        assert batch.label is not None
+        return pi.kl_from(batch.label)
+
+    def meet(self, teacher: Agent) -> None:
+        if isinstance(teacher.policy, Remembering) and teacher.policy.state_size:
+            raise UsageError(
+                "The teacher's policy has a memory, so a state alone does not say what it would "
+                "do. Record it with rlx collect, and train algo=bc with env.frame_stack."
+            )
+
+    def label(self, teacher: Agent, steps: Transitions) -> Tensor:
+        policy, obs = teacher.policy, steps.obs
+        if isinstance(policy, ProductPolicy):
+            return policy.distribution(policy.features(obs), policy.features.mask(obs)).flat()
+        if isinstance(policy, GreedyPolicy):
+            logits = policy.q_values(policy.features(obs), "exploit") / self.config.temperature
+        elif isinstance(policy, SoftmaxPolicy):
+            logits = policy.network(policy.features(obs))
+        else:
+            return self.sampled_marginals(teacher, obs, len(steps.action))
+        chances = masked(logits, policy.allowed(obs)).softmax(-1)
+        return (chances @ self.flags(policy.combinations)).clamp(min=1e-30).log()
+
+    def sampled_marginals(self, teacher: Agent, obs: Obs, count: int) -> Tensor:
+        draws = [teacher.act(obs, teacher.initial_carry(count))[0] for _ in range(_SAMPLES)]
+        action = self.spec.action
+        real, choices = torch.stack(draws).split([action.continuous, len(action.choices)], -1)
+        parts = []
+        if action.continuous:
+            parts += [real.mean(0), real.std(0, correction=0).clamp(min=_LEAST_STD).log()]
+        if action.choices:
+            parts.append(self.flags(choices).mean(0).clamp(min=1e-30).log())
+        return torch.cat(parts, -1)
+
+    def flags(self, choices: Tensor) -> Tensor:
+        """One-hot, each choice padded to the widest as the student's are."""
+        return one_hot(choices.long(), max(self.spec.action.choices)).flatten(-2).float()

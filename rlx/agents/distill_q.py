@@ -1,0 +1,109 @@
+"""Distillation of critics: a fresh agent of the teacher's kind regresses on its outputs."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from rlx.core.agent import Agent, Model, OfflineConfig, Student
+from rlx.core.batch import Obs, Transitions
+from rlx.core.errors import UsageError
+from rlx.core.imports import locate_target
+from rlx.core.nested import without
+from rlx.core.protocols import Row
+from rlx.core.spec import EnvSpec
+from rlx.core.steps import step
+from rlx.nn import Policy, Target
+from rlx.nn.policies import GreedyPolicy
+
+
+class DistillQConfig(OfflineConfig):
+    student: dict[str, Any] | None  # The teacher's `algo` section.
+
+
+class DistillQ(Student):
+    """The actor is fitted too, so that the result can be scored, and can seed a whole run.
+
+    The teacher's class defines `critic_values(features, action)`: all that its critics say, with
+    no noise, as [batch, n].
+    """
+
+    Config = DistillQConfig
+    actions = ("bounded", "discrete")
+    compilable = True
+    obeys_masks = True
+    reads_buffer = True
+
+    def __init__(self, config: DistillQConfig, spec: EnvSpec, model: Model) -> None:
+        super().__init__(config, spec, model)
+        assert config.student is not None
+        kind = locate_target(config.student, "algo.student")
+        if not hasattr(kind, "critic_values"):
+            raise UsageError(
+                f"The teacher is a run of {config.student['name']}, which has no feed-forward Q "
+                "networks for algo=distill_q. algo=distill learns a policy."
+            )
+        settings = kind.Config.parse(without(config.student, "_target_", "name"), "algo.student")
+        self.student: Agent = kind(settings, spec, model)
+        self.policy = self.student.policy
+        networks = torch.nn.ModuleList(self.student.networks().values())
+        self.shared_optimizer = self.optimizer("shared", networks.parameters())
+
+    def meet(self, teacher: Agent) -> None:
+        """Take over what is no network: the temperature, and where the schedules stand."""
+        teacher = _inner(teacher)
+        self.student.rates.load_state_dict(teacher.rates.state_dict())
+        theirs = teacher.learned()
+        for path, part in self.student.learned().items():
+            if isinstance(part, Tensor):
+                part.data.copy_(cast(Tensor, theirs[path]).data)
+
+    def label(self, teacher: Agent, steps: Transitions) -> Tensor:
+        return torch.cat(_outputs(_inner(teacher), steps), -1)
+
+    def initial_carry(self, num_envs: int) -> Tensor | None:
+        return self.student.initial_carry(num_envs)
+
+    def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        return self.student.act(obs, carry)
+
+    def update(self, batch: Transitions) -> None:
+        self.updates += 1
+        self.learn(batch)
+
+    @step
+    def learn(self, batch: Transitions) -> None:
+        losses = [(own - wanted).square().mean() for own, wanted in self.pairs(batch)]
+        for name, loss in zip(("loss/critic", "loss/actor"), losses, strict=False):
+            self.metrics.add(name, loss)
+        self.descend("shared", self.shared_optimizer, torch.stack(losses).sum())
+        for network in self.student.networks().values():
+            for part in network.modules():
+                if isinstance(part, Target):
+                    part.follow()
+
+    def pairs(self, batch: Transitions) -> list[tuple[Tensor, Tensor]]:
+        """The student's outputs and the teacher's: of the critics, and of any actor."""
+        assert batch.label is not None
+        outputs = _outputs(self.student, batch)
+        wanted = batch.label.split([part.shape[-1] for part in outputs], -1)
+        return list(zip(outputs, wanted, strict=True))
+
+    def validate(self, batches: Iterable[Transitions]) -> Row:
+        own, wanted = map(torch.cat, zip(*(self.pairs(b)[0] for b in batches), strict=True))
+        error, spread = (own - wanted).square().mean(), wanted.var(0, correction=0).mean()
+        return {"holdout/loss": error.item(), "holdout/r2": (1 - error / (spread + 1e-12)).item()}
+
+
+def _inner(agent: Agent) -> Agent:
+    return agent.student if isinstance(agent, DistillQ) else agent
+
+
+def _outputs(agent: Any, steps: Transitions) -> list[Tensor]:
+    policy: Policy = agent.policy
+    state = policy.features(steps.obs)
+    values = agent.critic_values(state, steps.action)
+    return (
+        [values] if isinstance(policy, GreedyPolicy) else [values, policy.network(state.detach())]
+    )

@@ -1,0 +1,66 @@
+"""What behaviour cloning and policy distillation share: everything but the loss."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from rlx.core.agent import Model, OfflineAgent, OfflineConfig
+from rlx.core.batch import Obs, Transitions
+from rlx.core.protocols import Row
+from rlx.core.spec import EnvSpec
+from rlx.core.steps import step
+from rlx.nn.distributions import Distribution
+from rlx.nn.policies import ProductPolicy
+from rlx.nn.product import SpreadConfig
+
+
+class ImitatorConfig(OfflineConfig, SpreadConfig):
+    pass
+
+
+class Imitator(OfflineAgent):
+    """Its policy is PPO's, which can go on from it."""
+
+    actions = ("bounded", "unbounded", "discrete")
+    obeys_masks = True
+    starting_values: ClassVar = {"initial_std": "spread"}
+    family = "policy gradient"
+    output_keys = ("std_form", "std_range")
+
+    config: Any
+    policy: ProductPolicy
+
+    def __init__(self, config: ImitatorConfig, spec: EnvSpec, model: Model) -> None:
+        super().__init__(config, spec, model)
+        self.policy = ProductPolicy(spec, model, config)
+        self.actor_optimizer = self.optimizer("actor", self.policy.parameters())
+
+    @abstractmethod
+    def loss(self, pi: Distribution, batch: Transitions) -> Tensor:
+        """For each row."""
+
+    def idle_settings(self) -> list[str]:
+        return super().idle_settings() + self.config.idle_spread_keys(self.spec.action)
+
+    def distribution(self, obs: Obs) -> Distribution:
+        return self.policy.distribution(self.policy.features(obs), self.policy.features.mask(obs))
+
+    def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
+        return self.distribution(obs).sample(), None
+
+    def update(self, batch: Transitions) -> None:
+        self.updates += 1
+        self.learn(batch)
+
+    @step
+    def learn(self, batch: Transitions) -> None:
+        pi = self.distribution(batch.obs)
+        self.descend("actor", self.actor_optimizer, self.loss(pi, batch).mean())
+        self.metrics.add("entropy", pi.entropy())
+
+    def validate(self, batches: Iterable[Transitions]) -> Row:
+        losses = [self.loss(self.distribution(batch.obs), batch) for batch in batches]
+        return {"holdout/loss": torch.cat(losses).mean().item()}

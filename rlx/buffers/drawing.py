@@ -1,0 +1,59 @@
+"""Single steps out of a ring, for add-ons and offline agents."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlx.buffers.storage import Ring
+from rlx.buffers.windows import windows
+from rlx.core.batch import Obs, Transitions, obs_from
+from rlx.core.spec import Array, EnvSpec
+from rlx.ops.images import shifted
+
+
+class Drawer:
+    """Implements `Experience`, over all that `ring` holds or only the transitions `among`."""
+
+    def __init__(
+        self, ring: Ring, spec: EnvSpec, device: torch.device, among: Array | None = None
+    ) -> None:
+        self._ring, self._device, self._among = ring, device, among
+        self._leaves = [leaf.name for leaf in spec.obs]
+        self._names = [
+            *self._leaves,
+            *(f"next_{name}" for name in self._leaves),
+            "action",
+            "reward",
+        ]
+
+    def draw(self, count: int) -> Transitions:
+        return as_transitions(self.fields(self.pick(count)))
+
+    def pairs(self, count: int, gap: int) -> tuple[Obs, Obs, Tensor]:
+        start = self.pick(count)
+        is_whole = windows(self._ring, start, gap + 1).inside[:, -1]
+        later = np.where(is_whole, start + gap * self._ring.num_envs, start)
+        before, after = (obs_from(self.fields(at, self._leaves)) for at in (start, later))
+        return before, after, torch.tensor(is_whole, device=self._device)
+
+    def pick(self, count: int) -> Array:
+        held = self._ring.transitions()
+        size = len(held if self._among is None else self._among)
+        picks = torch.randint(size, (count,), device="cpu").numpy()
+        return held.start + picks if self._among is None else self._among[picks]
+
+    def fields(self, numbers: Array, names: list[str] | None = None) -> dict[str, Tensor]:
+        fields = self._ring.gather(names or self._names, numbers % self._ring.cells)
+        return {name: field.to(self._device) for name, field in fields.items()}
+
+
+def as_transitions(fields: dict[str, Tensor]) -> Transitions:
+    obs, next_obs = obs_from(fields), obs_from(fields, "next_obs")
+    return Transitions(obs, fields["action"], fields["reward"], next_obs, fields.get("label"))
+
+
+def shift_images(fields: dict[str, Tensor], most: int) -> None:
+    """Replay's last stage. Only images are uint8."""
+    for name, field in fields.items():
+        if field.dtype is torch.uint8:
+            fields[name] = shifted(field, most)

@@ -1,0 +1,74 @@
+"""From selected transitions to a batch: follow a window, relabel, reward, fold n steps."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlx.buffers.drawing import Drawer, as_transitions
+from rlx.buffers.hindsight import Hindsight
+from rlx.buffers.storage import Ring
+from rlx.buffers.windows import Windows, fold, windows
+from rlx.core.addon import Addon
+from rlx.core.batch import Batch, obs_from
+from rlx.core.protocols import BufferContext, ReplayDemand
+from rlx.core.spec import Array
+
+_ONE_STEP = "one_step:"  # Before the names of the fields that differ when nothing is folded.
+
+
+class Pipeline:
+    """Reads one ring. Rewards change before the fold, or the n-step sums would go stale."""
+
+    def __init__(
+        self,
+        ring: Ring,
+        hindsight: Hindsight | None,
+        n_step: int,
+        demand: ReplayDemand,
+        context: BufferContext,
+    ) -> None:
+        self.ring, self.hindsight, self._n_step, self._demand = ring, hindsight, n_step, demand
+        self._device, self._reward_model = context.device, context.reward_model
+        self.drawer = Drawer(ring, context.spec, context.device)
+        self._at_start = [leaf.name for leaf in context.spec.obs] + ["action"]
+        self._at_end = [f"next_{leaf.name}" for leaf in context.spec.obs]
+
+    def read(self, start: Array, rng: np.random.Generator) -> dict[str, Tensor]:
+        """The fields of the transitions numbered `start`, on the run's device."""
+        ring, window = self.ring, windows(self.ring, start, self._n_step)
+        goals = self.hindsight and self.hindsight.relabel(start, window, rng)
+        if self._reward_model:
+            cells = np.where(window.inside, window.cells, window.cells[:, :1])
+            reward = self._reward_model(as_transitions(self.drawer.fields(cells.ravel())))
+            window = replace(window, reward=Addon.on_host(reward).reshape(cells.shape))
+        fields = ring.gather(self._at_start, window.cells[:, 0]) | self._outcome(window)
+        short = self._outcome(window.first_step()) if self._demand.has_two_horizons else {}
+        if goals:
+            goals.write_to(fields)
+            goals.write_to(short)
+        if short:
+            fields |= {_ONE_STEP + name: field for name, field in short.items()}
+        if self._device.type != "cpu":
+            fields = {name: tensor.to(self._device) for name, tensor in fields.items()}
+        return fields
+
+    def _outcome(self, window: Windows) -> dict[str, Tensor]:
+        reward, discount, last = fold(window, self._demand.gamma)
+        fields = self.ring.gather(self._at_end, last)
+        fields["reward"], fields["discount"] = torch.from_numpy(reward), torch.from_numpy(discount)
+        return fields
+
+
+def as_batch(fields: dict[str, Tensor], weight: Tensor, is_demo: Tensor | None) -> Batch:
+    def horizon(prefix: str) -> Batch:
+        reward, discount = fields[prefix + "reward"], fields[prefix + "discount"]
+        next_obs = obs_from(fields, prefix + "next_obs")
+        return Batch(
+            obs_from(fields), fields["action"], reward, next_obs, discount, weight, is_demo
+        )
+
+    if _ONE_STEP + "reward" in fields:
+        return horizon("")._replace(one_step=horizon(_ONE_STEP))
+    return horizon("")

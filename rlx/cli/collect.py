@@ -1,0 +1,43 @@
+"""`rlx collect`."""
+
+import statistics
+from pathlib import Path
+
+from rlx.cli.evaluate import given_settings
+from rlx.cli.usage import split_path
+from rlx.core.nested import merged
+from rlx.core.run_config import EvalConfig
+from rlx.core.settings import Settings, Whole
+
+_EVAL_KEYS = ("episodes", "deterministic", "max_steps")
+
+
+class _Choice(Settings):
+    checkpoint: Whole | str = "latest"
+    seed: Whole | None = None
+    out: str = "demos.npz"
+    overwrite: bool = False
+
+
+def collect(arguments: list[str]) -> None:
+    path, changes = split_path(arguments, "collect")
+    given = given_settings(changes, [*_Choice.model_fields, *_EVAL_KEYS])
+    choice = _Choice.parse({key: given.pop(key) for key in _Choice.model_fields if key in given})
+
+    import torch
+
+    from rlx.demos.recorder import writable
+    from rlx.jobs.policy import SavedAgent
+    from rlx.jobs.runtime import torch_settings
+    from rlx.loggers.console import number
+
+    saved = SavedAgent(path, choice.checkpoint)
+    # The env that was trained in, not the one that evaluation may have set apart.
+    usual = saved.config.eval.model_dump() | {"episodes": 20, "env": {}}
+    settings = EvalConfig.parse(merged(usual, given))
+    out = writable(Path(choice.out), choice.overwrite)
+    with torch_settings(torch.device("cpu")):
+        tape = saved.perform(settings, saved.config.seed if choice.seed is None else choice.seed)
+    tape.save(out)
+    score = f"{number(statistics.fmean(tape.returns))} ± {number(statistics.pstdev(tape.returns))}"
+    print(f"Wrote {out}: {len(tape.returns)} episodes, {len(tape):,} steps, return {score}")

@@ -1,0 +1,1 @@
+"""Demonstrations: recording them, and reading them as people write them."""

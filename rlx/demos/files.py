@@ -1,0 +1,104 @@
+"""Finds what `demos=` names, and opens it as sheets of named arrays."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rlx.core.errors import UsageError
+from rlx.core.imports import require_extra
+from rlx.demos.npz import open_npz
+from rlx.demos.sheet import Sheet, flat
+from rlx.trainer.folder import natural_order
+
+_HDF5 = (".hdf5", ".h5")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    rows: int
+    sheets: Callable[[], Iterator[Sheet]]  # Each is open until the next is asked for.
+
+
+def locate(name: str) -> Path | None:
+    """A file or folder, or else the id of a Minari dataset that is on this machine."""
+    path = Path(name).expanduser()
+    store = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
+    if path.exists():
+        return path
+    return store / name if _minari_folder(store / name) else None
+
+
+def open_source(path: Path) -> Source:
+    if folder := _minari_folder(path):
+        return _minari(folder)
+    files = [path]
+    if path.is_dir():
+        found = [f for f in path.iterdir() if f.suffix.lower() in (".npz", *_HDF5)]
+        files = [file for file in found if not file.name.startswith(".")]
+        files.sort(key=lambda file: natural_order(file.name))
+    if not files:
+        is_run = (path / "run.json").exists()
+        hint = f" To record this run: rlx collect {path} out=demos.npz" if is_run else ""
+        raise UsageError(f"demos={path} holds no npz file, and is no Minari dataset.{hint}")
+    sheets = partial(_sheets, files)
+    return Source(str(path), sum(sheet.rows for sheet in sheets()), sheets)
+
+
+def _sheets(files: list[Path]) -> Iterator[Sheet]:
+    for file in files:
+        opened: AbstractContextManager[Mapping[str, Any]]
+        opened = _open_hdf5(file) if file.suffix.lower() in _HDF5 else open_npz(file)
+        with opened as arrays:
+            yield Sheet(str(file), arrays)
+
+
+@contextmanager
+def _open_hdf5(path: Path) -> Iterator[dict[str, Any]]:
+    require_extra("minari", f"Reading {path}", "h5py")
+    import h5py
+
+    try:
+        with h5py.File(path, "r") as file:
+            yield flat(file)
+    except OSError as error:
+        raise UsageError(f"{path} is not a readable HDF5 file: {error}") from None
+
+
+def _minari_folder(path: Path) -> Path | None:
+    if path.name == "main_data.hdf5":
+        path = path.parent
+    for folder in (path / "data", path):
+        try:
+            if "minari_version" in json.loads((folder / "metadata.json").read_bytes()):
+                return folder
+        except (OSError, ValueError, TypeError):
+            continue
+    return None
+
+
+def _minari(folder: Path) -> Source:
+    require_extra("minari", f"The Minari dataset {folder}", "minari", "h5py")
+    from minari.dataset.minari_storage import MinariStorage
+
+    metadata = MinariStorage.read_raw_metadata(folder)
+    # Minari would import and run whatever code the dataset names, to find them.
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        raise UsageError(f"{folder}/metadata.json does not describe the dataset's spaces.")
+
+    def sheets() -> Iterator[Sheet]:
+        try:
+            storage = MinariStorage.read(folder)
+            for episode in storage.get_episodes(range(storage.total_episodes)):
+                name, infos = f"{folder}, episode {episode.pop('id')}", episode.pop("infos") or {}
+                masks = {"action_mask": infos["action_mask"]} if "action_mask" in infos else {}
+                yield Sheet(name, flat(episode | masks))
+        except (OSError, ImportError, KeyError, ValueError) as error:
+            raise UsageError(f"Minari cannot read {folder}: {error}") from None
+
+    return Source(str(folder), int(metadata["total_steps"]), sheets)

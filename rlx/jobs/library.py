@@ -1,0 +1,128 @@
+"""Finds a run's demonstrations and teacher, also after they have moved."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from rlx.buffers.memory import require_memory
+from rlx.buffers.storage import Ring, row_bytes
+from rlx.core.errors import UsageError, nearest
+from rlx.core.run_config import RunConfig
+from rlx.demos import files
+from rlx.demos.load import load
+from rlx.demos.sheet import Sheet
+from rlx.demos.steps import Needs
+from rlx.envs.boundary import Boundary
+from rlx.jobs.policy import SavedAgent
+from rlx.trainer.folder import RunFolder
+
+Found = TypeVar("Found")
+
+
+class Library:
+    """Implements build's `Library`. `recorded` is the `record` that a checkpoint holds."""
+
+    def __init__(self, config: RunConfig, recorded: Mapping[str, Any] | None = None) -> None:
+        self._config, self._recorded = config, recorded or {}
+        self.record: dict[str, dict[str, Any]] = {}
+
+    def demos(self, boundary: Boundary, needs: Needs) -> Ring:
+        name = str(self._config.demos)
+        path = files.locate(name)
+        if path is None and "demos" not in self._recorded:
+            beside = [str(other) for other in Path(name).expanduser().parent.glob("*.npz")]
+            raise UsageError(
+                f"demos={name}: there is no such file, folder or local Minari dataset."
+                f"{nearest(name, beside)}"
+            )
+        return self._find("demos", path, lambda at: load(files.open_source(at), boundary, needs))
+
+    def teacher(self, boundary: Boundary) -> "Teacher":
+        def read(path: Path) -> tuple[SavedAgent, str]:
+            saved = SavedAgent(path, "latest")
+            return saved, saved.checkpoint.files["state.pt"]
+
+        path = Path(str(self._config.teacher)).expanduser()
+        if (earlier := self._recorded.get("teacher")) and RunFolder(path).exists():
+            path = RunFolder(path).checkpoint_path(earlier["step"])  # It may have trained on.
+        saved = self._find("teacher", path, read)
+        self.record["teacher"] |= {"path": os.fspath(saved.path), "step": saved.step}
+        ours, theirs = f"env={self._config.env.id}", f"the teacher's, {saved.config.env.id}"
+        saved.boundary.require_same(boundary, ours, theirs)
+        return Teacher(saved, self)
+
+    def require_same_play(self, checksum: str) -> None:
+        if self._recorded.get("teacher", {}).get("played", checksum) != checksum:
+            raise UsageError(
+                "The teacher plays other episodes than when this run began, so it cannot resume: "
+                "the env or the machine does not repeat them. For a run that can, record them "
+                "with rlx collect, and pass demos= too."
+            )
+        self.record["teacher"]["played"] = checksum
+
+    def _find(
+        self, key: str, named: Path | None, read: Callable[[Path], tuple[Found, str]]
+    ) -> Found:
+        """What the config names; on resume, failing that, what is where the run last found it."""
+        earlier, faults = self._recorded.get(key), []
+        for path in _candidates(named, earlier):
+            try:
+                found, checksum = read(path)
+            except UsageError as error:
+                if not earlier:
+                    raise
+                faults.append(str(error))
+                continue
+            if not earlier or checksum == earlier["checksum"]:
+                self.record[key] = {"path": os.fspath(path.absolute()), "checksum": checksum}
+                return found
+            faults.append(f"{path} holds something else, with checksum {checksum[:12]}.")
+        assert earlier
+        need = (
+            f"This run needs its {key}, with checksum {earlier['checksum'][:12]}, last found at "
+            f"{earlier['path']}. Say where that is now: rlx resume RUN {key}=PATH"
+        )
+        raise UsageError("\n".join([*faults, need]))
+
+
+class Teacher:
+    """Implements build's `Teacher`."""
+
+    def __init__(self, saved: SavedAgent, library: Library) -> None:
+        self._saved, self._library, self.agent = saved, library, saved.agent
+
+    def stored_steps(self) -> Ring:
+        checkpoint, config = self._saved.checkpoint, self._saved.config
+        start, stop = checkpoint.manifest["buffer_rows"] or (0, 0)
+        if start == stop:
+            raise UsageError(
+                f"The teacher's checkpoint, {checkpoint.path}, has no buffer. Record some steps "
+                "with rlx collect, and pass demos= too."
+            )
+        spec, has_breaks = self.agent.spec, bool(config.ray.actors) and not config.ray.lockstep
+        require_memory((stop - start) * row_bytes(spec), "the size of the teacher's buffer")
+        ring = Ring(spec, stop - start, torch.device("cpu"), has_breaks=has_breaks)
+        checkpoint.fill(ring)
+        return ring
+
+    def played_steps(self, count: int, seed: int) -> Ring:
+        """It explores as it did in training, and so shows how to recover from a slip."""
+        changes = {"episodes": count, "deterministic": False, "env": {}}
+        tape = self._saved.perform(self._saved.config.eval.model_copy(update=changes), seed, count)
+        name = "The teacher's play"
+        source = files.Source(name, len(tape), lambda: iter([Sheet(name, tape.arrays())]))
+        ring, checksum = load(source, self._saved.boundary, Needs())
+        self._library.require_same_play(checksum)
+        return ring
+
+
+def _candidates(named: Path | None, earlier: Mapping[str, Any] | None) -> Iterator[Path]:
+    if not earlier:
+        assert named is not None
+        yield named
+        return
+    paths = dict.fromkeys(path.absolute() for path in (named, Path(earlier["path"])) if path)
+    yield from (path for path in paths if path.exists())
