@@ -17,6 +17,7 @@ threads: auto
 compile: auto
 init_from: null
 init_part: all
+init_skill: best # If init_from's run has skills.
 demos: null
 teacher: null # The run that distill and distill_q learn from.
 jobs: 1 # Runs at a time, in a sweep.
@@ -27,7 +28,10 @@ env:
   kwargs: {}
   wrappers: []
   max_episode_steps: null
-  frame_stack: auto # 4 for Atari, otherwise 1.
+  action_repeat: 1
+  pixels: null # A side length: the env's rendering replaces its observation.
+  skills: 0 # For addon=diayn.
+  frame_stack: auto # 4 for Atari, 3 with pixels, otherwise 1.
   images: auto
   action_mask: auto
   observe_last_step: false
@@ -47,6 +51,10 @@ model:
     kernels: null
     strides: null
     width: 256
+    shared: false # One trunk for all networks, which the critic trains.
+    frozen: false
+    tau: null # Of the shared trunk's target; null is algo.tau.
+    shift: 0 # Pixels by which replayed images are moved at random.
   core: # A recurrent layer after the hidden ones.
     kind: none
     width: 64

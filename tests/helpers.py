@@ -26,10 +26,9 @@ from rlx.core.state import snapshot
 from rlx.envs.actions import ActionWriter
 from rlx.envs.make import make_env
 from rlx.envs.masks import mask_values
-from rlx.jobs.launch import pinned
+from rlx.jobs.launch import find_checkpoint, pinned
 from rlx.jobs.library import Library
 from rlx.jobs.runtime import torch_settings
-from rlx.jobs.weights import find_checkpoint
 
 ROOT = Path(__file__).parent.parent
 RECIPES = sorted(path.stem for path in (ROOT / "conf" / "algo").glob("*.yaml"))
@@ -55,6 +54,14 @@ SMALL = {
     "algo.demo_batch_size": 4,
     "algo.teacher_steps": 60,
     "addon.gail.batch_size": 8,
+    "algo.gradient_steps": 1,
+    "env.skills": 3,
+    "addon.atc.batch_size": 8,
+    "addon.atc.hidden": 8,
+    "addon.atc.features": 4,
+    "addon.clad.fit_steps": 70,
+    **{f"addon.{name}.hidden": "[8]" for name in ("diayn", "clad")},
+    **{f"addon.{name}.batch_size": 8 for name in ("diayn", "clad")},
     "buffer.capacity": 70,
     "buffer.n_step": 3,
 }
@@ -67,11 +74,17 @@ def defaults(algo):
 
 
 def takes(algo, kind):
-    return kind in agent_class(defaults(algo)["algo"]).actions
+    kinds = set(agent_class(defaults(algo)["algo"]).actions)
+    return kind in kinds or (kind == "hybrid" and {"bounded", "discrete"} <= kinds)
 
 
 def is_off_policy(algo):
     return "learning_starts" in defaults(algo)["algo"]
+
+
+def a_skill(algo):
+    """The keyword that a loaded policy of the recipe needs to act, if any."""
+    return {"skill": 1} if defaults(algo)["env"]["skills"] else {}
 
 
 def is_offline(algo):
@@ -135,8 +148,11 @@ def small(algo, *overrides):
     }
     own = dotted(defaults(algo))
     settings |= {key: value for key, value in SMALL.items() if key in own}
-    if own.get("algo.target_every", 1) > 5:
-        settings["algo.target_every"] = 5
+    settings |= {key: 5 for key in ("algo.target_every", "algo.actor_every") if own.get(key, 1) > 5}
+    if not own["env.skills"]:
+        del settings["env.skills"]
+    if "addon.atc.lr" in own and not any("env=" in text for text in overrides):
+        settings |= {"env": "tests.games:Dot", "model.vision.channels": "[2]"}
     if "algo.burn_in" in own:
         settings |= {"algo.sequence_length": 4, "model.core.width": 8}
     if any("everything" in text for text in overrides):
@@ -145,7 +161,9 @@ def small(algo, *overrides):
     needed = source_key(algo) if algo in RECIPES else None
     for key in ("demos", "teacher"):
         if settings.get(key, "auto" if key == needed else "") == "auto":
-            shared = [k for k in settings if k.startswith(("env", "model.vision")) and settings[k]]
+            shared = [
+                k for k in settings if k.startswith(("env", "model.vision")) and settings[k] != ""
+            ]
             settings[key] = source(key, *(f"{k}={settings[k]}" for k in shared))
     return [f"{key}={value}" for key, value in settings.items() if value != ""]
 

@@ -147,7 +147,7 @@ def evolved(algo, seed):
     run = rlx.train(*arguments.split(), *options, callback=lambda row: row["updates"] < 40)
     agent = SavedAgent(run.path, "latest")
     settings = agent.config.eval.model_copy(update={"episodes": 50})
-    return np.mean(agent.score(settings, 0, None, False).returns)
+    return np.mean(agent.score(settings, 0, {}, False).returns)
 
 
 @pytest.mark.parametrize("algo", ["cem", "cmaes", "openai_es"])

@@ -12,6 +12,8 @@ from rlx.core.batch import Batch
 from rlx.core.schedule import Rate
 from rlx.core.settings import Count, Positive, Tau
 from rlx.nn import Policy
+from rlx.nn.actions import encoded
+from rlx.nn.squashed import Draws
 
 
 class ActorCriticConfig(DemoConfig):
@@ -25,14 +27,18 @@ class ActorCriticConfig(DemoConfig):
 
 class ActorCritic(Agent):
     reports_errors = True
+    shares_trunk = True
 
     config: Any
     policy: Policy
 
-    def make_optimizers(self, *critics: nn.Module) -> None:
-        config, weights = self.config, nn.ModuleList(critics).parameters()
+    def make_optimizers(self, critic: nn.Module) -> None:
+        """A shared trunk learns from the critics' loss alone, and has a target as they do."""
+        config, features = self.config, self.policy.features
+        weights = [*critic.parameters(), *features.trained_parameters()]
+        features.keep_target()
         self.actor_optimizer = self.optimizer(
-            "actor", self.policy.parameters(), config.actor_lr, config.actor_max_grad_norm
+            "actor", self.policy.own_parameters(), config.actor_lr, config.actor_max_grad_norm
         )
         self.critic_optimizer = self.optimizer(
             "critic", weights, config.critic_lr, config.critic_max_grad_norm
@@ -42,31 +48,21 @@ class ActorCritic(Agent):
 
     def regress(self, q: Tensor, backup: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
         """Move `q`, [critics, batch], toward `backup`. Returns each row's mean absolute error."""
-        loss, errors = self.td_loss(q, backup, batch)
-        self.descend("critic", self.critic_optimizer, loss)
-        return errors
-
-    def td_loss(
-        self, q: Tensor, backup: Callable[[Batch], Tensor], batch: Batch
-    ) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
             targets = [(coef, backup(view)) for coef, view in self.config.horizons(batch)]
         losses = [coef * (batch.weight * (q - target).square()).mean() for coef, target in targets]
+        self.descend("critic", self.critic_optimizer, sum(losses[1:], losses[0]))
         self.metrics.add("q", q)
-        return sum(losses[1:], losses[0]), (q.detach() - targets[0][1]).abs().mean(0)
+        return (q.detach() - targets[0][1]).abs().mean(0)
 
     def cloning(
-        self,
-        action: Tensor,
-        q: Tensor,
-        shown: Tensor,
-        rate: Callable[[Tensor], Tensor],
-        batch: Batch,
+        self, draws: Draws, q: Tensor, rate: Callable[[Tensor], Tensor], batch: Batch
     ) -> Tensor:
-        """The actor's loss for straying from `shown`, where `rate` puts that above its own `q`."""
+        """The actor's loss for straying from demonstrations that `rate` puts above its own `q`."""
         assert batch.is_demo is not None
+        shown = encoded(batch.action, self.spec.action)
         with torch.no_grad():
             is_better = rate(shown) > q if self.config.q_filter else True
-        loss = cloning_loss(action, shown, batch.is_demo, is_better)
+        loss = draws.expect(cloning_loss(draws.action, shown, batch.is_demo, is_better))
         self.metrics.add("loss/bc", loss)
         return self.bc_coef * loss

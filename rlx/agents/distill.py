@@ -16,6 +16,7 @@ from rlx.core.errors import UsageError
 from rlx.core.settings import Count, Positive
 from rlx.nn.distributions import Distribution, masked
 from rlx.nn.policies import GreedyPolicy, ProductPolicy, Remembering, SoftmaxPolicy
+from rlx.nn.product import ProductHead
 
 _SAMPLES = 16  # Of a teacher whose marginals have no closed form. Any number is unbiased.
 _LEAST_STD = 1e-3
@@ -45,7 +46,7 @@ class Distill(Imitator, Student):
 
     def label(self, teacher: Agent, steps: Transitions) -> Tensor:
         policy, obs = teacher.policy, steps.obs
-        if isinstance(policy, ProductPolicy):
+        if isinstance(policy, ProductPolicy) and isinstance(policy.product, ProductHead):
             return policy.distribution(policy.features(obs), policy.features.mask(obs)).flat()
         if isinstance(policy, GreedyPolicy):
             logits = policy.q_values(policy.features(obs), "exploit") / self.config.temperature

@@ -14,7 +14,8 @@ from rlx.core.nested import without
 from rlx.core.protocols import Row
 from rlx.core.spec import EnvSpec
 from rlx.core.steps import step
-from rlx.nn import Policy, Target
+from rlx.nn import Policy
+from rlx.nn.networks import follow_all
 from rlx.nn.policies import GreedyPolicy
 
 
@@ -33,6 +34,7 @@ class DistillQ(Student):
     actions = ("bounded", "discrete")
     compilable = True
     obeys_masks = True
+    shares_trunk = True
     reads_buffer = True
 
     def __init__(self, config: DistillQConfig, spec: EnvSpec, model: Model) -> None:
@@ -45,6 +47,8 @@ class DistillQ(Student):
                 "networks for algo=distill_q. algo=distill learns a policy."
             )
         settings = kind.Config.parse(without(config.student, "_target_", "name"), "algo.student")
+        if model.trunk and not kind.shares_trunk:
+            raise UsageError(f"{config.student['name']} takes no model.vision.shared.")
         self.student: Agent = kind(settings, spec, model)
         self.policy = self.student.policy
         networks = torch.nn.ModuleList(self.student.networks().values())
@@ -78,10 +82,7 @@ class DistillQ(Student):
         for name, loss in zip(("loss/critic", "loss/actor"), losses, strict=False):
             self.metrics.add(name, loss)
         self.descend("shared", self.shared_optimizer, torch.stack(losses).sum())
-        for network in self.student.networks().values():
-            for part in network.modules():
-                if isinstance(part, Target):
-                    part.follow()
+        follow_all(self.student.networks().values())
 
     def pairs(self, batch: Transitions) -> list[tuple[Tensor, Tensor]]:
         """The student's outputs and the teacher's: of the critics, and of any actor."""

@@ -27,6 +27,7 @@ class DQN(Agent):
     compilable = True
     reports_errors = True
     obeys_masks = True
+    shares_trunk = True
     starting_values: ClassVar = {"noise_sigma": "_sigma"}
     output_keys = ("head", "support")
 
@@ -37,7 +38,8 @@ class DQN(Agent):
         super().__init__(config, spec, model)
         self.policy = config.make_policy(spec, model)
         self.target = Target(self.policy.network)
-        self.critic_optimizer = self.optimizer("critic", self.policy.parameters())
+        self.critic_optimizer = self.optimizer("critic", self.policy.trained_parameters())
+        self.policy.features.keep_target()
         self.epsilon = self.rates.add("epsilon", config.epsilon)
         if config.margin_coef:
             self.margin_coef = self.rates.add("margin_coef", config.margin_coef)
@@ -57,6 +59,7 @@ class DQN(Agent):
         errors = self.learn(batch)
         if self.updates % self.config.target_every == 0:
             self.target.follow(self.config.tau)
+            self.policy.features.follow(self.config.tau)
         if not self.has_warned:
             self.has_warned = q_learning.warn_of_overflow(self.policy.head, self.updates)
         return errors
@@ -93,8 +96,8 @@ class DQN(Agent):
 
     @torch.no_grad()
     def following(self, batch: Batch) -> Tensor:
-        policy, next_state = self.policy, self.policy.features(batch.next_obs)
-        successor = Successor(next_state, next_state, policy.allowed(batch.next_obs))
+        policy, obs = self.policy, batch.next_obs
+        successor = Successor(*policy.features.with_target(obs), policy.allowed(obs))
         return q_learning.best_following(policy, self.target, successor, self.config.double)
 
     def critic_values(self, state: Tensor, action: Tensor) -> Tensor:

@@ -18,7 +18,8 @@ from rlx.nn.product import SpreadConfig
 
 
 class ImitatorConfig(OfflineConfig, SpreadConfig):
-    pass
+    def head(self) -> str:
+        return "independent"
 
 
 class Imitator(OfflineAgent):
@@ -26,17 +27,18 @@ class Imitator(OfflineAgent):
 
     actions = ("bounded", "unbounded", "discrete")
     obeys_masks = True
+    shares_trunk = True
     starting_values: ClassVar = {"initial_std": "spread"}
     family = "policy gradient"
-    output_keys = ("std_form", "std_range")
+    output_keys = ("std_form", "std_range", "action_head")
 
     config: Any
     policy: ProductPolicy
 
     def __init__(self, config: ImitatorConfig, spec: EnvSpec, model: Model) -> None:
         super().__init__(config, spec, model)
-        self.policy = ProductPolicy(spec, model, config)
-        self.actor_optimizer = self.optimizer("actor", self.policy.parameters())
+        self.policy = ProductPolicy(spec, model, config, config.head())
+        self.actor_optimizer = self.optimizer("actor", self.policy.trained_parameters())
 
     @abstractmethod
     def loss(self, pi: Distribution, batch: Transitions) -> Tensor:

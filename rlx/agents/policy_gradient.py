@@ -16,6 +16,7 @@ from rlx.core.spec import EnvSpec
 from rlx.core.steps import step
 from rlx.nn.actor_critic import Critic, heads, recall, unroll
 from rlx.nn.distributions import Distribution
+from rlx.nn.hybrid import ActionHead, is_hybrid
 from rlx.nn.normalizers import ReturnScale
 from rlx.nn.policies import ProductPolicy
 from rlx.nn.product import SpreadConfig
@@ -23,6 +24,7 @@ from rlx.ops.returns import gae, standardized
 
 
 class PolicyGradientConfig(RolloutConfig, SpreadConfig):
+    action_head: ActionHead
     gae_lambda: Fraction
     entropy_coef: Rate
     value_clip: Positive | None
@@ -68,10 +70,11 @@ class PolicyGradient(Agent):
     actions = ("bounded", "unbounded", "discrete")
     obeys_masks = True
     takes_core = True
+    shares_trunk = True
     values_bonus = True
     starting_values: ClassVar = {"initial_std": "spread"}
     family = "policy gradient"
-    output_keys = ("std_form", "std_range")
+    output_keys = ("std_form", "std_range", "action_head")
     transient = ("length", "minibatches")
     keeps_distribution: ClassVar[bool] = False  # Whether `objective` needs `Samples.parameters`.
 
@@ -90,12 +93,13 @@ class PolicyGradient(Agent):
         self.minibatches = min(config.minibatches(spec.num_envs), sequences)
         if config.normalize_advantage:
             config.require_spread(sequences // self.minibatches * self.length)
-        self.policy = ProductPolicy(spec, model, config)
+        self.policy = ProductPolicy(spec, model, config, config.action_head)
         self.critic = Critic(self.policy, model, 1 + spec.has_bonus, config.share_trunk)
         if config.orthogonal_init:
             self.policy.initialize_orthogonally()
             self.critic.initialize_orthogonally()
-        actor, critic = list(self.policy.parameters()), list(self.critic.parameters())
+        actor = self.policy.own_parameters()
+        critic = [*self.critic.parameters(), *self.policy.features.trained_parameters()]
         if config.share_trunk:
             self.shared_optimizer = self.optimizer("shared", actor + critic)
         else:
@@ -115,6 +119,7 @@ class PolicyGradient(Agent):
 
     def idle_settings(self) -> list[str]:
         idle = super().idle_settings() + self.config.idle_spread_keys(self.spec.action)
+        idle += [] if is_hybrid(self.spec.action) else ["action_head"]
         idle += [] if self.policy.state_size else ["sequence_length"]
         idle += [] if self.spec.has_bonus else ["intrinsic_gamma"]
         return idle + ([] if self.config.share_trunk else ["value_coef"])
@@ -135,8 +140,8 @@ class PolicyGradient(Agent):
     def assess(self, rollout: Rollout) -> Samples:
         """Values, advantages and action probabilities, before any weight has moved."""
         policy, critic, features = self.policy, self.critic, self.policy.features
-        state, mask = features(rollout.obs), features.mask(rollout.obs)
-        inputs, carry = recall(policy, critic, state, rollout.carry)
+        state, mask = features.raw(rollout.obs), features.mask(rollout.obs)
+        inputs, carry = recall(policy, critic, features.seen(state), rollout.carry)
         pi, value = heads(policy, critic, inputs, mask)
         next_inputs, _ = recall(policy, critic, features(rollout.next_obs), carry)
         advantages = self.advantages(rollout, value, critic.value(policy, next_inputs))
@@ -179,7 +184,8 @@ class PolicyGradient(Agent):
 
     def current(self, batch: Samples) -> tuple[Distribution, Tensor]:
         """The policy and the values as they are now."""
-        inputs = unroll(self.policy, self.critic, batch.state, batch.carry, batch.first)
+        state = self.policy.features.seen(batch.state)
+        inputs = unroll(self.policy, self.critic, state, batch.carry, batch.first)
         return heads(self.policy, self.critic, inputs, batch.mask)
 
     @step

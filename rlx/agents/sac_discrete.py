@@ -64,19 +64,21 @@ class DiscreteSAC(ActorCritic):
         errors = self.regress(q, self.backup, batch)
 
         allowed = policy.allowed(batch.obs)
-        log_probs = policy.log_probs(state, allowed)
+        log_probs = policy.log_probs(state.detach(), allowed)
         gain = _soft_value(log_probs, every_q.detach().amin(0), alpha)
         self.descend("actor", self.actor_optimizer, -gain.mean())
         entropy = -(log_probs.exp() * log_probs).sum(-1).detach()
         most = math.log(log_probs.shape[-1]) if allowed is None else allowed.sum(-1).log().mean()
         self.temperature.follow(self, entropy, self.config.entropy_ratio * most)
         self.target.follow(self.config.tau)
+        policy.features.follow(self.config.tau)
         return errors
 
     def backup(self, batch: Batch) -> Tensor:
-        policy, next_state = self.policy, self.policy.features(batch.next_obs)
+        policy = self.policy
+        next_state, lagged = policy.features.with_target(batch.next_obs)
         log_probs = policy.log_probs(next_state, policy.allowed(batch.next_obs))
-        value = _soft_value(log_probs, self.target(next_state).amin(0), self.temperature.alpha())
+        value = _soft_value(log_probs, self.target(lagged).amin(0), self.temperature.alpha())
         return self.config.reward_scale * batch.reward + batch.discount * value
 
     def critic_values(self, state: Tensor, action: Tensor) -> Tensor:

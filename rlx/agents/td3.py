@@ -17,6 +17,7 @@ from rlx.core.spec import EnvSpec
 from rlx.core.steps import step
 from rlx.nn import Critics, Target
 from rlx.nn.policies import DeterministicPolicy
+from rlx.nn.squashed import Draws
 
 
 class TD3Config(ActorCriticConfig, CloningConfig):
@@ -80,14 +81,15 @@ class TD3(ActorCritic):
         state = self.policy.features(batch.obs)
         errors = self.regress(self.critic(state, batch.action), self.backup, batch)
         if actor_is_due:
-            self.train_actor(state, batch)
+            self.train_actor(state.detach(), batch)
             self.target_actor.follow(self.config.tau)
             self.target_critic.follow(self.config.tau)
+            self.policy.features.follow(self.config.tau)
         return errors
 
     def backup(self, batch: Batch) -> Tensor:
         """The reward, and then the smallest target value of a smoothed target action."""
-        next_state = self.policy.features(batch.next_obs)
+        next_state = self.policy.features.for_target(batch.next_obs)
         action, limit = self.target_actor(next_state).tanh(), self.config.target_noise_clip
         noise = (self.target_noise * torch.randn_like(action)).clamp(-limit, limit)
         value = self.target_critic(next_state, (action + noise).clamp(-1, 1)).amin(0)
@@ -95,8 +97,9 @@ class TD3(ActorCritic):
 
     def train_actor(self, state: Tensor, batch: Batch) -> None:
         action, rate = self.policy.network(state).tanh(), partial(self.critic.first, state)
-        q = rate(action)
-        loss = self.cloning(action, q, batch.action, rate, batch) - q if self.config.bc_coef else -q
+        loss = -(q := rate(action))
+        if self.config.bc_coef:
+            loss = loss + self.cloning(Draws(action, torch.zeros_like(q)), q, rate, batch)
         self.descend("actor", self.actor_optimizer, loss.mean())
 
     def critic_values(self, state: Tensor, action: Tensor) -> Tensor:

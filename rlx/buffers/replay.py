@@ -186,6 +186,8 @@ def _check_fit(config: ReplayConfig, demand: ReplayDemand, context: BufferContex
         least, reason = spec.num_envs * demand.length, "a sequence of every env"
     if config.capacity < least:
         raise UsageError(f"buffer.capacity must be at least {least}, to hold {reason}.")
+    if context.shift and isinstance(demand, SequenceDemand):
+        raise UsageError("Sequences are not shifted. Set model.vision.shift=0.")
     if config.strategy is None:
         return
     if context.reward_model:

@@ -39,6 +39,7 @@ from rlx.core.run_config import RunConfig
 from rlx.core.spec import Columns
 from rlx.envs.group import EnvGroup
 from rlx.nn import Policy
+from rlx.nn.models import build_model
 from rlx.trainer.learner import Course, Learner
 
 
@@ -64,7 +65,7 @@ def build(config: RunConfig, device: torch.device, cleanup: ExitStack, library: 
         recording = read_sources(config, library, envs, agent, is_buffered)
     clock, recorded = Clock(config.steps), agent.recorded_sizes()
     demos = Drawer(recording.table, agent.spec, device) if recording else None
-    addons = build_addons(config, agent, clock, demos)
+    addons = build_addons(config, agent, demand, clock, demos)
     payer = next((addon for addon in addons.values() if isinstance(addon, RewardModel)), None)
     context = BufferContext(
         agent.spec,
@@ -80,6 +81,7 @@ def build(config: RunConfig, device: torch.device, cleanup: ExitStack, library: 
         # Looked up at each call, since compiling replaces the method.
         reward_model=(lambda steps: payer.reward(steps)) if payer else None,
         is_drawn_from=any(addon.draws_experience for addon in addons.values()),
+        shift=build_model(config.model, agent.spec).shift,
     )
     buffer = _build_buffer(config, demand, context)
     if buffer.needs_errors and not agent.reports_errors:

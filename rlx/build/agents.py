@@ -84,6 +84,11 @@ def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device, *life: i
             f"algo={name} takes no recurrent model, such as {model.core.kind}. algo=ppo, "
             "algo=a2c and algo=r2d1 do; for the others, env.frame_stack gives a short memory."
         )
+    if model.trunk and not kind.shares_trunk:
+        raise UsageError(
+            f"algo={name} cannot share an image trunk: its class does not set shares_trunk. "
+            "Set model.vision.shared=false."
+        )
     RandomStreams(device).seed(derive_seed(config.seed, Stream.AGENT, *life))
     with device:
         agent = kind(agent_config(config), replace(spec, has_bonus=has_bonus(config)), model)
@@ -98,22 +103,54 @@ def addon_classes(config: RunConfig) -> dict[str, type[Addon]]:
     return {k: locate_target(config.addon[k], f"addon.{k}") for k in sorted(config.addon)}
 
 
+def addons_for(config: RunConfig, demand: Demand, kinds: Mapping[str, type[Addon]]) -> list[str]:
+    """Those of `kinds` that the run has, or could have besides."""
+    own, agent = addon_classes(config), agent_class(config.algo)
+    is_paid = any(issubclass(kind, RewardModel) for kind in own.values())
+    has_demos = needs_recording(demand)
+    return [
+        name
+        for name, kind in kinds.items()
+        if name in own
+        or not (
+            kind.obstacle(agent, demand)
+            or (is_paid and issubclass(kind, RewardModel))
+            or (has_demos and kind.needs_skills)
+        )
+    ]
+
+
+def needs_recording(demand: Demand) -> bool:
+    """Whether the algorithm itself learns from a recording, whatever its add-ons do."""
+    return isinstance(demand, OfflineDemand) or (
+        isinstance(demand, ReplayDemand) and demand.needs_demos
+    )
+
+
 def has_bonus(config: RunConfig) -> bool:
     return any(issubclass(kind, Bonus) for kind in addon_classes(config).values())
 
 
 def build_addons(
-    config: RunConfig, agent: Agent, clock: Clock, demos: Experience | None
+    config: RunConfig, agent: Agent, demand: Demand, clock: Clock, demos: Experience | None
 ) -> dict[str, Addon]:
     kinds, addons = addon_classes(config), {}
     if len(rivals := [name for name in kinds if issubclass(kinds[name], RewardModel)]) > 1:
         raise UsageError(f"The add-ons {' and '.join(rivals)} each replace the reward. Choose one.")
+    if config.env.skills and not any(kind.needs_skills for kind in kinds.values()):
+        raise UsageError("env.skills has no effect without algo=diayn, algo=clad or their add-ons.")
     make_model = partial(models.plain_model, config.model, agent.spec)
-    context = AddonContext(agent.spec, clock, agent.policy, make_model, demos)
+    context = AddonContext(agent.spec, demand, clock, agent.policy, make_model, demos)
     for name, kind in kinds.items():
         if kind.needs_whole_episodes and config.ray.actors and not config.ray.lockstep:
             raise UsageError(
                 f"addon={name} remembers whole episodes, and ray.lockstep=false breaks them up."
+            )
+        if kind.needs_skills and config.env.skills < 2:
+            raise UsageError(f"addon={name} needs env.skills to be 2 or more.")
+        if kind.needs_saved_buffer and not config.checkpoint.buffer:
+            raise UsageError(
+                f"addon={name} learns from the whole buffer. Keep checkpoint.buffer on."
             )
         settings = kind.Config.parse(without(config.addon[name], "_target_"), f"addon.{name}")
         with agent.device:
@@ -139,6 +176,8 @@ def idle_keys(config: RunConfig, agent: Agent) -> list[str]:
         keys += ["ray.chunk_steps", "ray.lag", "ray.publish_every", "ray.lockstep"]
     if isinstance(agent, OfflineAgent):
         keys += ["env.num_envs", "env.workers", "env.resume", "checkpoint.buffer"]
+    if not isinstance(demand_of(config), ReplayDemand | OfflineDemand):
+        keys.append("model.vision.shift")
     if config.demos is None:
         keys.append("buffer.demo_bonus")
     elif isinstance(agent, Student):
@@ -147,9 +186,11 @@ def idle_keys(config: RunConfig, agent: Agent) -> list[str]:
 
 
 def _check_actions(name: str, kind: type[Agent], action: ActionSpec) -> None:
-    if action.choices and "discrete" not in kind.actions:
+    is_taken = "discrete" in kind.actions or ("hybrid" in kind.actions and action.continuous)
+    if action.choices and not is_taken:
+        alone = " without continuous ones" if "hybrid" in kind.actions else ""
         raise UsageError(
-            f"algo={name} takes no discrete actions, and this env has some. "
+            f"algo={name} takes no discrete actions{alone}, and this env has some. "
             "algo=ppo takes every action space; `rlx list algos` shows the rest."
         )
     if action.continuous and not {"bounded", "unbounded"} & set(kind.actions):

@@ -8,11 +8,11 @@ import torch
 from rlx.buffers.drawing import Drawer, as_transitions
 from rlx.buffers.memory import require_memory
 from rlx.buffers.storage import Ring
-from rlx.build.agents import addon_classes, agent_class
+from rlx.build.agents import addon_classes, agent_class, needs_recording
 from rlx.core.agent import Agent, Student
 from rlx.core.device import RandomStreams
 from rlx.core.errors import UsageError
-from rlx.core.protocols import Demand, OfflineDemand, Recording, ReplayDemand, SequenceDemand
+from rlx.core.protocols import Demand, Recording, ReplayDemand, SequenceDemand
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import RunConfig
 from rlx.demos.steps import Needs
@@ -39,6 +39,16 @@ class Library(Protocol):
     def teacher(self, boundary: Boundary) -> Teacher: ...
 
 
+def use_of_demos(config: RunConfig, demand: Demand) -> str | None:
+    """`needed`, `optional`, or nothing if the run takes none."""
+    if issubclass(agent_class(config.algo), Student):
+        return "optional"
+    if needs_recording(demand) or any(k.needs_demos for k in addon_classes(config).values()):
+        return "needed"
+    is_pooled = isinstance(demand, ReplayDemand) and not isinstance(demand, SequenceDemand)
+    return "optional" if is_pooled and not config.env.skills else None
+
+
 def check_sources(config: RunConfig, demand: Demand) -> bool:
     """Refuse a source that is missing or idle. Returns whether the buffer is to hold its steps."""
     algo, is_student = f"algo={config.algo['name']}", issubclass(agent_class(config.algo), Student)
@@ -48,17 +58,18 @@ def check_sources(config: RunConfig, demand: Demand) -> bool:
         raise UsageError(
             f"teacher= has no effect with {algo}. algo=distill and algo=distill_q take one."
         )
-    is_asked = isinstance(demand, ReplayDemand) and demand.needs_demos
-    is_asked |= isinstance(demand, OfflineDemand)
+    is_asked = needs_recording(demand)
     addons = [name for name, kind in addon_classes(config).items() if kind.needs_demos]
     if config.demos is None and (addons or is_asked) and not is_student:
         raise UsageError(
             f"{algo if is_asked or config.algo['name'] in addons else f'addon={addons[0]}'} needs "
             "demos=PATH. `rlx collect RUN` records some, and so does rlx.record in Python."
         )
+    if config.env.skills and (config.demos or config.teacher):
+        raise UsageError("Recorded steps have no skill, so env.skills takes no demos= or teacher=.")
     if is_asked or addons or config.demos is None:
         return is_asked
-    if not isinstance(demand, ReplayDemand) or isinstance(demand, SequenceDemand):
+    if not use_of_demos(config, demand):
         raise UsageError(
             f"demos= has no effect with {algo}. algo=bc, algo=gail and the off-policy algorithms "
             "with no recurrent core learn from demonstrations."

@@ -15,6 +15,7 @@ _EVAL_KEYS = ("episodes", "deterministic", "max_steps")
 class _Choice(Settings):
     checkpoint: Whole | str = "latest"
     seed: Whole | None = None
+    skill: Whole | None = None
     out: str = "demos.npz"
     overwrite: bool = False
 
@@ -37,7 +38,8 @@ def collect(arguments: list[str]) -> None:
     settings = EvalConfig.parse(merged(usual, given))
     out = writable(Path(choice.out), choice.overwrite)
     with torch_settings(torch.device("cpu")):
-        tape = saved.perform(settings, saved.config.seed if choice.seed is None else choice.seed)
+        seed = saved.config.seed if choice.seed is None else choice.seed
+        tape = saved.perform(settings, seed, skill=choice.skill)
     tape.save(out)
     score = f"{number(statistics.fmean(tape.returns))} ± {number(statistics.pstdev(tape.returns))}"
     print(f"Wrote {out}: {len(tape.returns)} episodes, {len(tape):,} steps, return {score}")

@@ -23,6 +23,7 @@ _KEYS = (
     "video",
     "video_episodes",
     "window",
+    "skill",
     "out",
 )
 
@@ -31,6 +32,7 @@ class _Choice(Settings):
     checkpoint: Whole | str = "latest"
     seed: Whole | None = None
     window: bool = False
+    skill: Whole | None = None
     out: str | None = None
 
 
@@ -39,6 +41,12 @@ def given_settings(changes: Sequence[str], keys: Sequence[str]) -> dict[str, Any
     changes = [f"++{change}" if change.startswith("env.") else change for change in changes]
     values = overrides.apply(dict.fromkeys(keys), changes)
     return {key: value for key, value in values.items() if value is not None}
+
+
+def _videos(video: Path, skills: int, chosen: int | None) -> dict[int | None, Path]:
+    if chosen is not None or not skills:
+        return {chosen: video}
+    return {skill: video.with_stem(f"{video.stem}-skill{skill}") for skill in range(skills)}
 
 
 def evaluate(arguments: list[str]) -> None:
@@ -56,19 +64,20 @@ def evaluate(arguments: list[str]) -> None:
             merged(saved.config.eval.model_dump(), {"video": False} | given)
         )
         seed = saved.config.seed if choice.seed is None else choice.seed
-        video = Path(
-            choice.out or saved.run / "videos" / f"eval-{saved.step}-seed{seed}.mp4"
-        ).expanduser()
+        suffix = "" if choice.skill is None else f"-skill{choice.skill}"
+        usual = saved.run / "videos" / f"eval-{saved.step}-seed{seed}{suffix}.mp4"
+        video = Path(choice.out or usual).expanduser()
         if not settings.video and (choice.out or "video_episodes" in given):
             raise UsageError("out= and video_episodes= have no effect without video=true.")
         if video.suffix != ".mp4":
             raise UsageError(f"out={video} must end in .mp4.")
-        scores = saved.score(settings, seed, video, choice.window)
-    if settings.video:
-        say(f"Wrote {video}")
-    summary = scores.summary()
+        videos = _videos(video, saved.boundary.view.skills, choice.skill) if settings.video else {}
+        scores = saved.score(settings, seed, videos, choice.window, choice.skill)
+    for written in videos.values():
+        say(f"Wrote {written}")
+    summary, by_skill = scores.summary(), scores.by_skill()
     if as_json:
-        document = {
+        document: dict[str, Any] = {
             "checkpoint": str(saved.path),
             "step": saved.step,
             "seed": seed,
@@ -80,8 +89,14 @@ def evaluate(arguments: list[str]) -> None:
             "success": summary.get("success"),
             "capped": scores.capped,
             "info": {key: summary[key] for key in scores.info},
-            "video": str(video) if settings.video else None,
+            "video": str(video) if video in videos.values() else None,
         }
+        if by_skill:
+            document["best_skill"] = summary["best_skill"]
+            document["skills"] = [
+                {"skill": k, "return_mean": mean, "video": str(videos[k]) if videos else None}
+                for k, mean in by_skill.items()
+            ]
         print(json.dumps(document))
         return
     success = f", success {summary['success']:.0%}" if "success" in summary else ""
@@ -90,3 +105,5 @@ def evaluate(arguments: list[str]) -> None:
         f"{number(summary['return'])} ± {number(summary['return_std'])} over "
         f"{len(scores.returns)} episodes of {number(summary['length'])} steps{success}"
     )
+    for skill in sorted(by_skill, key=lambda skill: -by_skill[skill]):
+        print(f"  skill {skill}: {number(by_skill[skill])}")

@@ -84,6 +84,7 @@ rlx collect RUN [KEY=VALUE...]
 
   out=demos.npz              an existing file is refused, unless overwrite=true
   episodes=20
+  skill=N                    of a DIAYN run; by default the episodes take them in turn
   checkpoint=latest          or best, or a step
   seed=0  deterministic=true  max_steps=1000
                              each defaults to the run's own setting for evaluation
@@ -96,12 +97,13 @@ rlx eval RUN [KEY=VALUE...] [--json]
                              each defaults to the run's own setting
   env.kwargs.NAME=VALUE      env settings that differ from training's
   video=true                 film the first episode, or video_episodes=N, to RUN/videos or out=FILE
+  skill=N                    of a DIAYN run; by default each is scored, and filmed
   window=true                watch the episodes
   --json                     print one JSON document alone""",
     "list": """\
 rlx list [algos|envs|runs] [--json]
 
-  algos [--config-dir DIR]   each algorithm, with the actions it takes
+  algos [--config-dir DIR]   each algorithm, with the actions and add-ons it takes
   envs                       the registered envs, and which have tuned presets
   runs [FOLDER...]           each run under outputs/ or FOLDER, with its status and score""",
 }

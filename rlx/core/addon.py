@@ -33,6 +33,7 @@ class AddonContext:
     """What an add-on may know of its run."""
 
     spec: EnvSpec
+    demand: Demand
     clock: Clock
     policy: nn.Module
     make_model: Callable[[Sequence[int]], Model]  # Image trunks of its own, then ReLU layers.
@@ -45,6 +46,8 @@ class Addon(Stateful, ABC):
     Config: ClassVar[type[Settings]]
     needs_whole_episodes: ClassVar[bool] = False
     needs_demos: ClassVar[bool] = False
+    needs_saved_buffer: ClassVar[bool] = False
+    needs_skills: ClassVar[bool] = False
     draws_experience: ClassVar[bool] = False  # Whether `learn` is to be called.
 
     def __init__(self, config: Settings, context: AddonContext) -> None:
@@ -63,8 +66,11 @@ class Addon(Stateful, ABC):
         """Follow the agent's latest `updates` gradient steps."""
 
     def is_studying(self) -> bool:
-        """Whether the run is to pause, and give its next turn to `learn` alone."""
+        """Whether the run is to pause, and give its next turn to `study`."""
         return False
+
+    def study(self, experience: Experience) -> None:
+        """Take one gradient step while the run is paused."""
 
     def begins_anew(self) -> bool:
         """Asked before each turn that collects. Yes gives the run a fresh agent and buffer."""

@@ -19,7 +19,8 @@ from rlx.core.settings import AnyCase, Count, Fraction, Positive, Settings, Whol
 from rlx.core.spec import Array, EnvSpec
 from rlx.core.state import Stateful
 
-ActionKind = Literal["bounded", "unbounded", "discrete"]
+# `hybrid` is discrete choices, but only beside continuous dimensions.
+ActionKind = Literal["bounded", "unbounded", "discrete", "hybrid"]
 
 
 class AgentConfig(Settings, ABC):
@@ -117,6 +118,10 @@ class Model:
     encoder: Callable[[int], nn.Module]  # Makes fresh hidden layers for an input of this width.
     normalize_obs: bool
     core: CoreConfig | None = None  # Only an agent that `takes_core` is given one.
+    trunk: Callable[[], nn.Module] | None = None  # Likewise, for one that `shares_trunk`.
+    shift: int = 0  # The most pixels by which replay moves an image.
+    # The same model with other arguments for its hidden layers.
+    variant: "Callable[..., Model] | None" = None
 
 
 class Agent(Stateful, ABC):
@@ -132,6 +137,7 @@ class Agent(Stateful, ABC):
     reports_errors: ClassVar[bool] = False
     obeys_masks: ClassVar[bool] = False  # Whether it keeps to `policy.features.mask(obs)`.
     takes_core: ClassVar[bool] = False  # Whether it works with a recurrent model.
+    shares_trunk: ClassVar[bool] = False  # Whether it trains `policy.features.trunk` as it should.
     takes_notes: ClassVar[bool] = False  # Whether a rollout has the carry after each step.
     values_bonus: ClassVar[bool] = False  # Whether a rollout has the bonus apart from the reward.
     transient: ClassVar[tuple[str, ...]] = ("rank",)

@@ -27,6 +27,7 @@ class Stream(IntEnum):
     DEMO_ACTIONS = 11
     HOLDOUT = 12
     LABELS = 13
+    SKILL = 14
 
 
 def derive_seed(seed: int, stream: Stream, *indices: int) -> int:

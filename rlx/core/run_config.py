@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from rlx.core.errors import nearest
 from rlx.core.nested import dotted
@@ -69,6 +69,9 @@ class EnvConfig(Settings):
         tuple[Annotated[dict[str, Any], PlainValidator(_wrapper)], ...], BeforeValidator(_as_list)
     ]
     max_episode_steps: Count | None
+    action_repeat: Count
+    pixels: Annotated[Count, Field(ge=8)] | None
+    skills: Whole
     frame_stack: AutoCount
     images: Annotated[str | dict[str, str], PlainValidator(_images)]
     action_mask: AutoFlag
@@ -152,6 +155,7 @@ class RunConfig(Settings):
     compile: AutoFlag
     init_from: str | None
     init_part: Annotated[Literal["all", "encoder"], AnyCase]
+    init_skill: Annotated[Literal["best"], AnyCase] | Whole
     demos: str | None
     teacher: str | None
     eval: EvalConfig
@@ -168,6 +172,8 @@ class RunConfig(Settings):
     def _check(self) -> Self:
         if self.init_from is None and self.init_part != "all":
             raise ValueError("init_part has no effect without init_from")
+        if self.init_from is None and self.init_skill != "best":
+            raise ValueError("init_skill has no effect without init_from")
         if self.ray.actors and self.env.workers:
             raise ValueError("env.workers cannot combine with ray.actors; use more actors")
         if self.eval.video and not self.eval.every:

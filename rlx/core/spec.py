@@ -18,6 +18,7 @@ Columns = dict[str, Array]
 # Leaves that rlx adds to an observation.
 MASK = "obs/@mask"  # Whether each option of each choice is allowed.
 LAST_STEP = "obs/@last_step"  # The action before, as `ActionSpec.encode` gives it, and its reward.
+SKILL = "obs/@skill"  # A category, drawn for each episode.
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlx.core.errors import UsageError
-from rlx.core.spec import LAST_STEP, MASK, Array, EnvSpec, ObsLeaf
+from rlx.core.spec import LAST_STEP, MASK, SKILL, Array, EnvSpec, ObsLeaf
 from rlx.envs.actions import ActionWriter
 from rlx.envs.masks import MaskReader
 from rlx.envs.observations import ObservationReader
@@ -22,6 +22,7 @@ class View:
     images: str | dict[str, str]
     has_mask: bool
     shows_last_step: bool
+    skills: int = 0
 
 
 class Boundary:
@@ -37,10 +38,12 @@ class Boundary:
             self.leaves += (ObsLeaf(MASK, (sum(self.writer.spec.choices),), "bool"),)
         if view.shows_last_step:
             self.leaves += (ObsLeaf(LAST_STEP, (self.writer.spec.encoded_size + 1,), "float32"),)
-        self.adds_leaves = view.has_mask or view.shows_last_step
+        if view.skills:
+            self.leaves += (ObsLeaf(SKILL, (), "int64", (view.skills,)),)
+        self.adds_leaves = self.leaves != self.reader.leaves
 
     def added(
-        self, mask: Any, action: Array | None, reward: float, terminated: bool
+        self, mask: Any, action: Array | None, reward: float, terminated: bool, skill: int
     ) -> list[Array]:
         """The leaves after the observation's own. At an episode's start, `action` is None."""
         arrays = [self._masks.read(mask, terminated)] if self._masks else []
@@ -50,7 +53,16 @@ class Boundary:
             if action is not None:
                 last[:-1], last[-1] = spec.encode(action), reward
             arrays.append(last)
-        return arrays
+        return [*arrays, np.array(skill, np.int64)] if self.view.skills else arrays
+
+    def check_skill(self, skill: Any) -> None:
+        count = self.view.skills
+        if not count:
+            raise UsageError("This policy has no skills.")
+        if isinstance(skill, bool) or not (
+            isinstance(skill, int | np.integer) and 0 <= skill < count
+        ):
+            raise UsageError(f"This policy needs a skill from 0 to {count - 1}, and got {skill}.")
 
     def spec(self, num_envs: int) -> EnvSpec:
         return EnvSpec(self.leaves, self.writer.spec, num_envs)
@@ -84,5 +96,6 @@ class Boundary:
         view = self.view
         stack = f" x {view.frames} frames" if view.frames > 1 else ""
         last = " and the last step" * view.shows_last_step
+        last += f" and one of {view.skills} skills" * bool(view.skills)
         actions = f"actions {self.action_space}{' with a mask' * view.has_mask}"
         return f"  observations {self.observation_space}{stack}{last}, {actions}"

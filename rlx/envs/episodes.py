@@ -31,7 +31,7 @@ class EpisodeRunner:
         self.info: Any = {}
         self.episode_return, self.length = 0.0, 0
         self.refuses_masks = False  # Set where one would be ignored without the user's knowing.
-        self._seed = 0
+        self._seed = self._skill = 0
         # Many envs call np.random or random directly. Such an env gets those streams to itself,
         # seeded for each call. That is slow, so it ends once the env has shown no need of it.
         self.watched_calls = _WATCHED_CALLS
@@ -51,7 +51,9 @@ class EpisodeRunner:
                 self._stateful[f"{kind}#{seen[kind]}"] = layer
                 seen[kind] += 1
 
-    def reset(self, seed: int) -> None:
+    def reset(self, seed: int, skill: int | None = None) -> None:
+        if skills := self.boundary.view.skills:  # The seed's lowest bit is not random.
+            self._skill = derive_seed(seed, Stream.SKILL) // 2 % skills if skill is None else skill
         self._seed, self.episode_return, self.length = seed, 0.0, 0
         try:
             for offset, space in enumerate(self._spaces):  # Some envs and wrappers sample these.
@@ -123,7 +125,7 @@ class EpisodeRunner:
                 "info has an action_mask, and the first reset gave none. Return one from every "
                 "reset too, or set env.action_mask=false to ignore it."
             )
-        self.obs = [*self.obs, *self.boundary.added(mask, action, reward, terminated)]
+        self.obs = [*self.obs, *self.boundary.added(mask, action, reward, terminated, self._skill)]
 
     def _call(self, call: Callable[[], Any], index: int) -> Any:
         if not (self.watched_calls or self.draws_globally):

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import product
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from rlx.envs.make import DEFAULT_CAP, Env, has_time_limit, make_env
 
 _FIXED_BY_TRAINING = {"num_envs", "workers", "resume", "clip_reward"}
 _FIXED_BY_TRAINING |= {"frame_stack", "images", "action_mask", "observe_last_step"}
+_FIXED_BY_TRAINING |= {"skills", "pixels"}
 
 
 class Interrupted(Exception):
@@ -36,6 +38,12 @@ class Scores:
     successes: list[float] = field(default_factory=list)
     info: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     capped: int = 0
+    skills: list[int] = field(default_factory=list)  # Of each episode, if the policy has any.
+
+    def by_skill(self) -> dict[int, float]:
+        """Each one's mean return."""
+        returns, skills = np.array(self.returns), np.array(self.skills)
+        return {skill: float(returns[skills == skill].mean()) for skill in self.skills}
 
     def summary(self) -> Row:
         row = {
@@ -43,6 +51,9 @@ class Scores:
             "return_std": float(np.std(self.returns)),
             "length": float(np.mean(self.lengths)),
         }
+        if by_skill := self.by_skill():
+            best = max(by_skill, key=by_skill.__getitem__)
+            row |= {"best_skill": best, "best_skill_return": by_skill[best]}
         if self.successes:
             # Some envs write the flag only on success.
             row["success"] = sum(self.successes) / len(self.returns)
@@ -58,6 +69,7 @@ class Subject:
     env_state: Mapping[str, Any]  # What a training env keeps between episodes.
     seed: int
     interrupted: Callable[[], bool] = lambda: False
+    skill: int | None = None  # Without one, all are scored, and other episodes take them in turn.
     # For the env and for sampled actions. Demonstrations have their own, or a student would be
     # scored on the very episodes that it was shown.
     streams: tuple[Stream, Stream] = (Stream.EVAL_EPISODE, Stream.EVAL_ACTIONS)
@@ -91,18 +103,22 @@ class Evaluation:
             self._make().close()
 
     def score(self, subject: Subject, in_window: bool = False) -> Scores:
-        scores = Scores()
+        scores, every = Scores(), range(self._trained.view.skills)
+        skills = [subject.skill] if subject.skill is not None or not every else list(every)
+        if in_window and self._env.pixels:
+            raise UsageError("With env.pixels, the env draws for the policy. Use video=true.")
         with (
             rendering.explaining_render_errors(),
             closing(self._make("human" if in_window else None)) as runner,
         ):
-            for episode in range(self._config.episodes):
-                for has_ended in self._play(runner, subject, episode):
+            for skill, episode in product(skills, range(self._config.episodes)):
+                for has_ended in self._play(runner, replace(subject, skill=skill), episode):
                     if self._info.keys and runner.length:
                         for name, value in self._info.read(runner.info, has_ended).items():
                             scores.info[name].append(value)
                 scores.returns.append(runner.episode_return)
                 scores.lengths.append(runner.length)
+                scores.skills += [] if skill is None else [skill]
                 scores.capped += not has_ended
                 if (success := runner.success()) is not None:
                     scores.successes.append(success)
@@ -133,7 +149,9 @@ class Evaluation:
     def _play(self, runner: EpisodeRunner, subject: Subject, episode: int) -> Iterator[bool]:
         """Yields after the reset and after each step: whether the env has ended the episode."""
         runner.load_lasting_state(self._applicable(subject.env_state))
-        runner.reset(derive_seed(subject.seed, subject.streams[0], episode))
+        in_turn = episode % max(1, self._trained.view.skills)
+        skill = in_turn if subject.skill is None else subject.skill
+        runner.reset(derive_seed(subject.seed, subject.streams[0], episode), skill)
         subject.player.reset(derive_seed(subject.seed, subject.streams[1], episode))
         names, cap = [leaf.name for leaf in runner.boundary.leaves], self._cap(runner)
         yield (has_ended := False)
@@ -171,15 +189,7 @@ class Evaluation:
             config = config.model_copy(
                 update={"kwargs": config.kwargs | {"render_mode": render_mode}}
             )
-        try:
-            env = make_env(config, self._seed)
-        except UsageError as error:
-            if render_mode is None or "'render_mode'" not in str(error):
-                raise
-            raise UsageError(
-                f"{config.id} cannot be shown: its constructor takes no render_mode, which "
-                "Gymnasium uses to choose between a window and frames."
-            ) from None
+        env = make_env(config, self._seed)
         runner = EpisodeRunner(wrap(env), self._trained.view, name)
         self._trained.require_same(runner.boundary, "The evaluation env", "the policy was made for")
         return runner

@@ -17,6 +17,7 @@ from rlx.core.run_config import EnvConfig
 from rlx.envs import atari
 from rlx.envs.mends import mended
 from rlx.envs.names import resolve
+from rlx.envs.pixels import Pixels, Repeat
 
 Env = gym.Env[Any, Any]
 
@@ -32,9 +33,14 @@ _REPLACED_WRAPPERS = {
 def make_env(config: EnvConfig, seed: int) -> Env:
     """Every env of a run is built from the same global seed, in case its constructor draws."""
     env_id, factory = resolve(config.id)
+    if config.pixels:
+        config = config.model_copy(update={"kwargs": config.kwargs | {"render_mode": "rgb_array"}})
     with own_globals(derive_seed(seed, Stream.ENV_CREATION)):
-        env = _construct(factory, config) if factory else _make_registered(env_id, config)
-        env = mended(env)
+        env = mended(_construct(factory, config) if factory else _make_registered(env_id, config))
+        if config.action_repeat > 1:
+            env = Repeat(env, config.action_repeat)
+        if config.pixels:
+            env = Pixels(env, config.pixels)
         for entry in config.wrappers:
             arguments = {key: value for key, value in entry.items() if key != "_target_"}
             wrapper = locate(entry["_target_"], "env.wrappers")
@@ -114,6 +120,11 @@ def _call(
         reason = str(error).split(" was raised from the environment creator")[0]
         names = list(inspect.signature(described_by or function).parameters)
         for name in kwargs:
+            if f"unexpected keyword argument '{name}'" in reason and name == "render_mode":
+                raise UsageError(
+                    "This env cannot be shown: its constructor takes no render_mode, which "
+                    "Gymnasium uses to choose between a window and frames."
+                ) from None
             if f"unexpected keyword argument '{name}'" in reason:
                 raise UsageError(f"{key} takes no '{name}'.{nearest(name, names)}") from None
         if " required " in reason and any(f"'{name}'" in reason for name in names):

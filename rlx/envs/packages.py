@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import re
 import warnings
 from collections.abc import Callable
@@ -10,7 +11,9 @@ from dataclasses import dataclass
 from functools import cache
 from types import SimpleNamespace
 
+from rlx.core.errors import UsageError
 from rlx.core.imports import require_extra
+from rlx.envs import gl
 
 
 @cache
@@ -41,6 +44,21 @@ def _register_minatar() -> None:
         importlib.import_module("minatar.gym").register_envs()
 
 
+@cache
+def _register_dm_control() -> None:
+    """It picks its renderer once, when it is imported."""
+    require_extra("dmc", "DeepMind Control", "dm_control")
+    asked = os.environ.get("MUJOCO_GL")
+    try:
+        gl.choose_backend()
+    except UsageError:
+        os.environ["MUJOCO_GL"] = "disable"  # States need none, and pixels are refused later.
+        importlib.import_module("dm_control.mujoco")
+        del os.environ["MUJOCO_GL"]
+        os.environ.update({"MUJOCO_GL": asked} if asked else {})
+    importlib.import_module("shimmy")
+
+
 @dataclass(frozen=True)
 class _Package:
     pattern: str  # Matches the start of its env ids.
@@ -52,6 +70,7 @@ class _Package:
 _PACKAGES = (
     _Package("lunarlander|bipedalwalker|carracing", "Box2D", "box2d"),
     _Package("ale/|.*noframeskip", "ale_py", "atari", _register_atari),
+    _Package("dm_control/", "shimmy", "dmc", _register_dm_control),
     _Package("minatar/", "minatar", "minatar", _register_minatar),
     _Package(
         "fetch|pointmaze|antmaze|handreach|handmanipulate|adroithand",

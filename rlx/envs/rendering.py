@@ -1,11 +1,7 @@
 """Pictures of an env: to a video file, or in a window."""
 
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +12,9 @@ from rlx.core.errors import UsageError
 from rlx.core.files import reporting_disk_errors
 from rlx.core.imports import require_extra
 from rlx.core.spec import Array
-from rlx.envs.make import Env
+from rlx.envs import gl
 
-# A missing driver can abort the process, so each one is tried in a process of its own.
-_PROBE = """
-import mujoco
-context = mujoco.GLContext(8, 8)
-context.make_current()
-mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 100).free()
-from OpenGL import GL
-print(GL.glGetString(GL.GL_RENDERER).decode())
-"""
+Env = gym.Env[Any, Any]
 
 
 def require_video() -> None:
@@ -34,7 +22,7 @@ def require_video() -> None:
 
 
 def require_screen() -> None:
-    if _is_headless():
+    if gl.is_headless():
         raise UsageError("window=true needs a screen, and DISPLAY is not set. Use video=true.")
 
 
@@ -45,7 +33,7 @@ def frame_of(env: Env) -> Array:
         frame = np.asarray(env.render())
     if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:
         raise UsageError(
-            "For video, render() must return a uint8 array of [height, width, 3], and returned "
+            "render() must return a uint8 array of [height, width, 3], and returned "
             f"{frame.dtype} {frame.shape}."
         )
     return frame[..., :3]
@@ -94,33 +82,15 @@ def video_file(path: Path, env: Env) -> Iterator[Any]:
         partial.unlink(missing_ok=True)
 
 
-def _is_headless() -> bool:
-    return sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+def drop_effects(model: Any) -> None:
+    """On a software renderer, these take most of the time of a MuJoCo model's frame."""
+    model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+    model.mat_reflectance[:] = 0
 
 
 def _prepare_mujoco(env: Any) -> None:
-    """Before a MuJoCo env's first frame, pick a renderer that works without a screen."""
     renderer = getattr(env, "mujoco_renderer", None)
-    if renderer is None or renderer.viewer is not None or not _is_headless():
-        return
-    backend, device = _headless_renderer(os.environ.get("MUJOCO_GL"))
-    os.environ["MUJOCO_GL"] = backend
-    if "pipe" in device:  # Mesa's software renderers, on which these effects cost most of a frame.
-        env.model.vis.quality.offsamples = env.model.vis.quality.shadowsize = 0
-        env.model.mat_reflectance[:] = 0
-
-
-@cache
-def _headless_renderer(asked: str | None) -> tuple[str, str]:
-    """The first backend that works, and the name of its device."""
-    for backend in [asked] if asked else ["egl", "osmesa"]:
-        environment = os.environ | {"MUJOCO_GL": backend}
-        command = [sys.executable, "-P", "-c", _PROBE]
-        probe = subprocess.run(command, env=environment, capture_output=True, text=True)
-        if probe.returncode == 0:
-            return backend, probe.stdout
-    tried = f"MUJOCO_GL={asked} does not work here" if asked else "Neither EGL nor OSMesa is here"
-    raise UsageError(
-        f"{tried}, and MuJoCo needs one to draw without a screen. On Debian or Ubuntu: "
-        "apt install libegl1 libgl1-mesa-dri, or apt install libosmesa6."
-    )
+    if renderer is not None and renderer.viewer is not None:
+        renderer.viewer.make_context_current()  # Gymnasium expects no other env to have drawn.
+    elif renderer is not None and gl.choose_backend():
+        drop_effects(env.model)

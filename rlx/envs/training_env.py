@@ -43,8 +43,9 @@ class TrainingEnv:
         self._clips = is_atari if config.clip_reward == "auto" else config.clip_reward
         frames = config.frame_stack
         if frames == "auto":
-            frames = atari.STACKED_FRAMES if is_atari else 1
-        view = View(frames, config.images, config.action_mask is True, config.observe_last_step)
+            frames = atari.STACKED_FRAMES if is_atari else 3 if config.pixels else 1
+        has_mask = config.action_mask is True
+        view = View(frames, config.images, has_mask, config.observe_last_step, config.skills)
         self._runner = EpisodeRunner(env, view, name)
         if config.action_mask == "auto" and self._runner.boundary.writer.spec.choices:
             if self._offers_mask():

@@ -6,29 +6,43 @@ from typing import Any
 
 from rlx.trainer.folder import RunFolder, find_runs
 
-_ACTION_NAMES = {"bounded": "bounded Box", "unbounded": "unbounded Box", "discrete": "discrete"}
+_ACTION_NAMES = {"bounded": "bounded Box", "unbounded": "unbounded Box"}
 
 
 def algos(flags: Sequence[str] = ()) -> list[dict[str, Any]]:
     """Every recipe that `rlx train FLAGS` would find."""
-    from rlx.build.agents import agent_class
+    from rlx.build.agents import addon_classes, addons_for, agent_class, agent_config
+    from rlx.build.sources import use_of_demos
     from rlx.config.compose import TrainCommand
+    from rlx.core.run_config import RunConfig
 
-    entries = []
-    for name in TrainCommand(flags).options("algo"):
-        values = TrainCommand([*flags, f"algo={name}", "preset=none"]).job().values
-        kind = agent_class(values["algo"])
+    def config_of(*choices: str) -> RunConfig:
+        return RunConfig.parse(TrainCommand([*flags, *choices, "preset=none"]).job().values)
+
+    entries, command = [], TrainCommand(flags)
+    addons = addon_classes(config_of(f"addon=[{','.join(command.options('addon'))}]"))
+    for name in command.options("algo"):
+        config = config_of(f"algo={name}")
+        kind, demand = agent_class(config.algo), agent_config(config).demand(config.total_envs)
         entries.append(
             {
                 "name": name,
-                "actions": [_ACTION_NAMES[action] for action in kind.actions],
+                "actions": _action_names(kind.actions),
                 "masks": kind.obeys_masks,
                 "recurrent": kind.takes_core,
-                "buffer": values["buffer"]["_target_"].rpartition(".")[2],
-                "class": values["algo"]["_target_"],
+                "shared_trunk": kind.shares_trunk,
+                "demos": use_of_demos(config, demand),
+                "addons": addons_for(config, demand, addons),
+                "buffer": config.buffer["_target_"].rpartition(".")[2],
+                "class": config.algo["_target_"],
             }
         )
     return entries
+
+
+def _action_names(kinds: Sequence[str]) -> list[str]:
+    mixes = "discrete" in kinds and "bounded" in kinds
+    return [_ACTION_NAMES.get(kind, kind) for kind in [*kinds, *["hybrid"] * mixes]]
 
 
 def envs() -> list[dict[str, Any]]:

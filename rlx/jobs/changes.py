@@ -31,7 +31,7 @@ def check_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[s
 def _is_rate(key: str, values: Mapping[str, Any]) -> bool:
     section, _, name = key.partition(".")
     if section == "addon":
-        return name.rpartition(".")[2] in ("coef", "lr", "weight")
+        return name.rpartition(".")[2] in ("coef", "lr", "fit_lr", "updates", "weight")
     if section != "algo" or name not in values["algo"]:
         return False
     from rlx.build.agents import agent_class  # Imports torch.

@@ -34,6 +34,10 @@ class Episodes:
         if self._view.shows_last_step:
             self._keywords["reward"] = rng.normal(size=leading).astype(np.float32)
             self._keywords["reward"][0] = 0
+        if self._view.skills:
+            self._keywords["skill"] = np.tile(
+                rng.integers(self._view.skills, size=count), (self._length, 1)
+            )
 
     def inputs(self, time: int, state: Array | None = None) -> Arrays:
         frames = np.arange(time + 1 - self._view.frames, time + 1).clip(0)

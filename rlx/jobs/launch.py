@@ -10,7 +10,7 @@ from typing import Any
 from rlx.config import overrides
 from rlx.config.compose import Job
 from rlx.config.files import read_config
-from rlx.core.errors import UsageError, say
+from rlx.core.errors import UsageError, nearest, say
 from rlx.core.imports import search_folder
 from rlx.core.nested import dotted, merged
 from rlx.core.run_config import RunConfig
@@ -69,8 +69,6 @@ def pinned(values: Mapping[str, Any]) -> dict[str, Any]:
     the teacher's algorithm as an empty `algo.student`, so that the run loads without it."""
     changes: dict[str, Any] = {"env": {"id": resolve(str(values["env"]["id"]))[0]}}
     if values["algo"].get("student", "") is None and values["teacher"] is not None:
-        from rlx.jobs.weights import find_checkpoint  # Imports torch.
-
         teacher = find_checkpoint(Path(str(values["teacher"]))).state()["config"]["algo"]
         changes["algo"] = {"student": teacher.get("student") or teacher}
     return merged(values, changes)
@@ -82,6 +80,31 @@ def not_a_run(path: Path) -> UsageError:
     inside = sorted(str(file.parent) for file in path.glob("*/run.json"))
     hint = f" It holds {len(inside)}, such as {inside[0]}." if inside else ""
     return UsageError(f"{path} is neither a run nor a checkpoint.{hint}")
+
+
+def find_checkpoint(path: Path, which: int | str = "latest") -> Checkpoint:
+    """`which` checkpoint of the run at `path`; or `path` itself, if it is a checkpoint."""
+    path = path.expanduser().absolute()
+    if (path / "manifest.json").exists():
+        if which != "latest":
+            raise UsageError(
+                f"{path} is a checkpoint already, so checkpoint={which} has no effect."
+            )
+        return Checkpoint(path)
+    folder = RunFolder(path)
+    if not folder.exists():
+        raise not_a_run(path)
+    if which == "latest":
+        if latest := folder.latest_whole("state.pt"):
+            return latest
+        raise UsageError(f"{path} has no checkpoint yet.")
+    choices = {str(step): folder.checkpoint_path(step) for step in folder.steps()}
+    choices |= {"best": folder.best} if folder.best.exists() else {}
+    if str(which) not in choices:
+        names = ["latest", *choices]
+        hint = "" if str(which).isdigit() else nearest(str(which), names)
+        raise UsageError(f"{path} has no checkpoint '{which}'; it has {', '.join(names)}.{hint}")
+    return Checkpoint(choices[str(which)])
 
 
 def find_user_code(record: Mapping[str, Any]) -> None:

@@ -1,6 +1,8 @@
 """A trained policy, outside its run."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,9 +20,8 @@ from rlx.demos.recorder import Tape, Taping
 from rlx.envs import rendering
 from rlx.envs.boundary import Boundary
 from rlx.envs.evaluation import Evaluation, Scores, Subject
-from rlx.jobs.launch import find_user_code
+from rlx.jobs.launch import find_checkpoint, find_user_code
 from rlx.jobs.runtime import torch_settings
-from rlx.jobs.weights import find_checkpoint
 from rlx.trainer.folder import RunFolder
 
 _CPU = torch.device("cpu")
@@ -44,24 +45,41 @@ class SavedAgent:
         self.agent.load_state_dict(state["agent"])
         self.player = AgentPlayer(self.agent)
 
-    def score(self, settings: EvalConfig, seed: int, video: Path, in_window: bool) -> Scores:
-        """With the run's own settings and seed, these are the episodes that training evaluated."""
-        subject, evaluation = Subject(self.player, self.env_state, seed), self._evaluation(settings)
+    def score(
+        self,
+        settings: EvalConfig,
+        seed: int,
+        videos: Mapping[int | None, Path],
+        in_window: bool,
+        skill: int | None = None,
+    ) -> Scores:
+        """With the run's own settings and seed, these are the episodes that training evaluated.
+
+        `videos` has a file for each skill to film; a policy with none has the skill None.
+        """
+        subject, evaluation = self._subject(seed, skill), self._evaluation(settings)
         with torch_settings(_CPU), RandomStreams(_CPU).aside():
             if in_window:
                 rendering.require_screen()
-            if settings.video:
+            for filmed, video in videos.items():
                 rendering.require_video()
-                evaluation.film(subject, video)
+                evaluation.film(replace(subject, skill=filmed), video)
             return evaluation.score(subject, in_window)
 
-    def perform(self, settings: EvalConfig, seed: int, steps: float = math.inf) -> Tape:
+    def perform(
+        self, settings: EvalConfig, seed: int, steps: float = math.inf, skill: int | None = None
+    ) -> Tape:
         """Record episodes, none of which any run evaluates."""
         streams, tape = (Stream.DEMO_EPISODE, Stream.DEMO_ACTIONS), Tape()
-        subject = Subject(self.player, self.env_state, seed, streams=streams)
+        subject = replace(self._subject(seed, skill), streams=streams)
         with RandomStreams(_CPU).aside():
             self._evaluation(settings).perform(subject, partial(Taping, tape=tape), steps)
         return tape
+
+    def _subject(self, seed: int, skill: int | None) -> Subject:
+        if skill is not None:
+            self.boundary.check_skill(skill)
+        return Subject(self.player, self.env_state, seed, skill=skill)
 
     def _evaluation(self, settings: EvalConfig) -> Evaluation:
         config = self.config
@@ -74,7 +92,7 @@ class TrainedPolicy:
     def __init__(self, saved: SavedAgent) -> None:
         self.observation_space = saved.boundary.observation_space
         self.action_space = saved.boundary.action_space
-        self.step = saved.step
+        self.step, self.skills = saved.step, saved.boundary.view.skills
         self._player, self._boundary = saved.player, saved.boundary
         self._last_action: Array | None = None
         if wrappers := [entry["_target_"] for entry in saved.config.env.wrappers]:
@@ -87,6 +105,7 @@ class TrainedPolicy:
         deterministic: bool = True,
         action_mask: Any = None,
         reward: float | None = None,
+        skill: int | None = None,
     ) -> Any:
         """One observation as the env gives it in; one action as the env takes it out.
 
@@ -103,7 +122,9 @@ class TrainedPolicy:
                 "This policy needs act(obs, reward=...) with its last action's reward, or reset() "
                 "if an episode begins."
             )
-        added = boundary.added(action_mask, self._last_action, reward or 0.0, terminated=False)
+        if view.skills or skill is not None:
+            boundary.check_skill(skill)
+        added = boundary.added(action_mask, self._last_action, reward or 0.0, False, skill or 0)
         arrays = [*boundary.reader.read(observation), *added]
         obs = {leaf.name: array for leaf, array in zip(boundary.leaves, arrays, strict=True)}
         self._last_action = self._player.act(obs, deterministic)

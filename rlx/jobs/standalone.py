@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlx.core.batch import obs_from
-from rlx.core.spec import LAST_STEP, MASK, Array
+from rlx.core.spec import LAST_STEP, MASK, SKILL, Array
 from rlx.envs.actions import Choices, Scaled
 from rlx.envs.boundary import Boundary
 from rlx.envs.spaces import Path, at, name_of, nest, ordered_leaves
@@ -38,11 +38,14 @@ class Standalone(nn.Module):
         obs: Any,
         action_mask: Tensor | None = None,
         reward: Tensor | None = None,
+        skill: Tensor | None = None,
         state: Tensor | None = None,
     ) -> Any:
         columns = {name_of("obs", path): self._read(at(obs, path), path) for path in self.inputs}
         if action_mask is not None:
             columns[MASK] = action_mask
+        if skill is not None:
+            columns[SKILL] = skill
         if state is not None and reward is not None:
             columns[LAST_STEP] = torch.cat([state[:, self._own_size :], reward.unsqueeze(-1)], -1)
         memories = []

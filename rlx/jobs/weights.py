@@ -1,4 +1,4 @@
-"""Finds a run's saved agent, and starts a new run from it."""
+"""Starts a new run from another's weights."""
 
 from pathlib import Path
 from typing import Any
@@ -8,39 +8,14 @@ from torch import nn
 from rlx.build import Parts
 from rlx.build.agents import agent_class, has_bonus
 from rlx.core.agent import Agent
-from rlx.core.errors import UsageError, nearest, say
+from rlx.core.errors import UsageError, say
 from rlx.core.run_config import RunConfig
 from rlx.envs.episodes import wrappers_only
 from rlx.envs.spaces import at
-from rlx.jobs.launch import not_a_run
-from rlx.nn import Policy, Target
-from rlx.trainer.checkpoints import Checkpoint
-from rlx.trainer.folder import RunFolder
-
-
-def find_checkpoint(path: Path, which: int | str = "latest") -> Checkpoint:
-    """`which` checkpoint of the run at `path`; or `path` itself, if it is a checkpoint."""
-    path = path.expanduser().absolute()
-    if (path / "manifest.json").exists():
-        if which != "latest":
-            raise UsageError(
-                f"{path} is a checkpoint already, so checkpoint={which} has no effect."
-            )
-        return Checkpoint(path)
-    folder = RunFolder(path)
-    if not folder.exists():
-        raise not_a_run(path)
-    if which == "latest":
-        if latest := folder.latest_whole("state.pt"):
-            return latest
-        raise UsageError(f"{path} has no checkpoint yet.")
-    choices = {str(step): folder.checkpoint_path(step) for step in folder.steps()}
-    choices |= {"best": folder.best} if folder.best.exists() else {}
-    if str(which) not in choices:
-        names = ["latest", *choices]
-        hint = "" if str(which).isdigit() else nearest(str(which), names)
-        raise UsageError(f"{path} has no checkpoint '{which}'; it has {', '.join(names)}.{hint}")
-    return Checkpoint(choices[str(which)])
+from rlx.jobs.launch import find_checkpoint
+from rlx.jobs.skills import choose_skill, fold_skill
+from rlx.nn import Policy
+from rlx.nn.networks import follow_all
 
 
 def init_from(config: RunConfig, parts: Parts) -> None:
@@ -49,12 +24,21 @@ def init_from(config: RunConfig, parts: Parts) -> None:
     state, agent = checkpoint.state(), parts.learner.agent
     if student := state["config"]["algo"].get("student"):  # It holds an agent of that algorithm.
         state["agent"], state["config"]["algo"] = state["agent"]["student"], student
-    saved, boundary = state["agent"], parts.envs.boundary
-    whole = config.init_part == "all"
+    saved, boundary, whole = state["agent"], parts.envs.boundary, config.init_part == "all"
+    skills, policy = state["spaces"]["view"]["skills"], agent.policy
+    # A shared trunk is the whole encoder, and sees nothing but the images.
+    trunk = policy.features.trunk if isinstance(policy, Policy) and not whole else None
+    takes_skill = skills and not boundary.view.skills
+    if takes_skill:
+        state["spaces"]["view"]["skills"] = 0
+    elif config.init_skill != "best":
+        raise UsageError("init_skill has no effect: it is for a run with no skills, from one with.")
     boundary.require_saved(state["spaces"], "This env", "init_from's", with_actions=whole)
-    if state["config"]["model"].get("activation") != config.model.get("activation"):
-        theirs = state["config"]["model"].get("activation")
+    theirs = state["config"]["model"].get("activation")
+    if trunk is None and theirs != config.model.get("activation"):
         raise UsageError(f"init_from's networks were trained with model.activation={theirs}.")
+    if takes_skill and trunk is None:
+        fold_skill(saved, agent, choose_skill(config, checkpoint.path), skills)
 
     if whole:
         source = agent_class(state["config"]["algo"])
@@ -76,17 +60,16 @@ def init_from(config: RunConfig, parts: Parts) -> None:
                     _load(part, saved_part, f"addon.{name}.{key}")
         parts.envs.load_lasting_state(wrappers_only(state["env"]))
         parts.collector.random_until = 0
-    elif isinstance(agent.policy, Policy):
-        for name in ("features", "core" if agent.policy.core else "network.encoder"):
+    elif isinstance(policy, Policy):
+        layers = "core" if policy.core else "network.encoder"
+        for name in ["features.trunk.convolutions"] if trunk else ["features", layers]:
             own = {
                 k.removeprefix(f"{name}."): v
                 for k, v in saved["policy"].items()
                 if k.startswith(f"{name}.")
             }
-            _load(agent.policy.get_submodule(name), own, f"policy.{name}")
-        for target in agent.networks().values():
-            if isinstance(target, Target):
-                target.follow()
+            _load(policy.get_submodule(name), own, f"policy.{name}")
+        follow_all(agent.networks().values())
     else:
         raise UsageError("init_part=encoder needs a policy derived from rlx.nn.Policy.")
     say(f"Starting from the {'weights' if whole else 'encoder'} of {checkpoint.path}.")
@@ -97,7 +80,7 @@ def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> None:
     theirs, idle = state["config"]["algo"], agent.idle_settings()
     changed = [key for key, value in config.algo.items() if value != theirs.get(key)]
     for key in changed:
-        if key in agent.output_keys and key not in idle:
+        if key in agent.output_keys and key in theirs and key not in idle:
             raise UsageError(
                 f"init_from's networks were trained with algo.{key}={theirs.get(key)}, so their "
                 "outputs mean something else here. init_part=encoder takes their hidden layers."

@@ -1,8 +1,11 @@
-"""Actions as the input of a network."""
+"""Actions as the input of a network, and the combinations of their choices."""
+
+import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from rlx.core.errors import UsageError
 from rlx.core.spec import ActionSpec
 
 
@@ -15,3 +18,42 @@ def encoded(action: Tensor, spec: ActionSpec) -> Tensor:
         for index, count in enumerate(spec.choices, spec.continuous)
     ]
     return torch.cat([action[..., : spec.continuous], *flags] if spec.continuous else flags, -1)
+
+
+class Combinations(nn.Module):
+    """Every way of making the action's choices. `limit` says who can take at most how many."""
+
+    rows: Tensor  # [combinations, choices]
+    strides: Tensor
+    slots: Tensor  # Of each one's options, in a mask or among one-hot flags.
+
+    def __init__(self, action: ActionSpec, most: int, limit: str) -> None:
+        super().__init__()
+        choices, self.count, self._options = (
+            action.choices,
+            math.prod(action.choices),
+            sum(action.choices),
+        )
+        if self.count > most:
+            raise UsageError(
+                f"This action space has {self.count:,} combinations, and {limit} at most "
+                f"{most:,}. Use algo=ppo, whose independent head draws each choice separately."
+            )
+        strides = [math.prod(choices[position + 1 :]) for position in range(len(choices))]
+        pairs = list(zip(strides, choices, strict=True))
+        rows = torch.tensor([[i // s % n for s, n in pairs] for i in range(self.count)])
+        self.register_buffer("rows", rows.float(), persistent=False)
+        self.register_buffer("strides", torch.tensor(strides), persistent=False)
+        self.register_buffer("slots", rows + torch.tensor(action.offsets), persistent=False)
+
+    def flags(self) -> Tensor:
+        """Each one's choices one-hot: [combinations, options]."""
+        options = torch.arange(self._options, device=self.slots.device)
+        return (self.slots.unsqueeze(-1) == options).float().sum(1)
+
+    def allowed(self, mask: Tensor | None) -> Tensor | None:
+        """Which of them a mask of options allows: [..., combinations]."""
+        return mask if mask is None or len(self.strides) == 1 else mask[..., self.slots].all(-1)
+
+    def index_of(self, choices: Tensor) -> Tensor:
+        return (choices.long() * self.strides).sum(-1)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+
+from rlx.nn.actions import Combinations
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 IMPOSSIBLE = -1e9  # As a logit. It is finite, so that 0 times its logarithm is 0.
@@ -39,26 +40,6 @@ class Gaussian:
         mean, log_std = other.chunk(2, -1)
         spread = ((2 * log_std).exp() + (mean - self.mean).square()) * (-2 * self.log_std).exp()
         return (self.log_std - log_std + 0.5 * (spread - 1)).sum(-1)
-
-
-@dataclass(frozen=True)
-class TanhGaussian:
-    """A `Gaussian` squashed into [-1, 1]."""
-
-    mean: Tensor
-    log_std: Tensor
-
-    def mode(self) -> Tensor:
-        return self.mean.tanh()
-
-    def sample_with_log_prob(self) -> tuple[Tensor, Tensor]:
-        """A reparameterised sample and its log density."""
-        noise = torch.randn_like(self.mean)
-        raw = self.mean + self.log_std.exp() * noise
-        # log(1 - tanh(x)^2), in a form that does not saturate.
-        log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
-        log_prob = -0.5 * noise.square() - self.log_std - _LOG_SQRT_2PI - log_slope
-        return raw.tanh(), log_prob.sum(-1)
 
 
 @dataclass(frozen=True)
@@ -116,7 +97,41 @@ class Product:
         return torch.stack([part.kl_from(piece) for part, piece in pairs]).sum(0)
 
 
-Distribution = Gaussian | Categoricals | Product
+@dataclass(frozen=True)
+class Conditional:
+    """A combination of choices, [..., combinations], and then a draw from its own Gaussian."""
+
+    log_probs: Tensor
+    given: Gaussian  # [..., combinations, dimensions]
+    joint: Combinations
+
+    def mode(self) -> Tensor:
+        return self._action(self.given.mode(), self.log_probs.argmax(-1))
+
+    def sample(self) -> Tensor:
+        return self._action(self.given.sample(), Categoricals(self.log_probs).sample().long())
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        size = self.given.mean.shape[-1]
+        each = self.log_probs + self.given.log_prob(value[..., None, :size])
+        return select(each, self.joint.index_of(value[..., size:]))
+
+    def entropy(self) -> Tensor:
+        return (self.log_probs.exp() * (self.given.entropy() - self.log_probs)).sum(-1)
+
+    def flat(self) -> Tensor:
+        return torch.cat([self.log_probs.unsqueeze(-1), self.given.flat()], -1).flatten(-2)
+
+    def kl_from(self, other: Tensor) -> Tensor:
+        other = other.unflatten(-1, (self.joint.count, -1))
+        log_probs, given = other[..., 0], other[..., 1:]
+        return (log_probs.exp() * (log_probs - self.log_probs + self.given.kl_from(given))).sum(-1)
+
+    def _action(self, vectors: Tensor, index: Tensor) -> Tensor:
+        return torch.cat([select_row(vectors, index), self.joint.rows[index]], -1)
+
+
+Distribution = Gaussian | Categoricals | Product | Conditional
 
 
 def masked(values: Tensor, allowed: Tensor | None, fill: float = IMPOSSIBLE) -> Tensor:
@@ -127,3 +142,8 @@ def select(values: Tensor, index: Tensor) -> Tensor:
     """values[..., index], by a mask: unlike `gather`, its gradient needs no atomic adds."""
     options = torch.arange(values.shape[-1], device=values.device)
     return torch.where(options == index.unsqueeze(-1), values, 0).sum(-1)
+
+
+def select_row(values: Tensor, index: Tensor) -> Tensor:
+    """values[..., index, :]."""
+    return select(values.transpose(-1, -2), index.unsqueeze(-1))

@@ -11,9 +11,10 @@ from rlx.core.agent import CoreConfig, Model
 from rlx.core.errors import UsageError, nearest
 from rlx.core.imports import locate_target
 from rlx.core.nested import without
+from rlx.core.randomness import own_globals
 from rlx.core.settings import Settings
 from rlx.core.spec import EnvSpec
-from rlx.nn.vision import Seeing, VisionConfig
+from rlx.nn.vision import Projecting, Seeing, SharedTrunk, VisionConfig
 
 # Every model has these keys. A class that does not take one leaves it to the presets alone.
 _COMMON_KEYS = ("hidden", "activation", "layer_norm")
@@ -29,21 +30,40 @@ class _Surroundings(Settings):
 
 def build_model(section: Mapping[str, Any], spec: EnvSpec) -> Model:
     around, encoder = _surroundings(section), _hidden_layers(section)
-    if spec.images and around.vision.kind != "none":
-        shapes = [(_depth(leaf.shape), leaf.shape[-2], leaf.shape[-1]) for leaf in spec.images]
-        encoder = partial(Seeing, shapes=shapes, config=around.vision, hidden=encoder)
-    elif around.vision.kind not in ("auto", "none"):
+    vision, trunk = around.vision, None
+    shapes = [(_depth(leaf.shape), leaf.shape[-2], leaf.shape[-1]) for leaf in spec.images]
+    if not shapes and vision.kind not in ("auto", "none"):
         raise UsageError(
-            f"model.vision.kind={around.vision.kind} needs an image, and rlx finds none in this "
+            f"model.vision.kind={vision.kind} needs an image, and rlx finds none in this "
             "observation. env.images=channels_last or channels_first declares one."
         )
-    return Model(encoder, around.normalize_obs, None if around.core.kind == "none" else around.core)
+    if shapes and vision.kind != "none" and not vision.shared:
+        encoder = partial(Seeing, shapes=shapes, config=vision, hidden=encoder)
+    elif shapes and vision.kind != "none":
+        trunk = partial(SharedTrunk, shapes, vision)
+        if vision.width:
+            with own_globals():  # It is made only to be measured.
+                encoder = partial(Projecting, seen=trunk().size, width=vision.width, hidden=encoder)
+
+    def variant(**changes: Any) -> Model:
+        kind = locate_target(section, "model")
+        if lacking := changes.keys() - inspect.signature(kind).parameters.keys():
+            raise UsageError(
+                f"These critics need a model with {min(lacking)}, and {kind.__name__} takes none."
+            )
+        return build_model({**section, **changes}, spec)
+
+    core = None if around.core.kind == "none" else around.core
+    shift = vision.shift_for(shapes) if shapes else 0
+    return Model(encoder, around.normalize_obs, core, trunk, shift, variant)
 
 
 def plain_model(section: Mapping[str, Any], spec: EnvSpec, hidden: Sequence[int]) -> Model:
-    """The section's image trunks, followed by ReLU layers."""
+    """Image trunks of the section's kind, shared with nothing, followed by ReLU layers."""
     layers = {"_target_": "rlx.nn.MLP", "hidden": hidden, "activation": "relu", "layer_norm": False}
-    return build_model({key: section[key] for key in _Surroundings.model_fields} | layers, spec)
+    around = {key: section[key] for key in _Surroundings.model_fields}
+    around["vision"] = around["vision"] | {"shared": False, "frozen": False}
+    return build_model(around | layers, spec)
 
 
 def classes_in(section: Mapping[str, Any]) -> list[Any]:
@@ -58,6 +78,7 @@ def idle_keys(section: Mapping[str, Any], spec: EnvSpec) -> list[str]:
     keys = [] if any(leaf.is_real for leaf in spec.obs) else ["normalize_obs"]
     if not spec.images or around.vision.kind == "none":
         keys += [f"vision.{key}" for key in VisionConfig.model_fields if key != "kind"]
+    keys += [] if around.vision.shared else ["vision.tau"]
     keys += ["activation", "layer_norm"] if section.get("hidden") == [] else []
     return keys + (["core.width"] if around.core.kind == "none" else [])
 

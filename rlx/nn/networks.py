@@ -2,14 +2,14 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from rlx.core.agent import Model
-from rlx.core.settings import AnyCase, Count, Settings
+from rlx.core.settings import AnyCase, Count, Fraction, Settings
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,
@@ -23,8 +23,12 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "mish", "leaky_relu"]
 
 
+class Dropout(nn.Dropout):
+    """During updates it acts in target networks too, as DroQ's does."""
+
+
 class MLP(nn.Sequential):
-    """Linear layers of the `hidden` widths, each with its LayerNorm, if any, and activation."""
+    """Linear layers of the `hidden` widths, each with any dropout and LayerNorm, and activation."""
 
     compilable = True
 
@@ -32,15 +36,29 @@ class MLP(nn.Sequential):
         hidden: tuple[Count, ...]
         activation: Annotated[Activation, AnyCase]
         layer_norm: bool
+        dropout: Fraction = 0.0
 
     def __init__(
-        self, in_features: int, hidden: Sequence[int], activation: str, layer_norm: bool = False
+        self,
+        in_features: int,
+        hidden: Sequence[int],
+        activation: str,
+        layer_norm: bool = False,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
         for width in hidden:
+            drops = [Dropout(dropout)] if dropout else []
             norms = [nn.LayerNorm(width)] if layer_norm else []
-            self.extend([nn.Linear(in_features, width), *norms, ACTIVATIONS[activation]()])
+            self.extend([nn.Linear(in_features, width), *drops, *norms, ACTIVATIONS[activation]()])
             in_features = width
+
+
+def follow_all(networks: Iterable[nn.Module]) -> None:
+    """Make every target within `networks` a copy of its source."""
+    for part in nn.ModuleList(networks).modules():
+        if isinstance(part, Target):
+            part.follow()
 
 
 def encoder_with_width(model: Model, in_features: int) -> tuple[nn.Module, int]:
@@ -68,10 +86,16 @@ def initialize_orthogonally(module: nn.Module, gain: float = math.sqrt(2)) -> No
 class Network(nn.Module):
     """The configured encoder, and a linear head. Inputs may have any leading dimensions."""
 
-    def __init__(self, model: Model, in_features: int, out_features: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        in_features: int,
+        out_features: int,
+        head: Callable[..., Any] = nn.Linear,
+    ) -> None:
         super().__init__()
         self.encoder, width = encoder_with_width(model, in_features)
-        self.head = nn.Linear(width, out_features)
+        self.head = head(width, out_features)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.head(apply_to_rows(self.encoder, inputs))
@@ -96,7 +120,9 @@ class Critics(nn.Module):
         self.members = Ensemble(Network(model, features + action_size, 1) for _ in range(count))
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
-        """Returns [count, batch]."""
+        """Returns [count, batch]; or for several actions in each state, [count, actions, batch]."""
+        if action.ndim > features.ndim:
+            features = features.expand(len(action), -1, -1)
         return self.members(torch.cat([features, action], -1)).squeeze(-1)
 
     def first(self, features: Tensor, action: Tensor) -> Tensor:

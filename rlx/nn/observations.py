@@ -1,12 +1,15 @@
 """From raw observations to one vector of floats."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rlx.core.batch import Obs
 from rlx.core.spec import LAST_STEP, MASK, ObsLeaf
+from rlx.nn.networks import Target
 from rlx.nn.normalizers import RunningMoments
 
 
@@ -14,13 +17,15 @@ class Features(nn.Module):
     """Flattens and joins an observation: pixels, real values, one-hot categories, the last step.
 
     Pixels run from 0 to 1. With `normalize`, real values are standardised by running moments, and
-    clipped to [-10, 10]. An action mask is no feature.
+    clipped to [-10, 10]. An action mask is no feature. A shared `trunk` replaces the pixels.
     """
 
     positions: Tensor
     values: Tensor
 
-    def __init__(self, leaves: tuple[ObsLeaf, ...], normalize: bool) -> None:
+    def __init__(
+        self, leaves: tuple[ObsLeaf, ...], normalize: bool, trunk: Callable[[], Any] | None = None
+    ) -> None:
         super().__init__()
         self._images = [leaf for leaf in leaves if leaf.is_image]
         self._real = [leaf for leaf in leaves if leaf.is_real]
@@ -36,11 +41,20 @@ class Features(nn.Module):
         self.register_buffer("positions", torch.tensor(positions).long(), persistent=False)
         self.register_buffer("values", torch.tensor(values).long(), persistent=False)
         self.last_step_size = _size(self._last_step)
-        self.size = _size(self._images + self._real) + len(values) + self.last_step_size
+        self.trunk, self._pixels = trunk() if trunk else None, _size(self._images)
+        self._rest = _size(self._real) + len(values) + self.last_step_size
+        self.size = (self.trunk.size if self.trunk else self._pixels) + self._rest
 
     def forward(self, obs: Obs) -> Tensor:
         """[..., *leaf shape] to [..., size]."""
-        parts = [_join(obs, self._images) / 255] if self._images else []
+        return self.seen(self.raw(obs))
+
+    def pixels(self, obs: Obs) -> Tensor:
+        return _join(obs, self._images) / 255
+
+    def raw(self, obs: Obs) -> Tensor:
+        """What nothing learned has touched yet."""
+        parts = [self.pixels(obs)] if self._images else []
         if self._real:
             real = _join(obs, self._real)
             if self.moments is not None:
@@ -54,6 +68,34 @@ class Features(nn.Module):
             reward = last[..., -1:]  # Of any size, so it is squashed.
             parts += [last[..., :-1], reward.sign() * reward.abs().log1p()]
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+    def seen(self, raw: Tensor, trunk: nn.Module | None = None) -> Tensor:
+        if self.trunk is None:
+            return raw
+        seen = (trunk or self.trunk)(raw[..., : self._pixels])
+        return torch.cat([seen, raw[..., self._pixels :]], -1) if self._rest else seen
+
+    def trained_parameters(self) -> list[nn.Parameter]:
+        """The shared trunk's, if the agent is to train them."""
+        trunk = self.trunk
+        return list(trunk.convolutions.parameters()) if trunk and not trunk.is_frozen else []
+
+    def keep_target(self) -> None:
+        """For an agent with target networks, before it calls the methods below."""
+        if self.trunk:
+            self.trunk.target = Target(self.trunk.convolutions)
+
+    def for_target(self, obs: Obs) -> Tensor:
+        return self.seen(self.raw(obs), self.trunk and self.trunk.target)
+
+    def with_target(self, obs: Obs) -> tuple[Tensor, Tensor]:
+        """The input of the online networks, and that of the targets."""
+        raw = self.raw(obs)
+        return self.seen(raw), self.seen(raw, self.trunk.target) if self.trunk else raw
+
+    def follow(self, usual_tau: float) -> None:
+        if self.trunk:
+            self.trunk.target.follow(self.trunk.tau or usual_tau)
 
     def mask(self, obs: Obs) -> Tensor | None:
         """Whether each option of each choice is allowed, if the env says: [..., options]."""

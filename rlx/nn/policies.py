@@ -6,15 +6,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from rlx.core.agent import Model
 from rlx.core.batch import Obs
-from rlx.core.errors import UsageError
 from rlx.core.spec import EnvSpec
-from rlx.nn.distributions import Distribution, TanhGaussian, masked
-from rlx.nn.networks import Network
+from rlx.nn.actions import Combinations
+from rlx.nn.distributions import Distribution, masked
+from rlx.nn.hybrid import (
+    Autoregressive,
+    ConditionalHead,
+    conditional_network,
+    hybrid_combinations,
+    is_hybrid,
+)
+from rlx.nn.networks import Network, initialize_orthogonally
 from rlx.nn.observations import Features
 from rlx.nn.product import ProductHead, SpreadConfig, product_size
 from rlx.nn.q_heads import ScalarHead
@@ -36,12 +42,19 @@ class Policy(nn.Module):
         self, spec: EnvSpec, model: Model, outputs: int, network: MakeNetwork = Network
     ) -> None:
         super().__init__()
-        self.features = Features(spec.obs, model.normalize_obs)
+        self.features = Features(spec.obs, model.normalize_obs, model.trunk)
         self.core = Core(model, self.features) if model.core else None
         if self.core is None:
             self.network = network(model, self.features.size, outputs)
         else:
             self.network = network(NO_LAYERS, self.core.width, outputs)
+
+    def own_parameters(self) -> list[nn.Parameter]:
+        """All but a shared trunk's, which are in `features.trained_parameters()`."""
+        return [p for name, p in self.named_parameters() if not name.startswith("features.")]
+
+    def trained_parameters(self) -> list[nn.Parameter]:
+        return self.own_parameters() + self.features.trained_parameters()
 
 
 class Remembering(ABC):
@@ -89,28 +102,31 @@ class DeterministicPolicy(Policy):
         return self.network(self.features(obs)).tanh()
 
 
-class TanhGaussianPolicy(Policy):
-    """A squashed Gaussian whose mean and spread both depend on the observation."""
-
-    def __init__(self, spec: EnvSpec, model: Model, log_std_range: tuple[float, float]) -> None:
-        super().__init__(spec, model, 2 * spec.action.continuous)
-        self._log_std_range = log_std_range
-
-    def distribution(self, features: Tensor) -> TanhGaussian:
-        mean, log_std = self.network(features).chunk(2, -1)
-        return TanhGaussian(mean, log_std.clamp(*self._log_std_range))
-
-    def forward(self, obs: Obs) -> Tensor:
-        return self.distribution(self.features(obs)).mode()
-
-
 class ProductPolicy(RecallingPolicy):
-    def __init__(self, spec: EnvSpec, model: Model, spread: SpreadConfig | None) -> None:
-        super().__init__(spec, model, product_size(spec.action))
-        self.product = ProductHead(spec.action, spread)
+    """With an `action_head` that is not independent, a hybrid action's parts are not either."""
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        model: Model,
+        spread: SpreadConfig | None,
+        action_head: str = "independent",
+    ) -> None:
+        action = spec.action
+        self.product: ProductHead | ConditionalHead
+        if spread is None or action_head == "independent" or not is_hybrid(action):
+            super().__init__(spec, model, product_size(action))
+            self.product = ProductHead(action, spread)
+        else:
+            joint = hybrid_combinations(action)
+            network = conditional_network(action_head, joint)
+            super().__init__(spec, model, joint.count * (1 + action.continuous), network)
+            self.product = ConditionalHead(joint, action.continuous, spread)
 
     def initialize_orthogonally(self) -> None:
         self.network.initialize_orthogonally(head_gain=0.01)
+        if isinstance(self.network.head, Autoregressive):
+            initialize_orthogonally(self.network.head.hidden)
         if self.core:
             self.core.initialize_orthogonally()
 
@@ -124,34 +140,23 @@ class ProductPolicy(RecallingPolicy):
 class EnumeratingPolicy(RecallingPolicy):
     """One output for every combination of the action's choices."""
 
-    combinations: Tensor
-    strides: Tensor
-    slots: Tensor
-
     def __init__(self, spec: EnvSpec, model: Model, network: MakeNetwork = Network) -> None:
-        choices = spec.action.choices
-        count = math.prod(choices)
-        if len(choices) > 1 and count > MAX_JOINT_ACTIONS:
-            raise UsageError(
-                f"This action space has {count:,} combinations, and a Q network rates at most "
-                f"{MAX_JOINT_ACTIONS:,}. Use algo=ppo, which draws each choice separately."
-            )
-        super().__init__(spec, model, count, network)
-        strides = [math.prod(choices[position + 1 :]) for position in range(len(choices))]
-        rows = [[i // s % n for s, n in zip(strides, choices, strict=True)] for i in range(count)]
-        self.register_buffer("combinations", torch.tensor(rows).float(), persistent=False)
-        self.register_buffer("strides", torch.tensor(strides), persistent=False)
-        slots = torch.tensor(rows) + torch.tensor(spec.action.offsets)
-        self.register_buffer("slots", slots, persistent=False)  # In a mask.
+        most = max(MAX_JOINT_ACTIONS, *spec.action.choices)
+        joint = Combinations(spec.action, most, "a Q network rates")
+        super().__init__(spec, model, joint.count, network)
+        self.joint = joint
+
+    @property
+    def combinations(self) -> Tensor:
+        return self.joint.rows
 
     def allowed(self, obs: Obs) -> Tensor | None:
         """Which combinations the env allows, if it says: [..., combinations]."""
-        mask = self.features.mask(obs)
-        return mask if mask is None or len(self.strides) == 1 else mask[..., self.slots].all(-1)
+        return self.joint.allowed(self.features.mask(obs))
 
     def index_of(self, action: Tensor) -> Tensor:
         """Which row of `combinations`, and so which output, each action is."""
-        return (action.long() * self.strides).sum(-1)
+        return self.joint.index_of(action)
 
 
 class SoftmaxPolicy(EnumeratingPolicy):

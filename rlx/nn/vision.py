@@ -1,8 +1,8 @@
-"""Convolutional trunks, and the encoder that puts them before the hidden layers."""
+"""Convolutional trunks: in each network's encoder, or one that all networks share."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import model_validator
@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from rlx.core.errors import UsageError, nearest
 from rlx.core.imports import locate
-from rlx.core.settings import Count, Settings
+from rlx.core.settings import Count, Settings, Tau, Whole
+from rlx.nn.networks import Target
 
 Shape = tuple[int, int, int]  # Channels, height, width.
 
@@ -21,6 +22,9 @@ _LAYERS_BY_SIDE = {
     3: ((16,), (3,), (1,)),  # MinAtar's, Young and Tian 2019.
     1: ((16,), (1,), (1,)),
 }
+_SHARED_LAYERS = (32,) * 4, (3,) * 4, (2, 2, 2, 1)
+_LEAST_SHARED_SIDE = 31  # Which those layers need. Smaller images get no shifts by default.
+_USUAL_SHIFT = 4
 _RESIDUAL_CHANNELS = (16, 32, 32)
 _KINDS = ("auto", "cnn", "resnet", "none")
 
@@ -31,6 +35,10 @@ class VisionConfig(Settings):
     kernels: tuple[Count, ...] | None
     strides: tuple[Count, ...] | None
     width: Count | None
+    shared: bool
+    frozen: bool
+    tau: Tau | None
+    shift: Literal["auto"] | Whole
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -41,7 +49,14 @@ class VisionConfig(Settings):
             self.refuse_set(f"kind={self.kind}", "kernels", "strides")
         if self.kind not in ("auto", "cnn", "resnet"):
             self.refuse_set(f"kind={self.kind}", "channels")
+        if self.frozen and not self.shared:
+            raise ValueError("frozen needs shared=true, which model=pixels sets")
         return self
+
+    def shift_for(self, shapes: Sequence[Shape]) -> int:
+        if self.shift != "auto":
+            return self.shift
+        return _USUAL_SHIFT * all(min(shape[1:]) >= _LEAST_SHARED_SIDE for shape in shapes)
 
     def trunk_class(self) -> Any:
         own = {"auto": CNN, "cnn": CNN, "resnet": ResNet, "none": nn.Flatten}
@@ -53,6 +68,8 @@ class VisionConfig(Settings):
         if self.kind not in ("auto", "cnn"):
             return self.trunk_class()(shape)
         usual = next(layers for side, layers in _LAYERS_BY_SIDE.items() if min(shape[1:]) >= side)
+        if self.shared and min(shape[1:]) >= _LEAST_SHARED_SIDE:
+            usual = _SHARED_LAYERS
         given = self.channels, self.kernels, self.strides
         return CNN(shape, *(own or other for own, other in zip(given, usual, strict=True)))
 
@@ -120,9 +137,7 @@ class Seeing(nn.Module):
         self._sizes.append(width := in_features - sum(self._sizes))
         self.trunks = nn.ModuleList()
         for shape in shapes:
-            trunk = nn.Sequential(config.trunk(shape), nn.Flatten()).eval()
-            with torch.no_grad():
-                size = trunk(torch.zeros(2, *shape)).shape[-1]
+            trunk, size = _flat_trunk(config, shape)
             if config.width:
                 trunk.extend([nn.Linear(size, config.width), nn.ReLU()])
             self.trunks.append(trunk)
@@ -138,3 +153,62 @@ class Seeing(nn.Module):
         ]
         parts += [rest] if self._sizes[-1] else []
         return self.hidden(parts[0] if len(parts) == 1 else torch.cat(parts, -1))
+
+
+class Convolutions(nn.ModuleList):
+    """From the pixels of all images, [..., pixels], to the outputs of a trunk for each."""
+
+    def __init__(self, shapes: Sequence[Shape], config: VisionConfig) -> None:
+        trunks, self.sizes = zip(*(_flat_trunk(config, shape) for shape in shapes), strict=True)
+        super().__init__(trunks)
+        self._shapes = tuple(shapes)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        images = pixels.split([math.prod(shape) for shape in self._shapes], -1)
+        parts = [
+            trunk(image.reshape(-1, *shape)).unflatten(0, pixels.shape[:-1])
+            for trunk, image, shape in zip(self, images, self._shapes, strict=True)
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+
+class SharedTrunk(nn.Module):
+    """Part of `Features` (Yarats et al. 2019). If frozen, it passes no gradient to the agent."""
+
+    def __init__(self, shapes: Sequence[Shape], config: VisionConfig) -> None:
+        super().__init__()
+        self.convolutions = Convolutions(shapes, config)
+        self.size, self.is_frozen, self.tau = (
+            sum(self.convolutions.sizes),
+            config.frozen,
+            config.tau,
+        )
+        self.target: Target | None = None
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        features = self.convolutions(pixels)
+        return features.detach() if self.is_frozen else features
+
+
+class Projecting(nn.Module):
+    """An encoder whose input begins with a shared trunk's outputs, which it first narrows."""
+
+    def __init__(
+        self, in_features: int, seen: int, width: int, hidden: Callable[[int], nn.Module]
+    ) -> None:
+        super().__init__()
+        self._seen, self._has_rest = seen, in_features > seen
+        self.projection = nn.Sequential(nn.Linear(seen, width), nn.LayerNorm(width), nn.Tanh())
+        self.hidden = hidden(width + in_features - seen)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        narrow = self.projection(inputs[:, : self._seen])
+        return self.hidden(
+            torch.cat([narrow, inputs[:, self._seen :]], -1) if self._has_rest else narrow
+        )
+
+
+def _flat_trunk(config: VisionConfig, shape: Shape) -> tuple[nn.Sequential, int]:
+    trunk = nn.Sequential(config.trunk(shape), nn.Flatten()).eval()
+    with torch.no_grad():
+        return trunk, trunk(torch.zeros(2, *shape)).shape[-1]

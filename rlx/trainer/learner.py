@@ -23,7 +23,7 @@ from rlx.core.protocols import (
 )
 from rlx.core.spec import Columns
 from rlx.core.state import snapshot
-from rlx.nn.networks import ACTIVATIONS, Target
+from rlx.nn.networks import ACTIVATIONS, Dropout, Target
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class Learner:
             self._learn([cast(Replaying, self.buffer).draw()])
         else:
             student = next(addon for addon in self._learners if addon.is_studying())
-            student.learn(self.buffer.experience(), 1)
+            student.study(self.buffer.experience())
         self.clock.paused_turns += 1
 
     def _begin_anew(self) -> None:
@@ -158,7 +158,8 @@ def _modal_layers(agent: Agent) -> list[nn.Module]:
     """
     layers = [layer for network in agent.networks().values() for layer in network.modules()]
     targets = {inner for layer in layers if isinstance(layer, Target) for inner in layer.modules()}
-    return [layer for layer in layers if layer not in targets and not _is_modeless(layer)]
+    plain = targets | set(filter(_is_modeless, layers))
+    return [layer for layer in layers if isinstance(layer, Dropout) or layer not in plain]
 
 
 def _is_modeless(layer: nn.Module) -> bool:

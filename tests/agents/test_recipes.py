@@ -14,6 +14,7 @@ from tests import toys
 from tests.helpers import (
     RECIPES,
     TIERED,
+    a_skill,
     assert_identical,
     built,
     defaults,
@@ -34,7 +35,7 @@ NEEDS = {
     "infinite": {"bounded", "unbounded"},
     "discrete": {"discrete"},
     "choices": {"discrete"},
-    "hybrid": {"bounded", "discrete"},
+    "hybrid": {"hybrid"},
 }
 
 
@@ -46,7 +47,8 @@ def test_targets_start_as_copies_and_every_weight_moves(algo):
             if isinstance(network, Target):
                 assert_identical(network.copy.state_dict(), network._source[0].state_dict())
         before = snapshot({k: dict(net.named_parameters()) for k, net in agent.networks().items()})
-        after, _ = turns(parts.learner)
+        turns(parts.learner)
+    after = {name: network.state_dict() for name, network in agent.networks().items()}
     own = defaults(algo)["algo"]
     by_key = {
         "update_every": (240 - 20) // 4,
@@ -55,6 +57,7 @@ def test_targets_start_as_copies_and_every_weight_moves(algo):
         "population": 4,
     }
     count = next((count for key, count in by_key.items() if key in own), 12)
+    count -= 5 * (algo == "clad")  # Its second agent has a warm-up too.
     assert agent.updates == (240 if is_offline(algo) else count + 70 * ("pretrain_steps" in own))
     for name, weights in before.items():
         assert not any(torch.equal(after[name][key], value) for key, value in weights.items())
@@ -64,8 +67,10 @@ def test_targets_start_as_copies_and_every_weight_moves(algo):
 @pytest.mark.parametrize("algo", TIERED)
 def test_each_action_space_works_throughout_or_is_refused(algo, action, tmp_path):
     options = f"env=tests.toys:Spaces env.kwargs={{obs:everything,action:{action}}} steps=40"
-    if not all(takes(algo, kind) for kind in NEEDS[action]):
-        with pytest.raises(rlx.UsageError, match=f"algo={algo} .*algo=ppo"):
+    has_mixture = action == "hybrid" and defaults(algo)["algo"].get("components", 1) > 1
+    if has_mixture or not all(takes(algo, kind) for kind in NEEDS[action]):
+        advice = "algo.action_head=per_choice" if has_mixture else f"algo={algo} .*algo=ppo"
+        with pytest.raises(rlx.UsageError, match=advice):
             train(algo, options)
         assert list(tmp_path.iterdir()) == []
         return
@@ -73,12 +78,15 @@ def test_each_action_space_works_throughout_or_is_refused(algo, action, tmp_path
     assert run.metrics()[-1]["updates"] > 0
     policy, env = rlx.load(run.path), toys.Spaces("everything", action)
     for deterministic in (True, False):
-        chosen = policy.act(env.observation_space.sample(), deterministic=deterministic, reward=0)
+        keywords = {"deterministic": deterministic, "reward": 0} | a_skill(algo)
+        chosen = policy.act(env.observation_space.sample(), **keywords)
         toys.assert_belongs(chosen, env.action_space)
 
 
 @pytest.mark.parametrize(("ending", "value"), [("truncated", 10), ("terminated", 1), ("both", 1)])
-@pytest.mark.parametrize("algo", [p for p in TIERED if "gamma" in defaults(*p.values)["algo"]])
+@pytest.mark.parametrize(
+    "algo", [p for p in TIERED if "gamma" in defaults(*p.values)["algo"] and not a_skill(*p.values)]
+)
 def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value):
     action, own = "box" if takes(algo, "bounded") else "discrete", defaults(algo)["algo"]
     # To an agent with memory, the end of a one-step episode is a state that it never learns about.
@@ -93,6 +101,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
         # The actions must vary, for the critic to learn that they do not matter.
         "algo.normalize_reward=false" if "normalize_reward" in own else "",
         "addon.gail.weight=0" if algo == "gail" else "",
+        "algo.critics=2 algo.actor_every=1" if own.get("gradient_steps") == 20 else "",
         "algo.margin_coef=0" if "margin_coef" in own else "",
         "algo.n_step_coef=0.1 algo.optimizer.weight_decay=0" if "n_step_coef" in own else "",
         "algo.noise_std=1" if "noise_std" in own else "",

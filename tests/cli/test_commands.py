@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 import rlx
-from tests.helpers import RECIPES, record, rows, small, train
+from scripts.support_table import support_table
+from tests.helpers import RECIPES, ROOT, record, rows, small, train
 
 
 @pytest.mark.parametrize(
@@ -106,11 +107,17 @@ def test_list_shows_algorithms_envs_and_runs(cli):
 
     listed = json.loads(cli("list --json")[1])
     assert [entry["name"] for entry in listed["algos"]] == RECIPES
-    assert {e["id"]: e["tuned_for"] for e in listed["envs"]}["MountainCar-v0"] == ["dqn"]
+    assert {e["id"]: e["tuned_for"] for e in listed["envs"]}["MountainCar-v0"] == [
+        "bc",
+        "dqfd",
+        "dqn",
+        "gail",
+    ]
     assert [(run["status"], run["step"], run["eval_return"]) for run in listed["runs"]] == [
         ("finished", 240, finished["eval/return"]),
         ("stopped", 60, None),
         ("killed", 60, None),
     ]
     assert re.search(r"outputs/b +dqn +CartPole-v1 +4 +stopped", cli("list runs")[1])
+    assert support_table(listed["algos"]) in (ROOT / "docs" / "algorithms.md").read_text()
     assert "Did you mean 'algos'" in cli("list algs")[2]

@@ -19,7 +19,15 @@ from tests.helpers import (
 )
 
 MASKED_DOT = "env=tests.games:Dot env.kwargs.masked=true"
+PIXELS = (
+    "env=tests.landscapes:Reacher env.pixels=32 env.frame_stack=1 model.vision.channels=[2,2,2,2]"
+)
+ATC = "addon=atc addon.atc.batch_size=8 addon.atc.hidden=8 addon.atc.features=4"
 OPTIONS = [
+    ("sac", "env=tests.games:Picky env.kwargs.action=hybrid algo.action_head=autoregressive"),
+    ("sac_v", "algo.gradient=score algo.components=2 algo.action_prior=normal"),
+    ("ppo_kl", "env=tests.landscapes:Corners algo.action_head=per_choice"),
+    ("sac", f"{PIXELS} {ATC} addon.atc.lr=cosine:1e-3:0 addon.atc.warmup=5"),
     ("sac", "algo.learn_alpha=false algo.alpha=linear:1:0.1 algo.actor_every=2"),
     ("sac", "env=tests.toys:Spaces env.kwargs={obs:everything,action:boxes}"),
     ("rainbow", "algo.head=implicit"),
@@ -43,7 +51,7 @@ def moving_rates(algo):
     rates = agent_class(values).Config.rates() - ({"alpha"} if values.get("learn_alpha") else set())
     return " ".join(
         f"algo.{name}=linear:{'3e-3:1e-4' if name.endswith('lr') else '0.3:0.01'}"
-        for name in sorted(rates)
+        for name in sorted(rates & values.keys())
     )
 
 

@@ -14,6 +14,8 @@ from tests.helpers import TIERED, built, defaults, rows, small, takes, train
 
 PICKY = "env=tests.games:Picky"
 MASKING = [param for param in TIERED if takes(*param.values, "discrete")]
+MASKING = [param for param in MASKING if param.values != ("atc",)]  # Picky has no image.
+MASKING += [pytest.param(algo, marks=pytest.mark.slow) for algo in ("sac", "sac_v", "sac_bc")]
 
 
 @pytest.mark.parametrize("algo", MASKING)

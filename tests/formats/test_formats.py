@@ -14,11 +14,18 @@ from tests.helpers import record, resume, rows
 FIXTURES = sorted(str(file.parent.relative_to(HERE)) for file in HERE.glob("*/*/run.json"))
 
 
+QUICK = ("sac", "ppo-pixels", "r2d1", "sacfd", "distill_q")
+TIERED = [
+    pytest.param(name, marks=[] if name.split("/")[1] in QUICK else pytest.mark.slow)
+    for name in FIXTURES
+]
+
+
 def test_every_version_has_fixtures():
     assert {int(name.split("/")[0]) for name in FIXTURES} == set(range(1, FORMAT_VERSION + 1))
 
 
-@pytest.mark.parametrize("name", FIXTURES)
+@pytest.mark.parametrize("name", TIERED)
 def test_a_stored_run_loads_scores_and_resumes(name, cli):
     shutil.copytree(HERE / name, "run")
     copy_sources(name.split("/")[0])

@@ -15,7 +15,7 @@ import numpy as np
 
 import rlx
 from rlx.collect import fleet
-from rlx.jobs import library
+from rlx.jobs import execute, library
 from rlx.trainer.checkpoints import FORMAT_VERSION
 from tests.collect.fake_ray import FakeRay
 from tests.helpers import source, train
@@ -23,6 +23,7 @@ from tests.helpers import source, train
 HERE = Path(__file__).parent
 TINY = "model.hidden=[4] model.normalize_obs=true eval.every=60"
 PIXELS = "env=tests.games:Dot env.kwargs.side=7 model.vision.channels=[2] model.vision.width=2"
+ATC = "addon=atc addon.atc.batch_size=4 addon.atc.hidden=1 addon.atc.features=1"
 BONUSES = "rnd", "ngu"
 SLIM = "hidden=[]", "features=1"
 RUNS = {
@@ -44,6 +45,10 @@ RUNS = {
     "gail": "demos=demos.npz addon.gail.hidden=[]",
     "distill": "demos=demos.npz teacher=teacher",
     "distill_q": "teacher=teacher",
+    "sac_v": "algo.components=2",
+    "droq": "",
+    "clad": "env.skills=2 addon.clad.hidden=[2] addon.clad.widths=[1] eval.episodes=1",
+    "sac-pixels": f"{PIXELS} env.kwargs.continuous=true {ATC}",
     "ppo-pixels": f"model=[cnn,lstm] model.core.width=2 {PIXELS} env.kwargs.masked=true",
     "dqn-pixels": f"env.frame_stack=2 {PIXELS}",
 }
@@ -54,8 +59,11 @@ def answers(run):
     space = policy.observation_space
     waves = np.sin(np.arange(8 * np.prod(space.shape))).reshape(8, *space.shape)
     observations = (255 * abs(waves)).astype(np.uint8) if space.dtype == np.uint8 else waves
+    skill = 1 if policy.skills else None
     mask = [1, 0, 1, 1] if policy._boundary.view.has_mask else None
-    return [policy.act(obs, action_mask=mask, reward=1).tolist() for obs in observations]
+    return [
+        policy.act(obs, action_mask=mask, reward=1, skill=skill).tolist() for obs in observations
+    ]
 
 
 def copy_sources(version):
@@ -71,6 +79,7 @@ def main():
         shutil.copy(source("demos", "env=Pendulum", "env.max_episode_steps=17"), demos)
     fleet.joined_or_started = FakeRay().running
     library.os = SimpleNamespace(fspath=os.path.relpath)  # No fixture names its machine's folders.
+    execute.module_folders = list
     for name, options in RUNS.items():
         fixture = HERE / str(FORMAT_VERSION) / name
         if not fixture.exists():

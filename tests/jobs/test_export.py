@@ -22,8 +22,9 @@ import numpy, pickle, sys, onnxruntime
 session = onnxruntime.InferenceSession("policy.onnx")
 names = [output.name for output in session.get_outputs()]
 inputs = pickle.load(open("inputs", "rb"))
-for extra in session.get_inputs()[len(inputs) :]:  # An episode's first state and reward.
-    inputs[extra.name] = numpy.zeros([7, *extra.shape[1:]], "float32")
+for extra in session.get_inputs()[len(inputs) :]:  # The first state, reward and skill.
+    dtype = "int64" if extra.name == "skill" else "float32"
+    inputs[extra.name] = numpy.zeros([7, *extra.shape[1:]], dtype)
 results = session.run(None, inputs)
 pickle.dump(dict(zip(names, results)), open("outputs", "wb"))
 assert not {"rlx", "torch", "gymnasium"} & set(sys.modules)
@@ -43,7 +44,8 @@ def batch_and_actions(policy, count=7):
     for path, space in leaves(policy.observation_space, "obs"):
         dtype = np.int64 if "Discrete" in type(space).__name__ else np.float32
         batch[path] = np.array([at(observation, path) for observation in observations], dtype)
-    return batch, [policy.reset() or policy.act(observation) for observation in observations]
+    skill = 0 if policy.skills else None
+    return batch, [policy.reset() or policy.act(obs, skill=skill) for obs in observations]
 
 
 def assert_same_actions(output_at, actions, space):
@@ -79,6 +81,15 @@ def test_onnx_matches_the_loaded_policy_in_a_process_without_rlx(algo, cli):
             f"{NESTED} env.kwargs.action=lopsided model._target_=tests.toys:Noisy model.hidden=",
         ),
         ("dqn", ""),
+        pytest.param("sac_gmm", "", marks=pytest.mark.slow),
+        *(
+            pytest.param(
+                algo,
+                f"{NESTED} env.kwargs.action=hybrid algo.action_head=autoregressive",
+                marks=pytest.mark.slow,
+            )
+            for algo in ("sac", "ppo")
+        ),
     ],
 )
 def test_torch_export_takes_and_gives_the_spaces_own_structure(algo, options, cli):

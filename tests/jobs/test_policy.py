@@ -1,15 +1,17 @@
 """`rlx.load`, `rlx.train` as a function, and `init_from`."""
 
+import itertools
 import random
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
 import rlx
 from rlx.core.randomness import Stream, derive_seed
+from rlx.core.run_config import RunConfig
+from rlx.envs.make import make_env
 from tests.helpers import (
     TIERED,
     assert_identical,
@@ -25,16 +27,18 @@ from tests.helpers import (
 def test_a_loaded_policy_earns_what_evaluation_logged(algo):
     run = train(algo, "model.normalize_obs=true env.frame_stack=3")
     policy = rlx.load(run.path)
-    env = gym.make(record(run.path)["started_with"]["env"]["id"], max_episode_steps=17)
-    total = 0.0
-    for episode in range(2):
+    env = make_env(RunConfig.parse(record(run.path)["started_with"]).env, 0)
+    total, skills = 0.0, range(policy.skills) or [None]
+    for skill, episode in itertools.product(skills, range(2)):
         observation, _ = env.reset(seed=derive_seed(0, Stream.EVAL_EPISODE, episode))
         policy.reset()
         ends, reward = [False], None
         while not any(ends):
-            observation, reward, *ends, _ = env.step(policy.act(observation, reward=reward))
+            observation, reward, *ends, _ = env.step(
+                policy.act(observation, reward=reward, skill=skill)
+            )
             total += reward
-    assert total / 2 == pytest.approx(rows(run.path)[-1]["eval/return"], rel=1e-9)
+    assert total / 2 / len(skills) == pytest.approx(rows(run.path)[-1]["eval/return"], rel=1e-9)
 
 
 def test_loading_needs_neither_the_env_nor_the_buffer(monkeypatch):

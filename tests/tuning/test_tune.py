@@ -19,7 +19,6 @@ from tests.helpers import (
     record,
     rows,
     small,
-    takes,
     wait_for,
 )
 
@@ -51,12 +50,11 @@ def test_ranges_are_read_from_hydras_syntax():
 
 @pytest.mark.parametrize("algo", TIERED)
 def test_every_algorithm_has_a_valid_search_space_less_what_is_fixed(algo, cli):
-    env = "Pendulum" if takes(algo, "bounded") else "CartPole"
     has_gamma = "gamma" in defaults(algo)["algo"]
     fixed, free = ("gamma=0.5", "lr") if has_gamma else ("population=8", "sigma")
     fixed, free = ("batch_size=8", "lr") if is_offline(algo) else (fixed, free)
-    fixed_too = [word for word in small(algo) if word.startswith(("demos=", "teacher="))]
-    status, _, err = cli(f"tune algo={algo} env={env} algo.{fixed} --dry-run", fixed_too)
+    fixed_too = [word for word in small(algo) if word.startswith(("env=", "demos=", "teacher="))]
+    status, _, err = cli(f"tune algo={algo} algo.{fixed} --dry-run", fixed_too)
     (searched,) = re.findall("Searching (.*)", err)
     assert (status, f"algo.{free}=" in searched, fixed.split("=")[0] in searched) == (
         0,

@@ -7,6 +7,7 @@ algo:
   normalize_advantage: true
   normalize_reward: false
   orthogonal_init: true
+  action_head: independent # For hybrid actions.
   initial_std: 1.0
   std_form: exp
   std_range: [0.01, 2.0] # For the sigmoid form.

@@ -6,6 +6,7 @@ threads: auto
 compile: auto
 init_from: null
 init_part: all
+init_skill: best
 demos: null
 teacher: null
 env:
@@ -14,6 +15,9 @@ env:
   kwargs: {}
   wrappers: []
   max_episode_steps: 17
+  action_repeat: 1
+  pixels: null
+  skills: 0
   frame_stack: auto
   images: auto
   action_mask: auto
@@ -34,6 +38,10 @@ model:
     kernels: null
     strides: null
     width: 256
+    shared: false
+    frozen: false
+    tau: null
+    shift: 0
   core:
     kind: none
     width: 64
@@ -106,6 +114,7 @@ algo:
   normalize_advantage: false
   normalize_reward: false
   orthogonal_init: true
+  action_head: independent
   initial_std: 1.0
   std_form: exp
   std_range:

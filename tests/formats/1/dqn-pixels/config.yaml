@@ -6,6 +6,7 @@ threads: auto
 compile: auto
 init_from: null
 init_part: all
+init_skill: best
 demos: null
 teacher: null
 env:
@@ -15,6 +16,9 @@ env:
     side: 7
   wrappers: []
   max_episode_steps: 17
+  action_repeat: 1
+  pixels: null
+  skills: 0
   frame_stack: 2
   images: auto
   action_mask: auto
@@ -36,6 +40,10 @@ model:
     kernels: null
     strides: null
     width: 2
+    shared: false
+    frozen: false
+    tau: null
+    shift: 0
   core:
     kind: none
     width: 64

@@ -6,6 +6,7 @@ threads: auto
 compile: auto
 init_from: null
 init_part: all
+init_skill: best
 demos: null
 teacher: null
 env:
@@ -16,6 +17,9 @@ env:
     masked: true
   wrappers: []
   max_episode_steps: 17
+  action_repeat: 1
+  pixels: null
+  skills: 0
   frame_stack: auto
   images: auto
   action_mask: auto
@@ -37,6 +41,10 @@ model:
     kernels: null
     strides: null
     width: 2
+    shared: false
+    frozen: false
+    tau: null
+    shift: 0
   core:
     kind: lstm
     width: 2
@@ -95,6 +103,7 @@ algo:
   normalize_advantage: true
   normalize_reward: false
   orthogonal_init: true
+  action_head: independent
   initial_std: 1.0
   std_form: exp
   std_range:

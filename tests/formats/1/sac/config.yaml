@@ -6,6 +6,7 @@ threads: auto
 compile: auto
 init_from: null
 init_part: all
+init_skill: best
 demos: null
 teacher: null
 env:
@@ -14,6 +15,9 @@ env:
   kwargs: {}
   wrappers: []
   max_episode_steps: 17
+  action_repeat: 1
+  pixels: null
+  skills: 0
   frame_stack: auto
   images: auto
   action_mask: auto
@@ -33,7 +37,11 @@ model:
     channels: null
     kernels: null
     strides: null
-    width: 256
+    width: 50
+    shared: true
+    frozen: false
+    tau: 0.05
+    shift: auto
   core:
     kind: none
     width: 64
@@ -89,7 +97,6 @@ algo:
   learning_starts: 20
   update_every: 4
   gradient_steps: 1
-  _target_: rlx.agents.sac.SAC
   critics: 2
   tau: 0.005
   actor_every: 1
@@ -101,10 +108,20 @@ algo:
   log_std_range:
   - -20
   - 2
+  components: 1
+  action_head: per_choice
+  entropy_ratio: 0.5
+  action_prior: uniform
+  output_penalty: 0.0
+  critic_dropout: 0.0
+  critic_layer_norm: false
   actor_lr: null
   critic_lr: null
   alpha_lr: null
   actor_max_grad_norm: null
   critic_max_grad_norm: null
   alpha_max_grad_norm: null
+  _target_: rlx.agents.sac.SAC
+  target_critics: null
+  actor_value: min
 preset: none

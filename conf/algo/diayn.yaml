@@ -1,0 +1,9 @@
+# @package _global_
+defaults:
+  - sac
+  - /addon/diayn@_global_
+  - _self_
+
+algo:
+  alpha: 0.1
+  learn_alpha: false

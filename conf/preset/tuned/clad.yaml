@@ -1,0 +1,5 @@
+entries:
+  - preset: auto
+    envs: [HalfCheetah, Hopper, Walker2d, Ant]
+    settings:
+      eval: { every: 100_000 } # Each plays 50 episodes.

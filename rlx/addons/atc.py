@@ -1,0 +1,101 @@
+"""Augmented temporal contrast (Stooke et al. 2021): the trunk learns to match nearby frames."""
+
+import torch
+from torch import Tensor, nn
+
+from rlx.core.addon import Addon, AddonContext
+from rlx.core.agent import Agent
+from rlx.core.batch import Obs
+from rlx.core.errors import UsageError
+from rlx.core.optim import Optimizer, OptimizerConfig
+from rlx.core.protocols import Demand, Experience, RolloutDemand
+from rlx.core.schedule import Rate
+from rlx.core.settings import Count, Positive, Settings, Tau, Whole
+from rlx.core.steps import step
+from rlx.nn import Policy, Target
+from rlx.nn.observations import Features
+from rlx.ops.images import shifted
+
+
+class ATCConfig(Settings):
+    updates: Rate
+    lr: Rate
+    warmup: Whole
+    max_grad_norm: Positive | None
+    batch_size: Count
+    gap: Count
+    shift: Whole
+    features: Count
+    hidden: Count
+    tau: Tau
+
+
+class ATC(Addon):
+    Config = ATCConfig
+    draws_experience = True
+
+    config: ATCConfig
+
+    def __init__(self, config: ATCConfig, context: AddonContext) -> None:
+        super().__init__(config, context)
+        if (trunk := self.features.trunk) is None:
+            raise UsageError(
+                "addon=atc trains a shared trunk, and this run has none. It needs an image in the "
+                "observation, as env.pixels=84 gives, and model.vision.shared=true."
+            )
+        if isinstance(context.demand, RolloutDemand) and config.gap >= context.demand.chunk_steps:
+            raise UsageError("addon.atc.gap must be less than algo.rollout_steps.")
+        size, hidden = config.features, config.hidden
+        self.compressor = nn.Linear(trunk.size, size)
+        self.predictor = nn.Sequential(nn.Linear(size, hidden), nn.ReLU(), nn.Linear(hidden, size))
+        self.bilinear = nn.Linear(size, size, bias=False)
+        encoder = nn.Sequential(trunk.convolutions, self.compressor)
+        self.momentum = Target(encoder)
+        self.scheduled_lr, self.lr = self.rates.add("atc_lr", config.lr), torch.zeros(())
+        weights = nn.ModuleList([encoder, self.predictor, self.bilinear]).parameters()
+        self.optimizer = Optimizer(weights, OptimizerConfig(), self.lr, config.max_grad_norm)
+        self.rates.add("atc_updates", config.updates)
+        self.updates, self.owed = 0, 0.0
+
+    @classmethod
+    def obstacle(cls, agent: type[Agent], demand: Demand) -> str | None:
+        return None if agent.shares_trunk else "cannot share an image trunk"
+
+    @property
+    def features(self) -> Features:
+        assert isinstance(self.context.policy, Policy)
+        return self.context.policy.features
+
+    def learn(self, experience: Experience, updates: int) -> None:
+        config, clock = self.config, self.context.clock
+        self.owed += updates * config.updates.at(clock.step, clock.budget)
+        while self.owed >= 1:
+            if not self.updates:
+                self.momentum.follow()  # The trunk may have been loaded, or trained, by now.
+            self.owed, self.updates = self.owed - 1, self.updates + 1
+            self.lr.copy_(self.scheduled_lr * min(1, self.updates / max(1, config.warmup)))
+            anchor, positive, is_whole = experience.pairs(config.batch_size, config.gap)
+            self.learn_atc(self.augmented(anchor), self.augmented(positive), is_whole)
+
+    def augmented(self, obs: Obs) -> Obs:
+        leaves, most = {"": obs} if isinstance(obs, Tensor) else obs, self.config.shift
+        return {leaf.key: shifted(leaves[leaf.key], most) for leaf in self.context.spec.images}
+
+    @step
+    def learn_atc(self, anchor: Obs, positive: Obs, is_whole: Tensor) -> None:
+        logits, share = self.logits(anchor, positive), is_whole / is_whole.sum().clamp(min=1)
+        loss = -(share * logits.log_softmax(-1).diagonal()).sum()
+        self.optimizer.minimize(loss)
+        self.momentum.follow(self.config.tau)
+        is_right = logits.argmax(-1) == torch.arange(len(logits), device=logits.device)
+        self.metrics.add("loss/atc", loss)
+        self.metrics.add("atc/accuracy", (share * is_right).sum())
+
+    def logits(self, anchor: Obs, positive: Obs) -> Tensor:
+        """How well each anchor matches each positive: [anchors, positives]."""
+        features = self.features
+        assert features.trunk is not None
+        code = self.compressor(features.trunk.convolutions(features.pixels(anchor)))
+        return (
+            self.bilinear(code + self.predictor(code)) @ self.momentum(features.pixels(positive)).T
+        )

@@ -1,0 +1,90 @@
+"""Curriculum learning through distilled discriminators (Siripurapu et al. 2020).
+
+DIAYN runs first. Narrower discriminators are then fitted to its buffer, and a fresh agent is paid
+by each in turn, frozen: the narrowest first, and the original last.
+"""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from rlx.addons.diayn import DIAYN, DIAYNConfig
+from rlx.core.addon import AddonContext
+from rlx.core.agent import Agent
+from rlx.core.batch import Obs, Transitions
+from rlx.core.protocols import Demand, Experience, ReplayDemand
+from rlx.core.schedule import Rate
+from rlx.core.settings import Count, Real
+from rlx.core.spec import Columns
+from rlx.core.steps import step
+
+
+class CLADConfig(DIAYNConfig):
+    discover: Annotated[Real, Field(gt=0, lt=1)]
+    widths: Annotated[tuple[Count, ...], Field(min_length=1)]
+    fit_steps: Count
+    fit_lr: Rate
+
+
+class CLAD(DIAYN):
+    Config = CLADConfig
+    needs_saved_buffer = True
+
+    config: CLADConfig
+
+    def __init__(self, config: CLADConfig, context: AddonContext) -> None:
+        super().__init__(config, context)
+        layouts = [(width,) * max(1, len(config.hidden)) for width in sorted(config.widths)]
+        self.narrow = nn.ModuleList(map(self.make_discriminator, layouts))
+        self.narrow_optimizer = self.adam("narrow", self.narrow.parameters(), config.fit_lr)
+        self.has_learned, self.fitted = False, 0
+        self.fresh_at: int | None = None  # The env step at which the second agent began.
+        self.stage = 0  # 0 while the first agent plays; then which discriminator pays, from 1.
+
+    @classmethod
+    def obstacle(cls, agent: type[Agent], demand: Demand) -> str | None:
+        found = super().obstacle(agent, demand)
+        return found or (None if isinstance(demand, ReplayDemand) else "keeps no buffer to fit to")
+
+    def is_studying(self) -> bool:
+        clock, config = self.context.clock, self.config
+        is_time = self.has_learned and clock.step >= config.discover * clock.budget
+        return self.fitted < config.fit_steps and (self.fitted > 0 or is_time)
+
+    def begins_anew(self) -> bool:
+        if self.fitted < self.config.fit_steps:
+            return False
+        clock, is_new, stages = self.context.clock, self.fresh_at is None, len(self.narrow) + 1
+        self.fresh_at = clock.step if self.fresh_at is None else self.fresh_at
+        passed = stages * (clock.step - self.fresh_at) // (clock.budget - self.fresh_at)
+        self.stage = max(self.stage, 1 + passed)  # A longer budget never takes it back.
+        return is_new
+
+    def observe(self, chunk: Columns, is_learning: bool = True) -> None:
+        super().observe(chunk, not self.stage)
+        self.metrics.add("skills/stage", torch.tensor(self.stage, device=self.device))
+
+    def learn(self, experience: Experience, updates: int) -> None:
+        if not self.stage:
+            super().learn(experience, updates)
+            self.has_learned = True
+
+    def study(self, experience: Experience) -> None:
+        self.learn_narrow(experience.draw(self.config.batch_size).next_obs)
+        self.fitted += 1
+
+    @step
+    def learn_narrow(self, obs: Obs) -> None:
+        """To the true skills, not to the original's guesses."""
+        loss = -torch.stack([self.log_q(one, obs).mean() for one in self.narrow]).sum()
+        self.narrow_optimizer.minimize(loss)
+        self.metrics.add("loss/narrow", loss / len(self.narrow))
+
+    def reward(self, steps: Transitions) -> Tensor:
+        return self.pay(steps.next_obs, self.stage if self.stage <= len(self.narrow) else 0)
+
+    @step
+    def pay(self, obs: Obs, stage: int) -> Tensor:
+        return self.paid_by(self.narrow[stage - 1] if stage else self.discriminator, obs)

@@ -1,0 +1,103 @@
+"""Diversity is all you need (Eysenbach et al. 2018): a skill is paid for being recognisable."""
+
+import math
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from rlx.addons.inputs import Inputs, flattened
+from rlx.core.addon import AddonContext, RewardModel
+from rlx.core.batch import Obs, Transitions
+from rlx.core.errors import UsageError
+from rlx.core.protocols import Experience
+from rlx.core.schedule import Rate
+from rlx.core.settings import Count, Real, Settings, Whole
+from rlx.core.spec import SKILL, Columns
+from rlx.core.steps import step
+from rlx.nn.distributions import select
+from rlx.nn.networks import Network
+
+
+class DIAYNConfig(Settings):
+    lr: Rate
+    batch_size: Count
+    hidden: tuple[Count, ...]
+    sees: tuple[Whole, ...] | None
+    floor: Real | None
+
+
+class DIAYN(RewardModel):
+    """The reward is log q(z | s') - log p(z). The discriminator q never sees the skill z."""
+
+    Config: ClassVar[type[Settings]] = DIAYNConfig
+    needs_skills = True
+    draws_experience = True
+    transient = ("skills",)
+
+    config: DIAYNConfig
+
+    def __init__(self, config: DIAYNConfig, context: AddonContext) -> None:
+        super().__init__(config, context)
+        leaf = context.spec.leaf(SKILL)
+        assert leaf is not None
+        self.inputs, (self.skills,) = Inputs(context.spec), leaf.choices
+        sees, size = config.sees, self.inputs.features.size
+        if sees is not None and (context.spec.images or not sees or max(sees) >= size):
+            raise UsageError(
+                f"sees must list positions below {size}, in an observation with no image."
+            )
+        self.discriminator = self.make_discriminator(config.hidden)
+        self.optimizer = self.adam("skills", self.discriminator.parameters(), config.lr)
+
+    def make_discriminator(self, hidden: tuple[int, ...]) -> Network:
+        size = len(self.config.sees or range(self.inputs.features.size))
+        return Network(self.context.make_model(hidden), size, self.skills)
+
+    def logits(self, discriminator: nn.Module, raw: Tensor) -> Tensor:
+        state = self.inputs(raw)
+        if self.config.sees:
+            state = torch.stack([state[..., position] for position in self.config.sees], -1)
+        return discriminator(state)
+
+    def log_q(self, discriminator: nn.Module, obs: Obs) -> Tensor:
+        """Of the skill that `obs` was reached with."""
+        assert isinstance(obs, dict)
+        logits = self.logits(discriminator, self.inputs.features(obs))
+        return select(logits.log_softmax(-1), obs[SKILL.partition("/")[2]])
+
+    def observe(self, chunk: Columns, is_learning: bool = True) -> None:
+        rows = flattened(chunk, [SKILL, *(f"next_{name}" for name in self.inputs.names)])
+        skill = torch.tensor(rows[SKILL], device=self.device)
+        self.rate_skills(self.inputs.raw(rows, "next_obs"), skill, is_learning)
+
+    @step
+    @torch.no_grad()
+    def rate_skills(self, raw: Tensor, skill: Tensor, is_learning: bool) -> None:
+        """On steps that the discriminator has not learned from."""
+        self.metrics.add(
+            "skills/accuracy", self.logits(self.discriminator, raw).argmax(-1) == skill
+        )
+        if is_learning:
+            self.inputs.moments.update(raw)
+
+    def learn(self, experience: Experience, updates: int) -> None:
+        for _ in range(updates):
+            self.learn_skills(experience.draw(self.config.batch_size).next_obs)
+
+    @step
+    def learn_skills(self, obs: Obs) -> None:
+        loss = -self.log_q(self.discriminator, obs).mean()
+        self.optimizer.minimize(loss)
+        self.metrics.add("loss/skills", loss)
+
+    @step
+    def reward(self, steps: Transitions) -> Tensor:
+        return self.paid_by(self.discriminator, steps.next_obs)
+
+    @torch.no_grad()
+    def paid_by(self, discriminator: nn.Module, obs: Obs) -> Tensor:
+        log_q, floor = self.log_q(discriminator, obs), self.config.floor
+        reward = (log_q if floor is None else log_q.clamp(min=floor)) + math.log(self.skills)
+        self.metrics.add("skills/reward", reward)
+        return reward

@@ -1,0 +1,75 @@
+"""Wrappers for learning from what an env draws."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from rlx.core.spec import Array
+from rlx.envs import gl
+from rlx.envs.rendering import Env, drop_effects, frame_of
+
+
+class Repeat(gym.Wrapper[Any, Any, Any, Any]):
+    """Takes each action `count` times, or until the episode ends, and sums the rewards."""
+
+    def __init__(self, env: Env, count: int) -> None:
+        super().__init__(env)
+        self._count = count
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        total: Any = 0.0
+        for _ in range(self._count):
+            obs, reward, terminated, truncated, info = self.env.step(action)
+            total = total + reward
+            if terminated or truncated:
+                break
+        return obs, total, terminated, truncated, info
+
+
+class Pixels(gym.ObservationWrapper[Any, Any, Any]):
+    """Shows the env's rendering as a square RGB image. MuJoCo draws it at that size, and without
+    effects on any machine, so that a policy sees the same wherever it runs."""
+
+    def __init__(self, env: Env, side: int) -> None:
+        super().__init__(env)
+        self.observation_space = gym.spaces.Box(0, 255, (side, side, 3), np.uint8)
+        self._side, inner = side, env.unwrapped
+        self._renderer = getattr(inner, "mujoco_renderer", None)
+        if self._renderer is not None:
+            self._set_up_gymnasium(inner)
+        elif type(inner).__name__.startswith("DmControlCompatibility"):
+            self._set_up_dm_control(inner)
+
+    def observation(self, observation: Any) -> Array:
+        frame = frame_of(self.env)
+        if frame.shape[:2] == (self._side, self._side):
+            return frame
+        return np.asarray(Image.fromarray(frame).resize((self._side,) * 2, Image.Resampling.BOX))
+
+    def close(self) -> None:
+        if self._renderer is not None and (viewer := self._renderer.viewer) is not None:
+            # Left to the collector, its buffers would be freed in another env's context.
+            viewer.make_context_current()
+            viewer.con.free()
+        super().close()
+
+    def _set_up_gymnasium(self, env: Any) -> None:
+        import mujoco
+
+        renderer, model = env.mujoco_renderer, env.model
+        renderer.width = renderer.height = self._side
+        if renderer.camera_id == -1:  # A camera that stands still soon loses sight of a runner.
+            renderer.camera_id = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+        drop_effects(model)
+        # The free camera aims itself at its first frame, which must not depend on the episode.
+        mujoco.mj_forward(model, env.data)
+        frame_of(env)
+
+    def _set_up_dm_control(self, env: Any) -> None:
+        gl.choose_backend()
+        model = env._env.physics.model
+        drop_effects(model)
+        size = {"height": self._side, "width": self._side}
+        env.render_kwargs = {"camera_id": min(0, model.ncam - 1)} | env.render_kwargs | size
