@@ -2,7 +2,7 @@
 defaults:
   - ddpg
   - _self_
-  - override /buffer: prioritized
+  - override /buffer: papers/ddpgfd
 
 algo:
   learning_starts: 0
@@ -12,5 +12,3 @@ algo:
 
 buffer:
   n_step: 5
-  alpha: 0.3
-  beta: 1.0

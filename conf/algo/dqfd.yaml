@@ -2,7 +2,7 @@
 defaults:
   - dqn
   - _self_
-  - override /buffer: prioritized
+  - override /buffer: papers/dqfd
 
 algo:
   learning_starts: 0
@@ -15,5 +15,3 @@ algo:
 
 buffer:
   n_step: 10
-  alpha: 0.4
-  beta: linear:0.6:1

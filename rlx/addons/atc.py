@@ -1,6 +1,9 @@
 """Augmented temporal contrast (Stooke et al. 2021): the trunk learns to match nearby frames."""
 
+from typing import Annotated
+
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from rlx.core.addon import Addon, AddonContext
@@ -16,13 +19,15 @@ from rlx.nn import Policy, Target
 from rlx.nn.observations import Features
 from rlx.ops.images import shifted
 
+_MOST_EMPTY_BATCHES = 100
+
 
 class ATCConfig(Settings):
     updates: Rate
     lr: Rate
     warmup: Whole
     max_grad_norm: Positive | None
-    batch_size: Count
+    batch_size: Annotated[Count, Field(ge=2)]
     gap: Count
     shift: Whole
     features: Count
@@ -55,7 +60,7 @@ class ATC(Addon):
         weights = nn.ModuleList([encoder, self.predictor, self.bilinear]).parameters()
         self.optimizer = Optimizer(weights, OptimizerConfig(), self.lr, config.max_grad_norm)
         self.rates.add("atc_updates", config.updates)
-        self.updates, self.owed = 0, 0.0
+        self.updates, self.owed, self.has_paired = 0, 0.0, False
 
     @classmethod
     def obstacle(cls, agent: type[Agent], demand: Demand) -> str | None:
@@ -67,15 +72,26 @@ class ATC(Addon):
         return self.context.policy.features
 
     def learn(self, experience: Experience, updates: int) -> None:
-        config, clock = self.config, self.context.clock
-        self.owed += updates * config.updates.at(clock.step, clock.budget)
+        config = self.config
+        self.owed += updates * self.context.clock.read(config.updates)
         while self.owed >= 1:
             if not self.updates:
                 self.momentum.follow()  # The trunk may have been loaded, or trained, by now.
             self.owed, self.updates = self.owed - 1, self.updates + 1
             self.lr.copy_(self.scheduled_lr * min(1, self.updates / max(1, config.warmup)))
             anchor, positive, is_whole = experience.pairs(config.batch_size, config.gap)
+            self.has_paired = self.has_paired or is_whole.is_meta or bool(is_whole.any())
+            if not self.has_paired:
+                self.require_pairs()
+                continue
             self.learn_atc(self.augmented(anchor), self.augmented(positive), is_whole)
+
+    def require_pairs(self) -> None:
+        if self.updates >= _MOST_EMPTY_BATCHES:
+            raise UsageError(
+                f"addon=atc finds no two steps of one episode that are {self.config.gap} apart. "
+                "Lower addon.atc.gap, or raise algo.learning_starts."
+            )
 
     def augmented(self, obs: Obs) -> Obs:
         leaves, most = {"": obs} if isinstance(obs, Tensor) else obs, self.config.shift

@@ -14,6 +14,7 @@ from rlx.addons.diayn import DIAYN, DIAYNConfig
 from rlx.core.addon import AddonContext
 from rlx.core.agent import Agent
 from rlx.core.batch import Obs, Transitions
+from rlx.core.errors import say
 from rlx.core.protocols import Demand, Experience, ReplayDemand
 from rlx.core.schedule import Rate
 from rlx.core.settings import Count, Real
@@ -40,8 +41,13 @@ class CLAD(DIAYN):
         self.narrow = nn.ModuleList(map(self.make_discriminator, layouts))
         self.narrow_optimizer = self.adam("narrow", self.narrow.parameters(), config.fit_lr)
         self.has_learned, self.fitted = False, 0
-        self.fresh_at: int | None = None  # The env step at which the second agent began.
         self.stage = 0  # 0 while the first agent plays; then which discriminator pays, from 1.
+        budget, warmup = context.clock.budget, context.demand.warmup
+        if min(config.discover, 1 - config.discover) * budget <= warmup:
+            say(
+                f"CLAD will not get through its phases: each of its two agents needs more than "
+                f"algo.learning_starts, {warmup:,} steps. Raise steps."
+            )
 
     @classmethod
     def obstacle(cls, agent: type[Agent], demand: Demand) -> str | None:
@@ -56,9 +62,9 @@ class CLAD(DIAYN):
     def begins_anew(self) -> bool:
         if self.fitted < self.config.fit_steps:
             return False
-        clock, is_new, stages = self.context.clock, self.fresh_at is None, len(self.narrow) + 1
-        self.fresh_at = clock.step if self.fresh_at is None else self.fresh_at
-        passed = stages * (clock.step - self.fresh_at) // (clock.budget - self.fresh_at)
+        clock, is_new, stages = self.context.clock, not self.stage, len(self.narrow) + 1
+        start = (clock.step if is_new else clock.origin) + self.context.demand.warmup
+        passed = stages * max(0, clock.step - start) // max(1, clock.budget - start)
         self.stage = max(self.stage, 1 + passed)  # A longer budget never takes it back.
         return is_new
 

@@ -1,9 +1,10 @@
 """Diversity is all you need (Eysenbach et al. 2018): a skill is paid for being recognisable."""
 
 import math
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from rlx.addons.inputs import Inputs, flattened
@@ -24,7 +25,7 @@ class DIAYNConfig(Settings):
     batch_size: Count
     hidden: tuple[Count, ...]
     sees: tuple[Whole, ...] | None
-    floor: Real | None
+    floor: Annotated[Real, Field(lt=0)] | None
 
 
 class DIAYN(RewardModel):

@@ -46,6 +46,9 @@ class ActorCritic(Agent):
         if isinstance(config, CloningConfig) and config.bc_coef:
             self.bc_coef = self.rates.add("bc_coef", config.bc_coef)
 
+    def idle_settings(self) -> list[str]:
+        return super().idle_settings() + ([] if hasattr(self, "bc_coef") else ["q_filter"])
+
     def regress(self, q: Tensor, backup: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
         """Move `q`, [critics, batch], toward `backup`. Returns each row's mean absolute error."""
         with torch.no_grad():

@@ -30,6 +30,8 @@ class DistillConfig(ImitatorConfig):
 class Distill(Imitator, Student):
     Config = DistillConfig
     compilable = True
+    transient = ("has_q_teacher",)
+    has_q_teacher = False
 
     config: DistillConfig
 
@@ -37,7 +39,11 @@ class Distill(Imitator, Student):
         assert batch.label is not None
         return pi.kl_from(batch.label)
 
+    def idle_settings(self) -> list[str]:
+        return super().idle_settings() + ([] if self.has_q_teacher else ["temperature"])
+
     def meet(self, teacher: Agent) -> None:
+        self.has_q_teacher = isinstance(teacher.policy, GreedyPolicy)
         if isinstance(teacher.policy, Remembering) and teacher.policy.state_size:
             raise UsageError(
                 "The teacher's policy has a memory, so a state alone does not say what it would "

@@ -46,7 +46,11 @@ class DQN(Agent):
         self.has_warned = False
 
     def idle_settings(self) -> list[str]:
-        return super().idle_settings() + self.config.idle()
+        return (
+            super().idle_settings()
+            + self.config.idle()
+            + ([] if self.config.margin_coef else ["margin"])
+        )
 
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:

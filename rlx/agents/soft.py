@@ -11,6 +11,7 @@ from torch import Tensor
 from rlx.agents.critics import ActorCritic, ActorCriticConfig
 from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
+from rlx.core.errors import UsageError
 from rlx.core.settings import AnyCase, Count, Fraction, NonNegative, Positive, Real
 from rlx.core.spec import EnvSpec
 from rlx.core.steps import step
@@ -55,6 +56,11 @@ class SoftAgent(ActorCritic):
 
     def __init__(self, config: SoftConfig, spec: EnvSpec, model: Model) -> None:
         super().__init__(config, spec, model)
+        most = spec.action.continuous * math.log(2) + math.log(math.prod(spec.action.choices))
+        if (config.target_entropy or 0) > most:
+            raise UsageError(
+                f"algo.target_entropy cannot be reached: uniform actions have {most:.3g}."
+            )
         self.policy = SoftPolicy(spec, model, config)
         sizes = self.policy.features.size, spec.action.encoded_size
         self.critic = Critics(config.critics_model(model), *sizes, config.critics)

@@ -121,8 +121,7 @@ class Replay:
             numbers = uniform(self.table, self._count, self._rng, self._pooled)
             numbers = np.sort(numbers)[::-1] if self._pooled else numbers
         else:
-            clock, schedule = self._clock, self._config.beta
-            beta = schedule.at(clock.step, clock.budget) if schedule else 0
+            beta = self._clock.read(self._config.beta) if self._config.beta else 0
             numbers, weight = self._priorities.select(self._count, beta, self._rng)
             self._selected = numbers
         if missing := self._size - len(numbers):

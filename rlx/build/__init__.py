@@ -97,7 +97,7 @@ def build(config: RunConfig, device: torch.device, cleanup: ExitStack, library: 
     normalizes = config.model["normalize_obs"]
     observe = _normalizer_of(agent) if normalizes else lambda chunk: None
     observers = [observe] if normalizes and not isinstance(demand, OfflineDemand) else []
-    course = Course(demand, lambda: build_agent(config, agent.spec, device, clock.step))
+    course = Course(demand, lambda: _successor(config, agent, clock.step))
     learner = Learner(clock, agent, collector, buffer, observers, addons, course)
     if demand.warmup >= config.steps:
         say(f"There will be no updates: algo.learning_starts, {demand.warmup}, covers all steps.")
@@ -111,11 +111,20 @@ def build(config: RunConfig, device: torch.device, cleanup: ExitStack, library: 
     return Parts(learner, RunJudge(config, agent, envs), envs, collector, demand, start)
 
 
+def _successor(config: RunConfig, agent: Agent, step: int) -> Agent:
+    """A fresh agent. It keeps a shared trunk that its own losses were not meant to train anew."""
+    fresh, policy = build_agent(config, agent.spec, agent.device, step), agent.policy
+    trunk = policy.features.trunk if isinstance(policy, Policy) else None
+    if trunk and (trunk.is_frozen or config.init_part == "encoder"):
+        fresh.policy.get_submodule("features.trunk").load_state_dict(trunk.state_dict())
+    return fresh
+
+
 def _build_collector(
     config: RunConfig, envs: EnvGroup, agent: Agent, demand: Demand, cleanup: ExitStack
 ) -> Collector:
     if isinstance(demand, OfflineDemand):
-        return Nobody()
+        return Nobody(envs)
     fleet = Fleet(config.ray, partial(shell_arguments, config)) if config.ray.actors else None
     if fleet:
         cleanup.callback(fleet.close)

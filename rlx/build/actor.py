@@ -92,7 +92,7 @@ class Actor:
     def _play(self, request: Mapping[str, Any]) -> Columns:
         if isinstance(self._player, LocalArena):
             return self._player.play(request["members"], request["seeds"], Clock(0))
-        clock = Clock(request["budget"], request["step"])
+        clock = Clock(request["budget"], request["step"], origin=request["origin"])
         self._agent.rates.follow(clock)
         self._player.random_until = 2**62 if request["is_random"] else 0
         (chunk,) = self._player.collect(clock)

@@ -176,11 +176,12 @@ def idle_keys(config: RunConfig, agent: Agent) -> list[str]:
         keys += ["ray.chunk_steps", "ray.lag", "ray.publish_every", "ray.lockstep"]
     if isinstance(agent, OfflineAgent):
         keys += ["env.num_envs", "env.workers", "env.resume", "checkpoint.buffer"]
-    if not isinstance(demand_of(config), ReplayDemand | OfflineDemand):
+    demand = demand_of(config)
+    if not isinstance(demand, ReplayDemand | OfflineDemand):
         keys.append("model.vision.shift")
-    if config.demos is None:
+    if config.demos is None or (isinstance(demand, ReplayDemand) and demand.demo_batch_size):
         keys.append("buffer.demo_bonus")
-    elif isinstance(agent, Student):
+    if config.demos is not None and isinstance(agent, Student):
         keys.append("algo.teacher_steps")
     return keys + [f"model.{key}" for key in models.idle_keys(config.model, agent.spec)]
 

@@ -1,6 +1,6 @@
 """What a run learns from besides its own experience: demonstrations, and a teacher."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -9,9 +9,9 @@ from rlx.buffers.drawing import Drawer, as_transitions
 from rlx.buffers.memory import require_memory
 from rlx.buffers.storage import Ring
 from rlx.build.agents import addon_classes, agent_class, needs_recording
-from rlx.core.agent import Agent, Student
+from rlx.core.agent import Agent, OfflineAgent, Student
 from rlx.core.device import RandomStreams
-from rlx.core.errors import UsageError
+from rlx.core.errors import UsageError, say
 from rlx.core.protocols import Demand, Recording, ReplayDemand, SequenceDemand
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import RunConfig
@@ -25,10 +25,11 @@ _LABELLED_AT_ONCE = 256
 
 class Teacher(Protocol):
     agent: Agent
+    wrappers: dict[str, Any]  # Their lasting state.
 
     def stored_steps(self) -> Ring: ...
 
-    def played_steps(self, count: int, seed: int) -> Ring: ...
+    def played_steps(self, count: int) -> Ring: ...
 
 
 class Library(Protocol):
@@ -88,13 +89,19 @@ def read_sources(
             envs.goals()  # Its refusal says more than a missing key would.
         ring = library.demos(envs.boundary, Needs(is_replayed, relabels, envs.reward_limit()))
     if not isinstance(agent, Student):
+        if isinstance(agent, OfflineAgent) and envs.lasting_state() and config.init_from is None:
+            say(
+                "This run steps no env, so evaluation gets the env and its wrappers as they are "
+                "made. The demonstrations may have been recorded under another state_dict."
+            )
         return None if ring is None else Recording(ring)
     teacher = library.teacher(envs.boundary)
     agent.meet(teacher.agent)
+    envs.load_lasting_state(teacher.wrappers)
     if ring is None and agent.reads_buffer:
         ring = teacher.stored_steps()
     elif ring is None:
-        ring = teacher.played_steps(agent.config.teacher_steps, config.seed)
+        ring = teacher.played_steps(agent.config.teacher_steps)
     RandomStreams(_CPU).seed(derive_seed(config.seed, Stream.LABELS))
     return Recording(ring, _labels(ring, agent, teacher.agent))
 

@@ -25,11 +25,8 @@ def collect(arguments: list[str]) -> None:
     given = given_settings(changes, [*_Choice.model_fields, *_EVAL_KEYS])
     choice = _Choice.parse({key: given.pop(key) for key in _Choice.model_fields if key in given})
 
-    import torch
-
-    from rlx.demos.recorder import writable
+    from rlx.demos.recorder import writable  # These import torch.
     from rlx.jobs.policy import SavedAgent
-    from rlx.jobs.runtime import torch_settings
     from rlx.loggers.console import number
 
     saved = SavedAgent(path, choice.checkpoint)
@@ -37,9 +34,8 @@ def collect(arguments: list[str]) -> None:
     usual = saved.config.eval.model_dump() | {"episodes": 20, "env": {}}
     settings = EvalConfig.parse(merged(usual, given))
     out = writable(Path(choice.out), choice.overwrite)
-    with torch_settings(torch.device("cpu")):
-        seed = saved.config.seed if choice.seed is None else choice.seed
-        tape = saved.perform(settings, seed, skill=choice.skill)
+    seed = saved.config.seed if choice.seed is None else choice.seed
+    tape = saved.record(settings, seed, choice.skill)
     tape.save(out)
     score = f"{number(statistics.fmean(tape.returns))} ± {number(statistics.pstdev(tape.returns))}"
     print(f"Wrote {out}: {len(tape.returns)} episodes, {len(tape):,} steps, return {score}")

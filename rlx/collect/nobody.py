@@ -1,16 +1,20 @@
 """The collector of an offline run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from rlx.core.protocols import Clock, Row
+from rlx.core.protocols import Clock, Envs, Row
 from rlx.core.spec import Columns
-from rlx.core.state import Stateful
 
 
-class Nobody(Stateful):
-    """Implements `Collector`. It brings no experience, and the clock counts updates."""
+class Nobody:
+    """Implements `Collector`. It brings no experience, and the clock counts updates.
 
-    random_until = 0
+    `envs` are never stepped. They hold the lasting state that evaluation starts from.
+    """
+
+    def __init__(self, envs: Envs) -> None:
+        self._envs, self.random_until = envs, 0
 
     def start(self) -> None:
         pass
@@ -21,3 +25,9 @@ class Nobody(Stateful):
 
     def report(self) -> Row:
         return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._envs.lasting_state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._envs.load_lasting_state(state)

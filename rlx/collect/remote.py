@@ -68,7 +68,7 @@ class RemoteCollector(_Remote):
         for index in range(config.actors):
             for ahead in range(fleet.queued(index), config.lag + 1):
                 step = clock.step + ahead * self._round
-                moment = {"step": step, "budget": clock.budget}
+                moment = {"step": step, "budget": clock.budget, "origin": clock.origin}
                 fleet.ask(index, moment | {"is_random": step < self.random_until})
         if taken := self._take(config.lockstep, clock):
             clock.step += self._round

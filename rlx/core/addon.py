@@ -73,7 +73,7 @@ class Addon(Stateful, ABC):
         """Take one gradient step while the run is paused."""
 
     def begins_anew(self) -> bool:
-        """Asked before each turn that collects. Yes gives the run a fresh agent and buffer."""
+        """Asked before each turn. Yes gives the run a fresh agent, buffer and schedules."""
         return False
 
     def adam(self, name: str, weights: Iterable[Tensor], lr: Schedule) -> Optimizer:

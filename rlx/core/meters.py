@@ -73,7 +73,7 @@ class Rates:
 
     def follow(self, clock: Clock) -> None:
         for name, schedule in self._schedules.items():
-            value = schedule.at(clock.step, clock.budget)
+            value = clock.read(schedule)
             if value != self._written.get(name):
                 self._written[name] = value
                 self._tensors[name].fill_(value)

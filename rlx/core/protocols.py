@@ -22,11 +22,15 @@ class Clock:
     budget: int
     step: int = 0
     paused_turns: int = 0  # Those that only learned, as in pretraining, and left `step` alone.
+    origin: int = 0  # The step at which the agent began, and its schedules with it.
     is_stopping: Callable[[], bool] = bool  # Whether a signal has come, which ends a long wait.
 
     @property
     def done(self) -> bool:
         return self.step >= self.budget
+
+    def read(self, schedule: Schedule) -> float:
+        return schedule.at(self.step - self.origin, self.budget - self.origin)
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,13 @@ def _images(value: Any) -> Any:
     return {key: layout(name) for key, name in dotted(value).items()}
 
 
+def _not_blank(value: Any) -> Any:
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("should be a path, or null; . is this folder")
+    return value
+
+
+PathName = Annotated[str | None, BeforeValidator(_not_blank)]
 _IMAGE_LAYOUTS = ("auto", "channels_first", "channels_last", "none")
 AutoCount = Annotated[int | Literal["auto"], PlainValidator(_auto_or_count)]
 AutoFlag = Annotated[bool | Literal["auto"], PlainValidator(_auto_or_flag)]
@@ -153,11 +160,11 @@ class RunConfig(Settings):
     device: Annotated[str, PlainValidator(_device)]
     threads: AutoCount
     compile: AutoFlag
-    init_from: str | None
+    init_from: PathName
     init_part: Annotated[Literal["all", "encoder"], AnyCase]
     init_skill: Annotated[Literal["best"], AnyCase] | Whole
-    demos: str | None
-    teacher: str | None
+    demos: PathName
+    teacher: PathName
     eval: EvalConfig
     log: LogConfig
     checkpoint: CheckpointConfig

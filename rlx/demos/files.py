@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rlx.core.errors import UsageError
+from rlx.core.errors import UsageError, say
 from rlx.core.imports import require_extra
 from rlx.demos.npz import open_npz
 from rlx.demos.sheet import Sheet, flat
@@ -46,6 +46,8 @@ def open_source(path: Path) -> Source:
         is_run = (path / "run.json").exists()
         hint = f" To record this run: rlx collect {path} out=demos.npz" if is_run else ""
         raise UsageError(f"demos={path} holds no npz file, and is no Minari dataset.{hint}")
+    if path.is_dir() and (deeper := next(path.glob("*/*.npz"), None)):
+        say(f"Files in the subfolders of {path}, such as {deeper}, are not read.")
     sheets = partial(_sheets, files)
     return Source(str(path), sum(sheet.rows for sheet in sheets()), sheets)
 

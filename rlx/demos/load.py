@@ -12,7 +12,7 @@ from rlx.core.errors import UsageError, say
 from rlx.core.machine import usable_memory
 from rlx.demos.files import Source
 from rlx.demos.steps import Needs, StepReader
-from rlx.envs.boundary import Boundary
+from rlx.envs.boundary import Boundary, View
 
 
 def load(source: Source, boundary: Boundary, needs: Needs) -> tuple[Ring, str]:
@@ -37,12 +37,12 @@ def load(source: Source, boundary: Boundary, needs: Needs) -> tuple[Ring, str]:
         raise UsageError(f"{source.name} has more than the {source.rows:,} steps that it states.")
     if not ring.span():
         raise UsageError(f"{source.name} has no step to learn from.")
-    _announce(source, reader, needs)
+    _announce(source, reader, needs, boundary.view)
     joined = b"".join(digests[name].digest() for name in sorted(digests))
     return ring, hashlib.sha256(joined).hexdigest()
 
 
-def _announce(source: Source, reader: StepReader, needs: Needs) -> None:
+def _announce(source: Source, reader: StepReader, needs: Needs, view: View) -> None:
     counts, episodes = reader.counts, reader.counts["episodes"]
     score = (
         "" if counts["unpaid"] else f", with a mean return of {reader.total_reward / episodes:.4g}"
@@ -58,5 +58,5 @@ def _announce(source: Source, reader: StepReader, needs: Needs) -> None:
             f"{counts['dropped']:,} last steps of episodes are left out, as there is no next_obs "
             "or next_action_mask to say where they led."
         )
-    if counts["unbounded"] and needs.outcomes:
+    if counts["unbounded"] and (needs.outcomes or view.frames > 1 or view.shows_last_step):
         say("With neither truncated nor next_obs, only a termination or a file's end is an end.")

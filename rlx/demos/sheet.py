@@ -110,9 +110,10 @@ class Sheet:
 
     def _refuse_misspelt(self) -> None:
         """Left alone, such a key would pass for an optional one that is absent."""
-        absent = [name for name, field in _FIELDS.items() if not self.has(field)]
+        absent = [k for k, field in _FIELDS.items() if _SPELLINGS[field] and not self.has(field)]
+        shows_ends = self.has("next_obs") or (self.has("terminated") and self.has("truncated"))
         for stem in sorted({key.partition("/")[0] for key in self._arrays} - _FIELDS.keys()):
-            if stem in _VAGUE_ENDS and not self.has("terminated"):
+            if stem in _VAGUE_ENDS and not shows_ends:
                 raise UsageError(
                     f"{self.name}: {stem} does not say how an episode ended. Give terminated where "
                     "the task ended, and truncated where time ran out."

@@ -40,7 +40,7 @@ def make_env(config: EnvConfig, seed: int) -> Env:
         if config.action_repeat > 1:
             env = Repeat(env, config.action_repeat)
         if config.pixels:
-            env = Pixels(env, config.pixels)
+            env = Pixels(env, config.pixels, config.kwargs)
         for entry in config.wrappers:
             arguments = {key: value for key, value in entry.items() if key != "_target_"}
             wrapper = locate(entry["_target_"], "env.wrappers")

@@ -1,11 +1,13 @@
 """Wrappers for learning from what an env draws."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from PIL import Image
 
+from rlx.core.errors import UsageError
 from rlx.core.spec import Array
 from rlx.envs import gl
 from rlx.envs.rendering import Env, drop_effects, frame_of
@@ -32,13 +34,13 @@ class Pixels(gym.ObservationWrapper[Any, Any, Any]):
     """Shows the env's rendering as a square RGB image. MuJoCo draws it at that size, and without
     effects on any machine, so that a policy sees the same wherever it runs."""
 
-    def __init__(self, env: Env, side: int) -> None:
+    def __init__(self, env: Env, side: int, kwargs: Mapping[str, Any]) -> None:
         super().__init__(env)
         self.observation_space = gym.spaces.Box(0, 255, (side, side, 3), np.uint8)
         self._side, inner = side, env.unwrapped
         self._renderer = getattr(inner, "mujoco_renderer", None)
         if self._renderer is not None:
-            self._set_up_gymnasium(inner)
+            self._set_up_gymnasium(inner, kwargs.get("camera_name", kwargs.get("camera_id")))
         elif type(inner).__name__.startswith("DmControlCompatibility"):
             self._set_up_dm_control(inner)
 
@@ -55,21 +57,35 @@ class Pixels(gym.ObservationWrapper[Any, Any, Any]):
             viewer.con.free()
         super().close()
 
-    def _set_up_gymnasium(self, env: Any) -> None:
+    def _set_up_gymnasium(self, env: Any, camera: int | str | None) -> None:
         import mujoco
 
         renderer, model = env.mujoco_renderer, env.model
         renderer.width = renderer.height = self._side
-        if renderer.camera_id == -1:  # A camera that stands still soon loses sight of a runner.
-            renderer.camera_id = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
-        drop_effects(model)
+        cameras = self._set_up_model(model, camera)
+        if camera is None and "track" in cameras:  # One that stands still loses sight of a runner.
+            renderer.camera_id = cameras.index("track")
         # The free camera aims itself at its first frame, which must not depend on the episode.
         mujoco.mj_forward(model, env.data)
         frame_of(env)
 
     def _set_up_dm_control(self, env: Any) -> None:
         gl.choose_backend()
-        model = env._env.physics.model
-        drop_effects(model)
+        cameras = self._set_up_model(env._env.physics.model.ptr, env.render_kwargs.get("camera_id"))
         size = {"height": self._side, "width": self._side}
-        env.render_kwargs = {"camera_id": min(0, model.ncam - 1)} | env.render_kwargs | size
+        env.render_kwargs = {"camera_id": 0 if cameras else -1} | env.render_kwargs | size
+
+    def _set_up_model(self, model: Any, camera: int | str | None) -> list[str]:
+        """Returns the names of its cameras."""
+        cameras = [model.camera(index).name for index in range(model.ncam)]
+        if camera not in (None, *cameras, *range(-1, len(cameras))):
+            known = ", ".join(
+                f"{index} ({name})" for index, name in enumerate(["free", *cameras], -1)
+            )
+            raise UsageError(f"This env has no camera {camera}. It has {known}.")
+        drop_effects(model)
+        limits = model.vis.global_
+        limits.offwidth, limits.offheight = (
+            max(n, self._side) for n in (limits.offwidth, limits.offheight)
+        )
+        return cameras

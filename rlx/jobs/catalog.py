@@ -27,7 +27,7 @@ def algos(flags: Sequence[str] = ()) -> list[dict[str, Any]]:
         entries.append(
             {
                 "name": name,
-                "actions": _action_names(kind.actions),
+                "actions": _action_names(kind.actions, config.algo.get("components", 1) > 1),
                 "masks": kind.obeys_masks,
                 "recurrent": kind.takes_core,
                 "shared_trunk": kind.shares_trunk,
@@ -40,7 +40,8 @@ def algos(flags: Sequence[str] = ()) -> list[dict[str, Any]]:
     return entries
 
 
-def _action_names(kinds: Sequence[str]) -> list[str]:
+def _action_names(kinds: Sequence[str], is_mixture: bool) -> list[str]:
+    kinds = [kind for kind in kinds if not (is_mixture and kind == "hybrid")]
     mixes = "discrete" in kinds and "bounded" in kinds
     return [_ACTION_NAMES.get(kind, kind) for kind in [*kinds, *["hybrid"] * mixes]]
 

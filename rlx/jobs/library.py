@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +17,9 @@ from rlx.demos.load import load
 from rlx.demos.sheet import Sheet
 from rlx.demos.steps import Needs
 from rlx.envs.boundary import Boundary
-from rlx.jobs.policy import SavedAgent
+from rlx.envs.episodes import wrappers_only
+from rlx.envs.evaluation import Evaluation, Subject
+from rlx.jobs.policy import SavedAgent, perform
 from rlx.trainer.folder import RunFolder
 
 Found = TypeVar("Found")
@@ -31,7 +34,8 @@ class Library:
 
     def demos(self, boundary: Boundary, needs: Needs) -> Ring:
         name = str(self._config.demos)
-        path = files.locate(name)
+        with _reporting_unreadable(name):
+            path = files.locate(name)
         if path is None and "demos" not in self._recorded:
             beside = [str(other) for other in Path(name).expanduser().parent.glob("*.npz")]
             raise UsageError(
@@ -52,7 +56,7 @@ class Library:
         self.record["teacher"] |= {"path": os.fspath(saved.path), "step": saved.step}
         ours, theirs = f"env={self._config.env.id}", f"the teacher's, {saved.config.env.id}"
         saved.boundary.require_same(boundary, ours, theirs)
-        return Teacher(saved, self)
+        return Teacher(saved, self._config, self)
 
     def require_same_play(self, checksum: str) -> None:
         if self._recorded.get("teacher", {}).get("played", checksum) != checksum:
@@ -70,7 +74,8 @@ class Library:
         earlier, faults = self._recorded.get(key), []
         for path in _candidates(named, earlier):
             try:
-                found, checksum = read(path)
+                with _reporting_unreadable(str(path)):
+                    found, checksum = read(path)
             except UsageError as error:
                 if not earlier:
                     raise
@@ -85,14 +90,19 @@ class Library:
             f"This run needs its {key}, with checksum {earlier['checksum'][:12]}, last found at "
             f"{earlier['path']}. Say where that is now: rlx resume RUN {key}=PATH"
         )
+        if key == "teacher":
+            need += (
+                f"\nThat is its checkpoint at step {earlier['step']:,}, which may have been pruned."
+            )
         raise UsageError("\n".join([*faults, need]))
 
 
 class Teacher:
     """Implements build's `Teacher`."""
 
-    def __init__(self, saved: SavedAgent, library: Library) -> None:
-        self._saved, self._library, self.agent = saved, library, saved.agent
+    def __init__(self, saved: SavedAgent, student: RunConfig, library: Library) -> None:
+        self._saved, self._student, self._library = saved, student, library
+        self.agent, self.wrappers = saved.agent, wrappers_only(saved.env_state)
 
     def stored_steps(self) -> Ring:
         checkpoint, config = self._saved.checkpoint, self._saved.config
@@ -108,15 +118,26 @@ class Teacher:
         checkpoint.fill(ring)
         return ring
 
-    def played_steps(self, count: int, seed: int) -> Ring:
-        """It explores as it did in training, and so shows how to recover from a slip."""
+    def played_steps(self, count: int) -> Ring:
+        """In the student's env. It explores as in training, and so shows how to mend a slip."""
         changes = {"episodes": count, "deterministic": False, "env": {}}
-        tape = self._saved.perform(self._saved.config.eval.model_copy(update=changes), seed, count)
+        student, saved = self._student, self._saved
+        settings = student.eval.model_copy(update=changes)
+        evaluation = Evaluation(student.env, settings, student.seed, saved.boundary, ())
+        tape = perform(evaluation, Subject(saved.player, self.wrappers, student.seed), count)
         name = "The teacher's play"
         source = files.Source(name, len(tape), lambda: iter([Sheet(name, tape.arrays())]))
-        ring, checksum = load(source, self._saved.boundary, Needs())
+        ring, checksum = load(source, saved.boundary, Needs())
         self._library.require_same_play(checksum)
         return ring
+
+
+@contextmanager
+def _reporting_unreadable(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot read {name}: {error.strerror or error}.") from None
 
 
 def _candidates(named: Path | None, earlier: Mapping[str, Any] | None) -> Iterator[Path]:

@@ -66,15 +66,9 @@ class SavedAgent:
                 evaluation.film(replace(subject, skill=filmed), video)
             return evaluation.score(subject, in_window)
 
-    def perform(
-        self, settings: EvalConfig, seed: int, steps: float = math.inf, skill: int | None = None
-    ) -> Tape:
-        """Record episodes, none of which any run evaluates."""
-        streams, tape = (Stream.DEMO_EPISODE, Stream.DEMO_ACTIONS), Tape()
-        subject = replace(self._subject(seed, skill), streams=streams)
-        with RandomStreams(_CPU).aside():
-            self._evaluation(settings).perform(subject, partial(Taping, tape=tape), steps)
-        return tape
+    def record(self, settings: EvalConfig, seed: int, skill: int | None) -> Tape:
+        with torch_settings(_CPU):
+            return perform(self._evaluation(settings), self._subject(seed, skill))
 
     def _subject(self, seed: int, skill: int | None) -> Subject:
         if skill is not None:
@@ -84,6 +78,14 @@ class SavedAgent:
     def _evaluation(self, settings: EvalConfig) -> Evaluation:
         config = self.config
         return Evaluation(config.env, settings, config.seed, self.boundary, config.log.info)
+
+
+def perform(evaluation: Evaluation, subject: Subject, steps: float = math.inf) -> Tape:
+    """Record episodes, none of which any run evaluates."""
+    subject, tape = replace(subject, streams=(Stream.DEMO_EPISODE, Stream.DEMO_ACTIONS)), Tape()
+    with RandomStreams(_CPU).aside():
+        evaluation.perform(subject, partial(Taping, tape=tape), steps)
+    return tape
 
 
 class TrainedPolicy:

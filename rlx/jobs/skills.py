@@ -15,6 +15,7 @@ from rlx.envs.evaluation import Evaluation, Subject
 from rlx.envs.spaces import at
 from rlx.jobs.policy import SavedAgent
 from rlx.nn import Critics, Policy
+from rlx.nn.hybrid import Autoregressive
 
 
 def choose_skill(config: RunConfig, checkpoint: Path) -> int:
@@ -46,8 +47,10 @@ def fold_skill(state: Mapping[str, Any], agent: Agent, skill: int, count: int) -
             continue
         saved: dict[str, Tensor] = at(state, path)
         has_action = any(isinstance(inner, Critics) for inner in part.modules())
-        after = after_skill + agent.spec.action.encoded_size * has_action
+        heads = [inner for inner in part.modules() if isinstance(inner, Autoregressive)]
         for name, own in part.named_parameters():
+            after = after_skill + agent.spec.action.encoded_size * has_action
+            after += sum(head.repeated.shape[1] for head in heads if own is head.hidden.weight)
             bias, weight = "bias".join(name.rsplit("weight", 1)), saved.get(name)
             if (
                 own.ndim == 2

@@ -15,6 +15,7 @@ from rlx.envs.spaces import at
 from rlx.jobs.launch import find_checkpoint
 from rlx.jobs.skills import choose_skill, fold_skill
 from rlx.nn import Policy
+from rlx.nn.models import describe_trunks
 from rlx.nn.networks import follow_all
 
 
@@ -28,16 +29,24 @@ def init_from(config: RunConfig, parts: Parts) -> None:
     skills, policy = state["spaces"]["view"]["skills"], agent.policy
     # A shared trunk is the whole encoder, and sees nothing but the images.
     trunk = policy.features.trunk if isinstance(policy, Policy) and not whole else None
-    takes_skill = skills and not boundary.view.skills
-    if takes_skill:
-        state["spaces"]["view"]["skills"] = 0
-    elif config.init_skill != "best":
-        raise UsageError("init_skill has no effect: it is for a run with no skills, from one with.")
+    takes_skill = skills and not boundary.view.skills and trunk is None
+    if takes_skill or trunk:
+        state["spaces"]["view"]["skills"] = boundary.view.skills
+    if config.init_skill != "best" and not takes_skill:
+        raise UsageError("init_skill has no effect: no network here takes over a skill.")
     boundary.require_saved(state["spaces"], "This env", "init_from's", with_actions=whole)
+    theirs, ours = (
+        describe_trunks(m, agent.spec) for m in (state["config"]["model"], config.model)
+    )
+    if theirs != ours:
+        raise UsageError(
+            f"init_from has other image trunks, which model= and model.vision set.\n"
+            f"  there: {theirs}\n  here: {ours}"
+        )
     theirs = state["config"]["model"].get("activation")
     if trunk is None and theirs != config.model.get("activation"):
         raise UsageError(f"init_from's networks were trained with model.activation={theirs}.")
-    if takes_skill and trunk is None:
+    if takes_skill:
         fold_skill(saved, agent, choose_skill(config, checkpoint.path), skills)
 
     if whole:

@@ -53,7 +53,7 @@ class CurveLogger:
         else:
             axes.text(0.5, 0.5, "No episode has ended yet", ha="center", transform=axes.transAxes)
         axes.set_title(self._title, parse_math=False)
-        axes.set(xlabel="env steps", ylabel="episode return", xlim=(0, None))
+        axes.set(xlabel="steps", ylabel="episode return", xlim=(0, None))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)

@@ -31,7 +31,7 @@ class _Surroundings(Settings):
 def build_model(section: Mapping[str, Any], spec: EnvSpec) -> Model:
     around, encoder = _surroundings(section), _hidden_layers(section)
     vision, trunk = around.vision, None
-    shapes = [(_depth(leaf.shape), leaf.shape[-2], leaf.shape[-1]) for leaf in spec.images]
+    shapes = _shapes(spec)
     if not shapes and vision.kind not in ("auto", "none"):
         raise UsageError(
             f"model.vision.kind={vision.kind} needs an image, and rlx finds none in this "
@@ -64,6 +64,16 @@ def plain_model(section: Mapping[str, Any], spec: EnvSpec, hidden: Sequence[int]
     around = {key: section[key] for key in _Surroundings.model_fields}
     around["vision"] = around["vision"] | {"shared": False, "frozen": False}
     return build_model(around | layers, spec)
+
+
+def describe_trunks(section: Mapping[str, Any], spec: EnvSpec) -> str:
+    """Their layers, with the strides that no weight shows."""
+    vision = _surroundings(section).vision
+    if not spec.images or vision.kind == "none":
+        return "none"
+    with own_globals():
+        layers = [" ".join(str(vision.trunk(shape)).split()) for shape in _shapes(spec)]
+    return f"{'shared' if vision.shared else 'one for each network'}, {'; '.join(layers)}"
 
 
 def classes_in(section: Mapping[str, Any]) -> list[Any]:
@@ -108,6 +118,10 @@ def _hidden_layers(section: Mapping[str, Any]) -> Callable[[int], nn.Module]:
         hint = nearest(strays[0], signature.parameters) if strays else ""
         raise UsageError(f"model: {encoder.__name__}{signature}: {error}.{hint}") from None
     return lambda in_features: encoder(in_features, **arguments)
+
+
+def _shapes(spec: EnvSpec) -> list[tuple[int, int, int]]:
+    return [(_depth(leaf.shape), leaf.shape[-2], leaf.shape[-1]) for leaf in spec.images]
 
 
 def _depth(shape: tuple[int, ...]) -> int:

@@ -36,7 +36,7 @@ def draw(sections: Sequence[Section], metric: str) -> bytes:
         by_step.set_title(textwrap.fill(title, 60), parse_math=False, loc="left")
         by_step.set_ylabel(metric, parse_math=False)
         by_step.xaxis.set_major_formatter(EngFormatter(sep=""))
-        for axes, name in ((by_step, "env steps"), (by_time, "wall clock (seconds)")):
+        for axes, name in ((by_step, _unit(groups)), (by_time, "wall clock (seconds)")):
             axes.set(xlabel=name, xlim=(0, None))
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.25)
@@ -57,6 +57,13 @@ def mean_curve(curves: Sequence[Array], axis: int) -> tuple[Array, Array]:
     if len(points) > _MOST_POINTS:
         points = np.linspace(start, stop, _MOST_POINTS)
     return points, np.array([np.interp(points, c[:, axis], c[:, _VALUE]) for c in curves])
+
+
+def _unit(groups: Sequence[Group]) -> str:
+    """An offline run's steps are updates."""
+    buffers = {run.settings.get("buffer._target_", "") for group in groups for run in group.runs}
+    units = {"updates (offline)" if name.endswith(".Dataset") else "env steps" for name in buffers}
+    return " or ".join(sorted(units))
 
 
 def _draw_group(axes: Any, group: Group, axis: int, colour: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlx.core.errors import UsageError, nearest
-from rlx.core.nested import dotted, without
+from rlx.core.nested import dotted
 from rlx.core.protocols import Row
 from rlx.core.spec import Array
 from rlx.trainer.folder import RunFolder, find_runs
@@ -83,9 +83,11 @@ def _settings(record: Mapping[str, Any]) -> dict[str, str]:
     first, last = dotted(record["started_with"]), dotted(record["config"])
     settings = {key: _text(value) for key, value in first.items()}
     for resume in record["resumes"]:
-        for key, value in without(resume["changed"], "demos", "teacher").items():  # Only moved.
+        for key, value in resume["changed"].items():
             history = f"{settings.get(key)}>{_text(value)}@{resume['step']}"
             settings[key] = history if resume["step"] else _text(value)
+    for key, source in record.get("sources", {}).items():  # What a file held, wherever it was.
+        settings[key] = f"{Path(first[key]).name}@{source['checksum'][:8]}"
     # Without a schedule to stretch, an extended run is the same as one that was longer all along.
     if not any(":" in text for key, text in settings.items() if key.startswith("algo.")):
         settings["steps"] = _text(last["steps"])

@@ -25,6 +25,8 @@ from rlx.core.spec import Columns
 from rlx.core.state import snapshot
 from rlx.nn.networks import ACTIVATIONS, Dropout, Target
 
+_CLOCK_STATE = "step", "paused_turns", "origin"
+
 
 @dataclass(frozen=True)
 class Course:
@@ -63,13 +65,13 @@ class Learner:
 
     def turn(self) -> None:
         clock, buffer = self.clock, self.buffer
+        if self._learners and any(addon.begins_anew() for addon in self._learners):
+            self._begin_anew()
         for part in self.metered:
             part.rates.follow(clock)
         if self.is_paused:
             self._study()
             return
-        if self._learners and any(addon.begins_anew() for addon in self._learners):
-            self._begin_anew()
         for chunk in self.collector.collect(clock):
             for addon in self.addons.values():
                 addon.observe(chunk)
@@ -107,10 +109,10 @@ class Learner:
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: part.state_dict() for name, part in self._parts().items()}
-        return parts | {"step": self.clock.step, "paused_turns": self.clock.paused_turns}
+        return parts | {name: getattr(self.clock, name) for name in _CLOCK_STATE}
 
     def load_state_dict(self, state: Mapping[str, Any], with_buffer: bool = True) -> None:
-        self.clock.step, self.clock.paused_turns = state["step"], state["paused_turns"]
+        vars(self.clock).update({name: state[name] for name in _CLOCK_STATE})
         for name, part in self._parts().items():
             if with_buffer or part is not self.buffer:
                 part.load_state_dict(state[name])
@@ -139,6 +141,7 @@ class Learner:
         kept = {name: snapshot(state[name]) for name in ("updates", "metrics", "rates")}
         self.agent.load_state_dict(fresh | kept)
         cast(Replaying, self.buffer).forget()
+        self.clock.origin = self.clock.step
         self.collector.random_until = self.clock.step + self._course.demand.warmup
 
     def _parts(self) -> dict[str, Any]:

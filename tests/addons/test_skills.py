@@ -26,6 +26,7 @@ from tests.helpers import (
 )
 
 slow = pytest.mark.slow
+CORNERS = "env=tests.landscapes:Corners"
 POINT = "env=tests.landscapes:Point"
 
 
@@ -76,6 +77,7 @@ def test_eval_scores_and_films_each_skill(cli):
     ("choice", "options"),
     [
         ("best", POINT),
+        pytest.param(1, f"{CORNERS} algo.action_head=autoregressive model.hidden=[]", marks=slow),
         pytest.param(
             2,
             "env=tests.toys:Spaces env.kwargs={obs:everything,action:hybrid} "
@@ -135,6 +137,7 @@ def test_clad_fits_narrow_discriminators_and_pays_a_fresh_agent_with_each_in_tur
         assert not any(
             torch.equal(now, first["policy"][k]) for k, now in agent.policy.state_dict().items()
         )
+        assert agent.rates.report()["rate/critic_lr"] == 3e-3
         assert not any(moment.any() for moment in agent.critic_optimizer.mean)
         assert (learner.buffer.table.transitions(), parts.collector.random_until) == (
             range(120, 124),
@@ -144,7 +147,7 @@ def test_clad_fits_narrow_discriminators_and_pays_a_fresh_agent_with_each_in_tur
     assert_identical(
         [part.state_dict() for part in (addon.narrow, addon.discriminator, addon.inputs)], frozen
     )
-    spans = [(24, 120, 8), (144, 160, 2), (164, 200, 5), (204, 240, 8)]
+    spans = [(24, 120, 8), (144, 176, 2), (180, 208, 5), (212, 240, 8)]
     assert payers == [
         (step, width) for start, stop, width in spans for step in range(start, stop + 1, 4)
     ]
@@ -183,6 +186,7 @@ def test_resume_is_exact_in_each_of_clads_phases(options):
         ("diayn", "env.skills=1", "2 or more"),
         ("diayn", "addon.diayn.sees=[3]", "positions below 3"),
         ("diayn", "env=tests.toys:Reach buffer=her", "an add-on replaces that"),
+        ("diayn", "addon.diayn.floor=8", "less than 0"),
         ("diayn", "addon=clad", "each replace the reward"),
         ("ppo", "addon=clad", "keeps no buffer"),
         ("clad", "checkpoint.buffer=false", "Keep checkpoint.buffer on"),

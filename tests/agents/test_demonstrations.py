@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import rlx
 from rlx.agents.demos import cloning_loss, margin_loss
+from rlx.config.compose import TrainCommand
 from rlx.core.batch import Batch, Transitions
 from rlx.jobs.policy import SavedAgent
 from tests.agents.test_updates import make, transitions
@@ -18,6 +19,7 @@ from tests.helpers import (
     assert_identical,
     assert_same_run,
     built,
+    defaults,
     resume,
     rows,
     saved,
@@ -245,3 +247,18 @@ def test_resume_is_exact_in_pretraining_and_across_its_end(algo, options):
     assert [row["offline_updates"] for row in rows("run")] == [20, 40, 60, 70]
     assert "eval/return" in rows("run")[-1]
     assert_same_run(resume("run").path, train(algo, options, folder="unbroken").path)
+
+
+def test_a_student_gets_its_teachers_wrappers_and_watches_it_in_its_own_env():
+    wrapped = "env.wrappers=[tests.toys:Curriculum] steps=20"
+    train("sac", wrapped, folder="teacher")
+    for folder, gravity in [("run", 10), ("light", 2)]:
+        train("distill", wrapped, f"teacher=teacher env.kwargs.g={gravity}", folder=folder)
+    assert saved("run")["env"] == saved("teacher")["env"] != {"Curriculum#0": {"level": 0}}
+    assert len({saved(run)["sources"]["teacher"]["played"] for run in ("run", "light")}) == 2
+
+
+@pytest.mark.parametrize("algo", ["dqfd", "sacfd"])
+def test_a_papers_priorities_give_way_to_another_buffer(algo):
+    assert defaults(algo)["buffer"]["alpha"] < 0.6 < defaults(algo)["buffer"]["demo_bonus"]
+    assert "alpha" not in TrainCommand([f"algo={algo}", "buffer=replay"]).job().values["buffer"]

@@ -171,7 +171,7 @@ def test_resume_is_exact_in_atcs_warm_up_and_decay(algo):
     assert (has_learned[:2], has_learned[-1]) == ([True, True], False)
 
 
-@pytest.mark.parametrize("algo", ["sac", pytest.param("dqn", marks=slow)])
+@pytest.mark.parametrize("algo", ["sac", *(pytest.param(a, marks=slow) for a in ("dqn", "clad"))])
 def test_another_algorithm_loads_a_pretrained_trunk(algo):
     pretrained = saved(train("atc", seeing("atc", "steps=10"), folder="pretrained").path)["agent"]
     options = "init_from=pretrained init_part=encoder model.vision.frozen=true model.hidden=[5]"
@@ -180,12 +180,15 @@ def test_another_algorithm_loads_a_pretrained_trunk(algo):
     assert len(theirs) == 2
     for place in ("convolutions", "target.copy"):
         assert_identical({k: policy[k.replace("convolutions", place)] for k in theirs}, theirs)
+    with pytest.raises(rlx.UsageError, match=r"other image trunks(?s:.*)stride=\(2, 2\)"):
+        train(algo, seeing(algo, options, "model.vision.strides=[2]"), folder="strided")
 
 
 @pytest.mark.parametrize(
     ("algo", "options", "message"),
     [
         ("sac", "addon=atc", "needs an image"),
+        ("atc", "addon.atc.gap=4", "no two steps of one episode"),
         ("acer", "addon=atc", "cannot share an image trunk"),
         ("r2d1", "env=tests.games:Dot model=[pixels,gru]", "cannot share an image trunk"),
         ("dqn", "env=tests.games:Dot model.vision.frozen=true", "frozen needs shared"),

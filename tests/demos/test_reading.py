@@ -72,6 +72,7 @@ MESSES = {
     "big-endian": lambda a: a | {"obs": a["obs"].astype(">f4")},
     "cut off": lambda a: a | {"truncated": a["truncated"] & (np.arange(8) < 7)},
     "no timeouts": lambda a: without(a, "truncated"),
+    "other keys": lambda a: a | {"next_action": a["action"], "dones": a["truncated"]},
     "unread pickles": lambda a: a | {"infos": np.array([{}] * 8)},
 }
 
@@ -166,7 +167,10 @@ def changed(key, row, value):
         (lambda a: a | {"obs": np.array([{}] * 8)}, "obs holds pickled objects"),
         (lambda a: a | {"action": np.array(["left"] * 8)}, "action holds <U4 values"),
         (lambda a: without(a, "reward"), "has no reward"),
-        (lambda a: without(a, "terminated") | {"dones": a["terminated"]}, "dones does not say"),
+        (
+            lambda a: without(a, "truncated", "next_obs") | {"dones": a["terminated"]},
+            "dones does not say",
+        ),
         (lambda a: without(a, "truncated") | {"timeout": a["truncated"]}, "mean 'timeouts'"),
         (lambda a: a | {"observations": a["obs"]}, "has both obs and observations"),
         (lambda a: {key: array[:0] for key, array in a.items()}, "has no step"),

@@ -11,6 +11,7 @@ import pytest
 
 import rlx
 from rlx.core.randomness import Stream, derive_seed
+from rlx.report.runs import read_runs
 from tests import toys
 from tests.helpers import ROOT, assert_same_run, record, resume, rows, source, train
 
@@ -100,6 +101,8 @@ def test_a_run_finds_its_moved_source_by_checksum_or_says_what_it_needs(algo, ke
         ("ppo", "demos=auto", "demos= has no effect"),
         ("r2d1", "demos=auto", "demos= has no effect"),
         ("bc", "demos=absent.npz", "no such file"),
+        ("bc", "demos=''", "should be a path"),
+        pytest.param("bc", f"demos={'x' * 300}", "Cannot read", id="long"),
         ("bc", "addon=rnd", "learns from no reward"),
         ("bc", "ray.actors=2", "steps no env"),
     ],
@@ -108,6 +111,16 @@ def test_a_source_that_is_missing_or_idle_is_refused(algo, options, message):
     with pytest.raises(rlx.UsageError, match=message):
         train(algo, options)
     assert not Path("run").exists()
+
+
+def test_a_report_groups_runs_by_what_their_demonstrations_held():
+    for seed, (limit, name) in enumerate(
+        [(17, "demos.npz"), (17, "./demos.npz"), (16, "demos.npz")]
+    ):
+        shutil.copy(source("demos", "env=Pendulum", f"env.max_episode_steps={limit}"), name)
+        train("bc", f"demos={name} steps=1 seed={seed}", folder=f"runs/{seed}")
+    first, same, other = (run.settings["demos"] for run in read_runs([Path("runs")], None)[0])
+    assert first == same != other
 
 
 def documented_commands():

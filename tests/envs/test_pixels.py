@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
+import rlx
 from tests.envs.test_packages import make, play
 from tests.helpers import RLX, assert_same_run, small
 
@@ -44,6 +45,15 @@ def test_a_frame_depends_on_its_own_episode_alone(name):
     for env in (third, first):
         assert np.array_equal(play(env, 1, 0, steps=5), expected)
     first.close(), third.close()
+
+
+@slow
+def test_a_camera_must_exist_and_a_large_frame_is_whole():
+    with pytest.raises(rlx.UsageError, match=r"no camera nope. It has -1 \(free\), 0 \(track\)"):
+        make("HalfCheetah", "env.pixels=32", "env.kwargs.camera_name=nope")
+    env = make("HalfCheetah", "env.pixels=600")
+    assert env.reset(seed=0)[0].any((1, 2)).all()
+    env.close()
 
 
 @slow
