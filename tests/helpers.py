@@ -17,7 +17,8 @@ import torch
 
 import rlx
 from rlx.build import build
-from rlx.build.agents import addon_classes, agent_class, agent_config
+from rlx.build.addons import addon_classes
+from rlx.build.agents import agent_class, agent_config
 from rlx.config.compose import TrainCommand
 from rlx.core.agent import OfflineAgent, Student
 from rlx.core.nested import dotted

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from rlx.buffers.replay import Replay, ReplayConfig
-from rlx.build.agents import addon_classes, build_agent, demand_of
+from rlx.build.addons import has_reward_model
+from rlx.build.agents import build_agent, demand_of
 from rlx.collect.local import LocalCollector
 from rlx.collect.population import LocalArena
 from rlx.collect.shell import user_files
-from rlx.core.addon import RewardModel
 from rlx.core.agent import RatesRows
 from rlx.core.device import RandomStreams
 from rlx.core.imports import module_folders
@@ -68,8 +68,7 @@ class Actor:
             self._streams = state.get("streams") or global_state()
         self._scratch = None
         # A reward model is the learner's, so an actor's errors would be for another reward.
-        is_paid = any(issubclass(kind, RewardModel) for kind in addon_classes(config).values())
-        can_rate = isinstance(agent, RatesRows) and not is_paid
+        can_rate = isinstance(agent, RatesRows) and not has_reward_model(config)
         if isinstance(demand, ReplayDemand) and config.buffer.get("alpha") and can_rate:
             size = demand.chunk_steps * envs.spec.num_envs
             settings = ReplayConfig(capacity=size, n_step=config.buffer["n_step"])

@@ -1,22 +1,19 @@
-"""From the `algo`, `model` and `addon` sections to an agent and its add-ons."""
+"""From the `algo` and `model` sections to an agent, and what it asks of the loop."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 
-from rlx.core.addon import Addon, AddonContext, Bonus, RewardModel
+from rlx.build.addons import addon_classes, has_bonus
 from rlx.core.agent import Agent, Evolver, OfflineAgent, Student
 from rlx.core.device import RandomStreams
 from rlx.core.errors import UsageError
 from rlx.core.imports import locate_target, require_extra
 from rlx.core.nested import without
 from rlx.core.protocols import (
-    Clock,
     Demand,
-    Experience,
     OfflineDemand,
     PopulationDemand,
     ReplayDemand,
@@ -24,7 +21,7 @@ from rlx.core.protocols import (
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import RayConfig, RunConfig
 from rlx.core.spec import MASK, ActionSpec, EnvSpec
-from rlx.nn import models
+from rlx.nn import Policy, models
 
 
 def agent_class(algo: Mapping[str, Any]) -> type[Agent]:
@@ -99,63 +96,13 @@ def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device, *life: i
     return agent
 
 
-def addon_classes(config: RunConfig) -> dict[str, type[Addon]]:
-    return {k: locate_target(config.addon[k], f"addon.{k}") for k in sorted(config.addon)}
-
-
-def addons_for(config: RunConfig, demand: Demand, kinds: Mapping[str, type[Addon]]) -> list[str]:
-    """Those of `kinds` that the run has, or could have besides."""
-    own, agent = addon_classes(config), agent_class(config.algo)
-    is_paid = any(issubclass(kind, RewardModel) for kind in own.values())
-    has_demos = needs_recording(demand)
-    return [
-        name
-        for name, kind in kinds.items()
-        if name in own
-        or not (
-            kind.obstacle(agent, demand)
-            or (is_paid and issubclass(kind, RewardModel))
-            or (has_demos and kind.needs_skills)
-        )
-    ]
-
-
-def needs_recording(demand: Demand) -> bool:
-    """Whether the algorithm itself learns from a recording, whatever its add-ons do."""
-    return isinstance(demand, OfflineDemand) or (
-        isinstance(demand, ReplayDemand) and demand.needs_demos
-    )
-
-
-def has_bonus(config: RunConfig) -> bool:
-    return any(issubclass(kind, Bonus) for kind in addon_classes(config).values())
-
-
-def build_addons(
-    config: RunConfig, agent: Agent, demand: Demand, clock: Clock, demos: Experience | None
-) -> dict[str, Addon]:
-    kinds, addons = addon_classes(config), {}
-    if len(rivals := [name for name in kinds if issubclass(kinds[name], RewardModel)]) > 1:
-        raise UsageError(f"The add-ons {' and '.join(rivals)} each replace the reward. Choose one.")
-    if config.env.skills and not any(kind.needs_skills for kind in kinds.values()):
-        raise UsageError("env.skills has no effect without algo=diayn, algo=clad or their add-ons.")
-    make_model = partial(models.plain_model, config.model, agent.spec)
-    context = AddonContext(agent.spec, demand, clock, agent.policy, make_model, demos)
-    for name, kind in kinds.items():
-        if kind.needs_whole_episodes and config.ray.actors and not config.ray.lockstep:
-            raise UsageError(
-                f"addon={name} remembers whole episodes, and ray.lockstep=false breaks them up."
-            )
-        if kind.needs_skills and config.env.skills < 2:
-            raise UsageError(f"addon={name} needs env.skills to be 2 or more.")
-        if kind.needs_saved_buffer and not config.checkpoint.buffer:
-            raise UsageError(
-                f"addon={name} learns from the whole buffer. Keep checkpoint.buffer on."
-            )
-        settings = kind.Config.parse(without(config.addon[name], "_target_"), f"addon.{name}")
-        with agent.device:
-            addons[name] = kind(settings, context)
-    return addons
+def build_successor(config: RunConfig, agent: Agent, step: int) -> Agent:
+    """A fresh agent. It keeps a shared trunk that its own losses were not meant to train anew."""
+    fresh, policy = build_agent(config, agent.spec, agent.device, step), agent.policy
+    trunk = policy.features.trunk if isinstance(policy, Policy) else None
+    if trunk and (trunk.is_frozen or config.init_part == "encoder"):
+        fresh.policy.get_submodule("features.trunk").load_state_dict(trunk.state_dict())
+    return fresh
 
 
 def not_compilable(config: RunConfig) -> str | None:

@@ -8,11 +8,12 @@ import torch
 from rlx.buffers.drawing import Drawer, as_transitions
 from rlx.buffers.memory import require_memory
 from rlx.buffers.storage import Ring
-from rlx.build.agents import addon_classes, agent_class, needs_recording
+from rlx.build.addons import addon_classes
+from rlx.build.agents import agent_class
 from rlx.core.agent import Agent, OfflineAgent, Student
 from rlx.core.device import RandomStreams
 from rlx.core.errors import UsageError, say
-from rlx.core.protocols import Demand, Recording, ReplayDemand, SequenceDemand
+from rlx.core.protocols import Demand, Recording, ReplayDemand, SequenceDemand, needs_recording
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import RunConfig
 from rlx.demos.steps import Needs
@@ -62,9 +63,9 @@ def check_sources(config: RunConfig, demand: Demand) -> bool:
     is_asked = needs_recording(demand)
     addons = [name for name, kind in addon_classes(config).items() if kind.needs_demos]
     if config.demos is None and (addons or is_asked) and not is_student:
+        needer = algo if is_asked or config.algo["name"] in addons else f"addon={addons[0]}"
         raise UsageError(
-            f"{algo if is_asked or config.algo['name'] in addons else f'addon={addons[0]}'} needs "
-            "demos=PATH. `rlx collect RUN` records some, and so does rlx.record in Python."
+            f"{needer} needs demos=PATH. `rlx collect RUN` records some, as does rlx.record."
         )
     if config.env.skills and (config.demos or config.teacher):
         raise UsageError("Recorded steps have no skill, so env.skills takes no demos= or teacher=.")

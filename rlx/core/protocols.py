@@ -84,6 +84,15 @@ class OfflineDemand(Demand):
     holdout: float  # The share of the data that is scored, and never learned from.
 
 
+def needs_recording(demand: Demand) -> bool:
+    """Whether the algorithm itself learns from one, whatever its add-ons do."""
+    return (
+        demand.needs_demos
+        if isinstance(demand, ReplayDemand)
+        else isinstance(demand, OfflineDemand)
+    )
+
+
 def pretrain_steps(demand: Demand) -> int:
     return demand.pretrain_steps if isinstance(demand, ReplayDemand) else 0
 

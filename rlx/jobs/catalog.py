@@ -11,7 +11,8 @@ _ACTION_NAMES = {"bounded": "bounded Box", "unbounded": "unbounded Box"}
 
 def algos(flags: Sequence[str] = ()) -> list[dict[str, Any]]:
     """Every recipe that `rlx train FLAGS` would find."""
-    from rlx.build.agents import addon_classes, addons_for, agent_class, agent_config
+    from rlx.build.addons import addon_classes, addons_for
+    from rlx.build.agents import agent_class, agent_config
     from rlx.build.sources import use_of_demos
     from rlx.config.compose import TrainCommand
     from rlx.core.run_config import RunConfig
@@ -32,7 +33,7 @@ def algos(flags: Sequence[str] = ()) -> list[dict[str, Any]]:
                 "recurrent": kind.takes_core,
                 "shared_trunk": kind.shares_trunk,
                 "demos": use_of_demos(config, demand),
-                "addons": addons_for(config, demand, addons),
+                "addons": addons_for(config, kind, demand, addons),
                 "buffer": config.buffer["_target_"].rpartition(".")[2],
                 "class": config.algo["_target_"],
             }

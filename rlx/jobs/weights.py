@@ -6,10 +6,12 @@ from typing import Any
 from torch import nn
 
 from rlx.build import Parts
-from rlx.build.agents import agent_class, has_bonus
+from rlx.build.addons import has_bonus
+from rlx.build.agents import agent_class
 from rlx.core.agent import Agent
 from rlx.core.errors import UsageError, say
 from rlx.core.run_config import RunConfig
+from rlx.core.spec import EnvSpec
 from rlx.envs.episodes import wrappers_only
 from rlx.envs.spaces import at
 from rlx.jobs.launch import find_checkpoint
@@ -25,43 +27,22 @@ def init_from(config: RunConfig, parts: Parts) -> None:
     state, agent = checkpoint.state(), parts.learner.agent
     if student := state["config"]["algo"].get("student"):  # It holds an agent of that algorithm.
         state["agent"], state["config"]["algo"] = state["agent"]["student"], student
-    saved, boundary, whole = state["agent"], parts.envs.boundary, config.init_part == "all"
-    skills, policy = state["spaces"]["view"]["skills"], agent.policy
+    boundary, whole, view = parts.envs.boundary, config.init_part == "all", state["spaces"]["view"]
     # A shared trunk is the whole encoder, and sees nothing but the images.
-    trunk = policy.features.trunk if isinstance(policy, Policy) and not whole else None
-    takes_skill = skills and not boundary.view.skills and trunk is None
-    if takes_skill or trunk:
-        state["spaces"]["view"]["skills"] = boundary.view.skills
-    if config.init_skill != "best" and not takes_skill:
+    is_trunk = not whole and isinstance(agent.policy, Policy) and bool(agent.policy.features.trunk)
+    skills = 0 if is_trunk or boundary.view.skills else view["skills"]  # One is to be taken over.
+    if skills or is_trunk:
+        view["skills"] = boundary.view.skills
+    if config.init_skill != "best" and not skills:
         raise UsageError("init_skill has no effect: no network here takes over a skill.")
     boundary.require_saved(state["spaces"], "This env", "init_from's", with_actions=whole)
-    theirs, ours = (
-        describe_trunks(m, agent.spec) for m in (state["config"]["model"], config.model)
-    )
-    if theirs != ours:
-        raise UsageError(
-            f"init_from has other image trunks, which model= and model.vision set.\n"
-            f"  there: {theirs}\n  here: {ours}"
-        )
-    theirs = state["config"]["model"].get("activation")
-    if trunk is None and theirs != config.model.get("activation"):
-        raise UsageError(f"init_from's networks were trained with model.activation={theirs}.")
-    if takes_skill:
-        fold_skill(saved, agent, choose_skill(config, checkpoint.path), skills)
+    _check_model(state["config"]["model"], config.model, agent.spec, is_trunk)
+    if whole:
+        _check_algorithm(RunConfig.parse(state["config"]), config, agent)
+    if skills:
+        fold_skill(state["agent"], agent, choose_skill(config, checkpoint.path), skills)
 
     if whole:
-        source = agent_class(state["config"]["algo"])
-        if (source.family or source) != (agent.family or type(agent)):
-            raise UsageError(
-                f"init_from is a run of {state['config']['algo']['name']}, whose networks mean "
-                f"something else to {config.algo['name']}. init_part=encoder takes its encoder."
-            )
-        had_bonus = has_bonus(RunConfig.parse(state["config"]))
-        if source.values_bonus and agent.values_bonus and had_bonus != agent.spec.has_bonus:
-            raise UsageError(
-                "Only one of this run and init_from's has an addon, whose bonus the critic values. "
-                "init_part=encoder takes the policy's hidden layers."
-            )
         _load_all(agent, state, config)
         for name, addon in parts.learner.addons.items():
             for key, saved_part in state.get(f"addon.{name}", {}).items():
@@ -69,19 +50,47 @@ def init_from(config: RunConfig, parts: Parts) -> None:
                     _load(part, saved_part, f"addon.{name}.{key}")
         parts.envs.load_lasting_state(wrappers_only(state["env"]))
         parts.collector.random_until = 0
-    elif isinstance(policy, Policy):
-        layers = "core" if policy.core else "network.encoder"
-        for name in ["features.trunk.convolutions"] if trunk else ["features", layers]:
-            own = {
-                k.removeprefix(f"{name}."): v
-                for k, v in saved["policy"].items()
-                if k.startswith(f"{name}.")
-            }
-            _load(policy.get_submodule(name), own, f"policy.{name}")
-        follow_all(agent.networks().values())
     else:
-        raise UsageError("init_part=encoder needs a policy derived from rlx.nn.Policy.")
+        _load_encoder(agent, state["agent"]["policy"], is_trunk)
     say(f"Starting from the {'weights' if whole else 'encoder'} of {checkpoint.path}.")
+
+
+def _check_model(
+    theirs: dict[str, Any], ours: dict[str, Any], spec: EnvSpec, is_trunk_alone: bool
+) -> None:
+    """For what no weight's shape would show."""
+    there, here = describe_trunks(theirs, spec), describe_trunks(ours, spec)
+    if there != here:
+        raise UsageError(
+            "init_from has other image trunks, which model= and model.vision set.\n"
+            f"  there: {there}\n  here: {here}"
+        )
+    if not is_trunk_alone and (activation := theirs.get("activation")) != ours.get("activation"):
+        raise UsageError(f"init_from's networks were trained with model.activation={activation}.")
+
+
+def _check_algorithm(theirs: RunConfig, config: RunConfig, agent: Agent) -> None:
+    source = agent_class(theirs.algo)
+    if (source.family or source) != (agent.family or type(agent)):
+        raise UsageError(
+            f"init_from is a run of {theirs.algo['name']}, whose networks mean something else to "
+            f"{config.algo['name']}. init_part=encoder takes its encoder."
+        )
+    if source.values_bonus and agent.values_bonus and has_bonus(theirs) != has_bonus(config):
+        raise UsageError(
+            "Only one of this run and init_from's has an addon, whose bonus the critic values. "
+            "init_part=encoder takes the policy's hidden layers."
+        )
+
+
+def _load_encoder(agent: Agent, saved: dict[str, Any], is_trunk: bool) -> None:
+    if not isinstance(policy := agent.policy, Policy):
+        raise UsageError("init_part=encoder needs a policy derived from rlx.nn.Policy.")
+    layers = "core" if policy.core else "network.encoder"
+    for name in ["features.trunk.convolutions"] if is_trunk else ["features", layers]:
+        own = {k.removeprefix(f"{name}."): v for k, v in saved.items() if k.startswith(f"{name}.")}
+        _load(policy.get_submodule(name), own, f"policy.{name}")
+    follow_all(agent.networks().values())
 
 
 def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> None:
