@@ -7,19 +7,13 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from rlx.core.errors import nearest
 from rlx.core.nested import dotted
-from rlx.core.settings import AnyCase, Count, Positive, Settings, Whole
+from rlx.core.settings import AnyCase, Count, Positive, Settings, Whole, word_or_whole
 
 
 def _device(value: Any) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value).lower()):
         raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
     return str(value).lower()
-
-
-def _auto_or_count(value: Any) -> Any:
-    if value != "auto" and not (type(value) is int and value >= 1):
-        raise ValueError("should be auto or a whole number from 1")
-    return value
 
 
 def _auto_or_flag(value: Any) -> Any:
@@ -64,7 +58,7 @@ def _not_blank(value: Any) -> Any:
 
 PathName = Annotated[str | None, BeforeValidator(_not_blank)]
 _IMAGE_LAYOUTS = ("auto", "channels_first", "channels_last", "none")
-AutoCount = Annotated[int | Literal["auto"], PlainValidator(_auto_or_count)]
+AutoCount = Annotated[int | Literal["auto"], word_or_whole("auto", least=1)]
 AutoFlag = Annotated[bool | Literal["auto"], PlainValidator(_auto_or_flag)]
 
 
@@ -162,7 +156,7 @@ class RunConfig(Settings):
     compile: AutoFlag
     init_from: PathName
     init_part: Annotated[Literal["all", "encoder"], AnyCase]
-    init_skill: Annotated[Literal["best"], AnyCase] | Whole
+    init_skill: Annotated[int | Literal["best"], word_or_whole("best")]
     demos: PathName
     teacher: PathName
     eval: EvalConfig

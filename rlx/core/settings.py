@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
 
 from rlx.core.errors import UsageError, nearest
 
@@ -27,6 +27,17 @@ Tau = Annotated[Real, Field(gt=0, le=1)]  # The share of the way that a target n
 Whole = Annotated[int, BeforeValidator(_number), Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_number), Field(ge=1)]
 AnyCase = BeforeValidator(_lower_case)
+
+
+def word_or_whole(word: str, least: int = 0) -> PlainValidator:
+    """For a key that takes `word` or a number. A union would describe a fault once for each."""
+
+    def check(value: Any) -> Any:
+        if _lower_case(value) != word and not (type(value) is int and value >= least):
+            raise ValueError(f"should be {word} or a whole number from {least}")
+        return _lower_case(value)
+
+    return PlainValidator(check)
 
 
 class Settings(BaseModel):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import model_validator
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rlx.core.errors import UsageError, nearest
 from rlx.core.imports import locate
-from rlx.core.settings import Count, Settings, Tau, Whole
+from rlx.core.settings import Count, Settings, Tau, word_or_whole
 from rlx.nn.networks import Target
 
 Shape = tuple[int, int, int]  # Channels, height, width.
@@ -38,7 +38,7 @@ class VisionConfig(Settings):
     shared: bool
     frozen: bool
     tau: Tau | None
-    shift: Literal["auto"] | Whole
+    shift: Annotated[int | Literal["auto"], word_or_whole("auto")]
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -187,6 +187,7 @@ def test_resume_is_exact_in_each_of_clads_phases(options):
         ("diayn", "addon.diayn.sees=[3]", "positions below 3"),
         ("diayn", "env=tests.toys:Reach buffer=her", "an add-on replaces that"),
         ("diayn", "addon.diayn.floor=8", "less than 0"),
+        ("sac", "init_skill=first", "init_skill=first: should be best or a whole number"),
         ("diayn", "addon=clad", "each replace the reward"),
         ("ppo", "addon=clad", "keeps no buffer"),
         ("clad", "checkpoint.buffer=false", "Keep checkpoint.buffer on"),
