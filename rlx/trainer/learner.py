@@ -1,5 +1,6 @@
 """One turn of the loop, and the state that decides all later ones."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -22,7 +23,6 @@ from rlx.core.protocols import (
     pretrain_steps,
 )
 from rlx.core.spec import Columns
-from rlx.core.state import snapshot
 from rlx.nn.networks import ACTIVATIONS, Dropout, Target
 
 _CLOCK_STATE = "step", "paused_turns", "origin"
@@ -138,7 +138,7 @@ class Learner:
     def _begin_anew(self) -> None:
         """In place, as compiled steps hold on to the tensors. The record of the run goes on."""
         state, fresh = self.agent.state_dict(), self._course.fresh_agent().state_dict()
-        kept = {name: snapshot(state[name]) for name in ("updates", "metrics", "rates")}
+        kept = {name: copy.deepcopy(state[name]) for name in ("updates", "metrics", "rates")}
         self.agent.load_state_dict(fresh | kept)
         cast(Replaying, self.buffer).forget()
         self.clock.origin = self.clock.step

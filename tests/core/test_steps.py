@@ -48,7 +48,9 @@ OPTIONS = [
 def moving_rates(algo):
     """Overrides that put every rate of the recipe on a schedule."""
     values = defaults(algo)["algo"]
-    rates = agent_class(values).Config.rates() - ({"alpha"} if values.get("learn_alpha") else set())
+    rates = agent_class(values).Config.rates() - {
+        "alpha" if values.get("learn_alpha") else "alpha_lr"
+    }
     return " ".join(
         f"algo.{name}=linear:{'3e-3:1e-4' if name.endswith('lr') else '0.3:0.01'}"
         for name in sorted(rates & values.keys())
