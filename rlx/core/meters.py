@@ -32,17 +32,20 @@ class Metrics:
     def report(self) -> Row:
         """The means, which then start again. A name with nothing added is left out."""
         means = self._means()
-        for total in self._sum_and_count.values():
-            total.zero_()
+        self._clear()
         return means
 
     def state_dict(self) -> dict[str, Any]:
         return dict(self._sum_and_count)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.report()
+        self._clear()
         for name, saved in state.items():
             self._total(name).copy_(saved.to(self._dtype))
+
+    def _clear(self) -> None:
+        for total in self._sum_and_count.values():
+            total.zero_()
 
     def _total(self, name: str) -> Tensor:
         if name not in self._sum_and_count:
