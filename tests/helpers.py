@@ -33,11 +33,18 @@ from rlx.jobs.runtime import torch_settings
 
 ROOT = Path(__file__).parent.parent
 RECIPES = sorted(path.stem for path in (ROOT / "conf" / "algo").glob("*.yaml"))
-# For the costlier shared tests: three recipes are quick, and test-slow has the others.
-TIERED = [
-    pytest.param(name, marks=[] if name in ("sac", "dqn", "ppo") else pytest.mark.slow)
-    for name in RECIPES
-]
+
+
+def tiered(*quick):
+    """Every recipe, of which test-slow has all but `quick`."""
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in RECIPES]
+
+
+TIERED = tiered("sac", "dqn", "ppo")  # For the costlier shared tests.
+# One for each way through the loop.
+EACH_KIND = tiered(
+    "sac", "td3", "dqn", "r2d1", "ppo", "acer", "cem", "dqfd", "gail", "distill", "atc", "clad"
+)
 ADDONS = sorted(path.stem for path in (ROOT / "conf" / "addon").glob("*.yaml"))
 # For the recipes that have the key.
 SMALL = {

@@ -12,7 +12,7 @@ from rlx.core.steps import Compiler
 from rlx.nn import Target
 from tests import toys
 from tests.helpers import (
-    RECIPES,
+    EACH_KIND,
     TIERED,
     a_skill,
     assert_identical,
@@ -39,7 +39,7 @@ NEEDS = {
 }
 
 
-@pytest.mark.parametrize("algo", RECIPES)
+@pytest.mark.parametrize("algo", EACH_KIND)
 def test_targets_start_as_copies_and_every_weight_moves(algo):
     with built(small(algo)) as parts:
         agent = parts.learner.agent

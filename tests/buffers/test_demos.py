@@ -71,7 +71,7 @@ def test_nested_demonstrations_are_relabelled_within_their_own_episodes(algo):
         "reach.npz", **nested, action=np.zeros((4, 2)), reward=-np.ones(4), terminated=np.zeros(4)
     )
     options = "env=tests.toys:Reach demos=reach.npz buffer=[prioritized,her] buffer.n_step=2"
-    options += " algo.gamma=0.5 algo.batch_size=600" + " algo.demo_batch_size=99" * (
+    options += " algo.gamma=0.5 algo.batch_size=6000" + " algo.demo_batch_size=99" * (
         algo == "ddpg_bc"
     )
     batch = filled(algo, options).draw()

@@ -58,6 +58,7 @@ def test_an_env_that_cannot_render_is_refused_before_training():
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.slow
 def test_mujoco_is_filmed_without_a_screen_or_the_message_says_what_to_install():
     def film(*options, **changes):
         bare = {k: v for k, v in os.environ.items() if not k.endswith(("DISPLAY", "_GL"))}
@@ -78,5 +79,5 @@ def test_mujoco_is_filmed_without_a_screen_or_the_message_says_what_to_install()
 
 def test_a_window_needs_a_screen(cli, monkeypatch):
     train("dqn", "steps=30")
-    monkeypatch.setattr("rlx.envs.rendering._is_headless", lambda: True)
+    monkeypatch.setattr("rlx.envs.gl.is_headless", lambda: True)
     assert "needs a screen" in cli("eval run window=true")[2]

@@ -12,7 +12,7 @@ import rlx
 from rlx.envs.spaces import at, leaves, name_of, nest
 from rlx.jobs import standalone
 from tests import games
-from tests.helpers import TIERED, takes, train
+from tests.helpers import takes, tiered, train
 
 NESTED = "env=tests.toys:Spaces env.kwargs.obs=everything model.normalize_obs=true steps=60"
 
@@ -57,7 +57,7 @@ def assert_same_actions(output_at, actions, space):
         )
 
 
-@pytest.mark.parametrize("algo", TIERED)
+@pytest.mark.parametrize("algo", tiered("ppo"))
 def test_onnx_matches_the_loaded_policy_in_a_process_without_rlx(algo, cli):
     policy = rlx.load(train(algo, NESTED, f"env.kwargs.action={richest_action(algo)}").path)
     status, out, _ = cli("export run out=policy.onnx")
@@ -113,6 +113,7 @@ def test_a_frame_stacked_policy_takes_its_frames_oldest_first(cli):
     ("algo", "options", "out"),
     [("r2d1", "", "policy.onnx"), ("ppo", "model=lstm env.observe_last_step=true", "policy.pt2")],
 )
+@pytest.mark.slow
 def test_a_recurrent_policy_takes_and_returns_its_state_beside_mask_and_pixels(
     algo, options, out, cli
 ):

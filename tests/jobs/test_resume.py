@@ -10,7 +10,7 @@ import rlx
 from rlx.config.files import read_config
 from rlx.envs import training_env
 from tests.helpers import (
-    RECIPES,
+    EACH_KIND,
     TIERED,
     assert_identical,
     assert_same_run,
@@ -43,7 +43,7 @@ OPTIONS = [
 @pytest.mark.parametrize(
     ("algo", "options"),
     [
-        *((algo, "") for algo in RECIPES),
+        *(pytest.param(*param.values, "", marks=param.marks) for param in EACH_KIND),
         *(pytest.param(*o, marks=pytest.mark.slow) for o in OPTIONS),
     ],
 )

@@ -11,7 +11,6 @@ import rlx
 from rlx.config.files import read_config
 from rlx.config.ranges import Interval, Range, split_ranges
 from tests.helpers import (
-    TIERED,
     defaults,
     is_offline,
     logged_step,
@@ -19,6 +18,7 @@ from tests.helpers import (
     record,
     rows,
     small,
+    tiered,
     wait_for,
 )
 
@@ -48,7 +48,7 @@ def test_ranges_are_read_from_hydras_syntax():
     )
 
 
-@pytest.mark.parametrize("algo", TIERED)
+@pytest.mark.parametrize("algo", tiered("sac"))
 def test_every_algorithm_has_a_valid_search_space_less_what_is_fixed(algo, cli):
     has_gamma = "gamma" in defaults(algo)["algo"]
     fixed, free = ("gamma=0.5", "lr") if has_gamma else ("population=8", "sigma")
