@@ -41,8 +41,11 @@ class Pipeline:
         goals = self.hindsight and self.hindsight.relabel(start, window, rng)
         if self._reward_model:
             cells = np.where(window.inside, window.cells, window.cells[:, :1])
-            reward = self._reward_model(as_transitions(self.drawer.fields(cells.ravel())))
-            window = replace(window, reward=Addon.on_host(reward).reshape(cells.shape))
+            # Each ring's share of a batch varies, and each shape would be compiled anew.
+            rows = max(len(start), self._demand.batch_size + self._demand.demo_batch_size)
+            steps = as_transitions(self.drawer.fields(np.resize(cells, rows * self._n_step)))
+            reward = Addon.on_host(self._reward_model(steps))[: cells.size]
+            window = replace(window, reward=reward.reshape(cells.shape))
         fields = ring.gather(self._at_start, window.cells[:, 0]) | self._outcome(window)
         short = self._outcome(window.first_step()) if self._demand.has_two_horizons else {}
         if goals:

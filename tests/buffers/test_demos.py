@@ -93,3 +93,17 @@ def test_a_reward_model_pays_each_step_of_a_window_before_the_fold(monkeypatch):
     step = batch.obs[:, 1]
     assert batch.is_demo is None
     assert torch.equal(batch.reward, 101 + step + 0.5 * (102 + step) * (step < 2))
+
+
+def test_a_reward_model_sees_one_shape_however_a_batch_is_split(monkeypatch):
+    shapes = set()
+
+    def reward(_, steps):
+        shapes.add(steps.reward.shape)
+        return 2 * steps.reward
+
+    monkeypatch.setattr("rlx.addons.gail.GAIL.reward", reward)
+    replay = filled("ddpgfd", COUNTING, "addon=gail buffer.n_step=1")
+    for batch in (replay.draw() for _ in range(5)):
+        assert torch.equal(batch.reward, 2 * (batch.obs[:, 1] + 1) * (1 + 9 * batch.is_demo))
+    assert shapes == {(200,)}
