@@ -45,7 +45,6 @@ TIERED = tiered("sac", "dqn", "ppo")  # For the costlier shared tests.
 EACH_KIND = tiered(
     "sac", "td3", "dqn", "r2d1", "ppo", "acer", "cem", "dqfd", "gail", "distill", "atc", "clad"
 )
-ADDONS = sorted(path.stem for path in (ROOT / "conf" / "addon").glob("*.yaml"))
 # For the recipes that have the key.
 SMALL = {
     "algo.batch_size": 8,

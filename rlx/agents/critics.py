@@ -13,7 +13,6 @@ from rlx.core.schedule import Rate
 from rlx.core.settings import Count, Positive, Tau
 from rlx.nn import Policy
 from rlx.nn.actions import encoded
-from rlx.nn.squashed import Draws
 
 
 class ActorCriticConfig(DemoConfig):
@@ -59,13 +58,21 @@ class ActorCritic(Agent):
         return (q.detach() - targets[0][1]).abs().mean(0)
 
     def cloning(
-        self, draws: Draws, q: Tensor, rate: Callable[[Tensor], Tensor], batch: Batch
+        self,
+        action: Tensor,
+        q: Tensor,
+        rate: Callable[[Tensor], Tensor],
+        batch: Batch,
+        expect: Callable[[Tensor], Tensor] = lambda loss: loss,
     ) -> Tensor:
-        """The actor's loss for straying from demonstrations that `rate` puts above its own `q`."""
+        """The actor's loss for straying from demonstrations that `rate` puts above its own `q`.
+
+        `expect` averages over the actions of a row, where it has several.
+        """
         assert batch.is_demo is not None
         shown = encoded(batch.action, self.spec.action)
         with torch.no_grad():
             is_better = rate(shown) > q if self.config.q_filter else True
-        loss = draws.expect(cloning_loss(draws.action, shown, batch.is_demo, is_better))
+        loss = expect(cloning_loss(action, shown, batch.is_demo, is_better))
         self.metrics.add("loss/bc", loss)
         return self.bc_coef * loss

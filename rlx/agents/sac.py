@@ -69,5 +69,5 @@ class SAC(SoftAgent):
         cost = self.temperature.alpha() * draws.log_prob - (q := rate(draws.action))
         loss = draws.expect(self.with_prior(cost, draws.action))
         if self.config.bc_coef:
-            loss = loss + self.cloning(draws, q, rate, batch)
+            loss = loss + self.cloning(draws.action, q, rate, batch, draws.expect)
         self.step_actor(pi, loss, draws.expect(draws.log_prob), batch.obs)

@@ -17,7 +17,6 @@ from rlx.core.spec import EnvSpec
 from rlx.core.steps import step
 from rlx.nn import Critics, Target
 from rlx.nn.policies import DeterministicPolicy
-from rlx.nn.squashed import Draws
 
 
 class TD3Config(ActorCriticConfig, CloningConfig):
@@ -99,7 +98,7 @@ class TD3(ActorCritic):
         action, rate = self.policy.network(state).tanh(), partial(self.critic.first, state)
         loss = -(q := rate(action))
         if self.config.bc_coef:
-            loss = loss + self.cloning(Draws(action, torch.zeros_like(q)), q, rate, batch)
+            loss = loss + self.cloning(action, q, rate, batch)
         self.descend("actor", self.actor_optimizer, loss.mean())
 
     def critic_values(self, state: Tensor, action: Tensor) -> Tensor:

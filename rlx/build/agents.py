@@ -113,7 +113,7 @@ def not_compilable(config: RunConfig) -> str | None:
     return None
 
 
-def idle_keys(config: RunConfig, agent: Agent) -> list[str]:
+def idle_keys(config: RunConfig, agent: Agent, demand: Demand) -> list[str]:
     """The keys that, given the others and the env's spaces, have no effect on this run."""
     keys = [f"algo.{key}" for key in agent.idle_settings()]
     keys += ["algo.epsilon_spread"] if config.ray.actors < 2 else []
@@ -123,7 +123,6 @@ def idle_keys(config: RunConfig, agent: Agent) -> list[str]:
         keys += ["ray.chunk_steps", "ray.lag", "ray.publish_every", "ray.lockstep"]
     if isinstance(agent, OfflineAgent):
         keys += ["env.num_envs", "env.workers", "env.resume", "checkpoint.buffer"]
-    demand = demand_of(config)
     if not isinstance(demand, ReplayDemand | OfflineDemand):
         keys.append("model.vision.shift")
     if config.demos is None or (isinstance(demand, ReplayDemand) and demand.demo_batch_size):

@@ -9,7 +9,7 @@ from rlx.core.imports import locate_target
 from rlx.core.nested import without
 from rlx.core.protocols import Buffer, BufferContext, Clock, Demand, Goals, Recording
 from rlx.core.run_config import RunConfig
-from rlx.nn.models import build_model
+from rlx.nn.models import image_shift
 
 
 def buffer_context(
@@ -36,7 +36,7 @@ def buffer_context(
         # Looked up at each call, since compiling replaces the method.
         reward_model=(lambda steps: payer.reward(steps)) if payer else None,
         is_drawn_from=any(addon.draws_experience for addon in addons),
-        shift=build_model(config.model, agent.spec).shift,
+        shift=image_shift(config.model, agent.spec),
     )
 
 

@@ -119,7 +119,6 @@ class Model:
     normalize_obs: bool
     core: CoreConfig | None = None  # Only an agent that `takes_core` is given one.
     trunk: Callable[[], nn.Module] | None = None  # Likewise, for one that `shares_trunk`.
-    shift: int = 0  # The most pixels by which replay moves an image.
     # The same model with other arguments for its hidden layers.
     variant: "Callable[..., Model] | None" = None
 

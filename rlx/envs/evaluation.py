@@ -43,7 +43,9 @@ class Scores:
     def by_skill(self) -> dict[int, float]:
         """Each one's mean return."""
         returns, skills = np.array(self.returns), np.array(self.skills)
-        return {skill: float(returns[skills == skill].mean()) for skill in self.skills}
+        return {
+            skill: float(returns[skills == skill].mean()) for skill in dict.fromkeys(self.skills)
+        }
 
     def summary(self) -> Row:
         row = {

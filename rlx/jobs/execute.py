@@ -85,7 +85,7 @@ class _Execution:
         self._library = Library(config, state["sources"] if state else None)
         parts = build(config, self._device, cleanup, self._library)
         learner = parts.learner
-        for key in sorted(plan.typed.intersection(idle_keys(config, learner.agent))):
+        for key in sorted(plan.typed.intersection(idle_keys(config, learner.agent, parts.demand))):
             say(f"{key} has no effect with this env and these settings.")
         self._compiler = runtime.choose_compiler(config, self._device, parts.demand, earlier)
         self._trainer = Trainer(

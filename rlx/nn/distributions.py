@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlx.nn.actions import Combinations
 
-_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 IMPOSSIBLE = -1e9  # As a logit. It is finite, so that 0 times its logarithm is 0.
 
 
@@ -27,10 +27,10 @@ class Gaussian:
 
     def log_prob(self, value: Tensor) -> Tensor:
         noise = (value - self.mean) * (-self.log_std).exp()
-        return (-0.5 * noise.square() - self.log_std - _LOG_SQRT_2PI).sum(-1)
+        return (-0.5 * noise.square() - self.log_std - LOG_SQRT_2PI).sum(-1)
 
     def entropy(self) -> Tensor:
-        return (self.log_std + 0.5 + _LOG_SQRT_2PI).sum(-1)
+        return (self.log_std + 0.5 + LOG_SQRT_2PI).sum(-1)
 
     def flat(self) -> Tensor:
         return torch.cat([self.mean, self.log_std], -1)

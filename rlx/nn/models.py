@@ -54,8 +54,7 @@ def build_model(section: Mapping[str, Any], spec: EnvSpec) -> Model:
         return build_model({**section, **changes}, spec)
 
     core = None if around.core.kind == "none" else around.core
-    shift = vision.shift_for(shapes) if shapes else 0
-    return Model(encoder, around.normalize_obs, core, trunk, shift, variant)
+    return Model(encoder, around.normalize_obs, core, trunk, variant)
 
 
 def plain_model(section: Mapping[str, Any], spec: EnvSpec, hidden: Sequence[int]) -> Model:
@@ -64,6 +63,11 @@ def plain_model(section: Mapping[str, Any], spec: EnvSpec, hidden: Sequence[int]
     around = {key: section[key] for key in _Surroundings.model_fields}
     around["vision"] = around["vision"] | {"shared": False, "frozen": False}
     return build_model(around | layers, spec)
+
+
+def image_shift(section: Mapping[str, Any], spec: EnvSpec) -> int:
+    """The most pixels by which a buffer moves an image."""
+    return _surroundings(section).vision.shift_for(_shapes(spec)) if spec.images else 0
 
 
 def describe_trunks(section: Mapping[str, Any], spec: EnvSpec) -> str:

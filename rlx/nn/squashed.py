@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from rlx.nn.actions import Combinations
-from rlx.nn.distributions import Categoricals, Gaussian, select, select_row
+from rlx.nn.distributions import LOG_SQRT_2PI, Categoricals, Gaussian, select, select_row
 
 
 class Draws(NamedTuple):
@@ -49,7 +49,7 @@ class TanhGaussian:
         mean, log_std = self.normal.mean, self.normal.log_std
         noise = torch.randn_like(mean)
         raw = mean + log_std.exp() * noise
-        log_prob = (-0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
+        log_prob = (-0.5 * noise.square() - log_std - LOG_SQRT_2PI).sum(-1)
         return Draws(raw.tanh(), log_prob - log_slope(raw))
 
     draw_each = draw
