@@ -11,7 +11,7 @@ from rlx.agents.q_learning import QConfig, Successor
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Batch, Obs
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
+from rlx.core.steps import borrowing, step
 from rlx.nn import Target
 from rlx.nn.policies import GreedyPolicy
 from rlx.nn.q_heads import bellman
@@ -60,7 +60,7 @@ class DQN(Agent):
 
     def update(self, batch: Batch) -> Tensor:
         self.updates += 1
-        errors = self.learn(batch)
+        errors = borrowing(self.learn)(batch)
         if self.updates % self.config.target_every == 0:
             self.target.follow(self.config.tau)
             self.policy.features.follow(self.config.tau)

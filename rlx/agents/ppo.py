@@ -8,6 +8,7 @@ from rlx.core.batch import Rollout
 from rlx.core.schedule import Rate
 from rlx.core.settings import Positive
 from rlx.core.spec import EnvSpec
+from rlx.core.steps import borrowing
 from rlx.nn.distributions import Distribution
 from rlx.ops.surrogates import clipped_gain
 
@@ -31,7 +32,7 @@ class PPO(PolicyGradient):
         config, samples = self.config, self.assess(rollout)
         for _ in range(config.epochs):
             for rows in self.shuffled(samples):
-                kl = self.learn(samples, rows)
+                kl = borrowing(self.learn)(samples, rows)
                 self.updates += 1
                 if config.target_kl and kl is not None and kl > 1.5 * config.target_kl:
                     return

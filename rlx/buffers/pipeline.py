@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rlx.buffers.drawing import Drawer, as_transitions
 from rlx.buffers.hindsight import Hindsight
 from rlx.buffers.storage import Ring
+from rlx.buffers.tray import FRESH, Tray
 from rlx.buffers.windows import Windows, fold, windows
 from rlx.core.addon import Addon
 from rlx.core.batch import Batch, obs_from
@@ -31,6 +31,7 @@ class Pipeline:
     ) -> None:
         self.ring, self.hindsight, self._n_step, self._demand = ring, hindsight, n_step, demand
         self._device, self._reward_model = context.device, context.reward_model
+        self._tray, self._uploads = Tray(context.reuses_batches), context.device.type != "cpu"
         self.drawer = Drawer(ring, context.spec, context.device)
         self._at_start = [leaf.name for leaf in context.spec.obs] + ["action"]
         self._at_end = [f"next_{leaf.name}" for leaf in context.spec.obs]
@@ -46,21 +47,25 @@ class Pipeline:
             steps = as_transitions(self.drawer.fields(np.resize(cells, rows * self._n_step)))
             reward = Addon.on_host(self._reward_model(steps))[: cells.size]
             window = replace(window, reward=reward.reshape(cells.shape))
-        fields = ring.gather(self._at_start, window.cells[:, 0]) | self._outcome(window)
-        short = self._outcome(window.first_step()) if self._demand.has_two_horizons else {}
+        fields = ring.gather(self._at_start, window.cells[:, 0], self._tray)
+        fields |= self._outcome(window, self._tray)
+        short = self._outcome(window.first_step(), FRESH) if self._demand.has_two_horizons else {}
         if goals:
             goals.write_to(fields)
             goals.write_to(short)
         if short:
             fields |= {_ONE_STEP + name: field for name, field in short.items()}
-        if self._device.type != "cpu":
+        if self._uploads:
             fields = {name: tensor.to(self._device) for name, tensor in fields.items()}
         return fields
 
-    def _outcome(self, window: Windows) -> dict[str, Tensor]:
+    def _outcome(self, window: Windows, tray: Tray) -> dict[str, Tensor]:
         reward, discount, last = fold(window, self._demand.gamma)
-        fields = self.ring.gather(self._at_end, last)
-        fields["reward"], fields["discount"] = torch.from_numpy(reward), torch.from_numpy(discount)
+        fields = self.ring.gather(self._at_end, last, tray)
+        fields["reward"], fields["discount"] = (
+            tray.put("reward", reward),
+            tray.put("discount", discount),
+        )
         return fields
 
 

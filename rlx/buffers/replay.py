@@ -1,6 +1,7 @@
 """Replay: what is due, and which of its own steps and of the demonstrations a batch holds."""
 
 from collections.abc import Iterator, Mapping
+from operator import is_
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -96,6 +97,8 @@ class Replay:
         self._selected: Array = np.zeros(0, np.int64)  # By priority; a batch's first rows.
         self._size = self._count + demand.demo_batch_size
         self._equal_weights = torch.ones(self._size, device=self._device)
+        # The same tensors make the same batch, which a compiled step need not take apart again.
+        self._latest: tuple[tuple[Tensor, ...], Batch] | None = None
 
     def add(self, chunk: Columns) -> None:
         self.table.append(self._sequencer.annotate(chunk) if self._sequencer else chunk)
@@ -148,14 +151,17 @@ class Replay:
         else:
             own, demos = start[start >= 0], self._demo_count + start[start < 0]
             reads = (self._own, own), (self._demos, demos)
-            parts = [
+            shares = [
                 pipeline.read(numbers, self._rng) for pipeline, numbers in reads if len(numbers)
             ]
-            fields = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+            fields = {name: torch.cat([share[name] for share in shares]) for name in shares[0]}
             is_demo = torch.tensor(start < 0, device=self._device)
         if self._shift:
             shift_images(fields, self._shift)
-        return as_batch(fields, weights.to(self._device), is_demo)
+        parts = weights, *fields.values()
+        if self._latest is None or not all(map(is_, parts, self._latest[0])):
+            self._latest = parts, as_batch(fields, weights.to(self._device), is_demo)
+        return self._latest[1]
 
     def experience(self) -> Drawer:
         return self._demos.drawer if self._demos and not self.table.span() else self._own.drawer

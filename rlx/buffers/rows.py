@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlx.buffers.tray import FRESH, Tray
 from rlx.core.spec import Array, Columns
 
 
@@ -19,7 +20,7 @@ class Rows:
         self.length, self.num_envs = length, len(next(iter(blank.values())))
         self.cells = length * self.num_envs
         self._start = self._stop = 0
-        self._device = device
+        self._device, self._is_on_host = device, device.type == "cpu"
         self._slots: dict[str, Tensor] = {}
         for name, array in blank.items():
             place = "cpu" if name in on_host else device
@@ -68,22 +69,15 @@ class Rows:
             for name, column in self._slots.items()
         }
 
-    def gather(self, names: list[str], cells: Array) -> dict[str, Tensor]:
+    def gather(self, names: list[str], cells: Array, tray: Tray = FRESH) -> dict[str, Tensor]:
         """The fields `names` at `cells`, each on the device that holds it."""
-        if self._device.type == "cpu":
-            return {name: self._take(name, cells) for name in names}
+        if self._is_on_host:  # NumPy has less overhead.
+            return {name: tray.put(name, self._cell_arrays[name].take(cells, 0)) for name in names}
         index = torch.from_numpy(cells)
         placed = index.to(self._device)
         return {
             k: self._cells[k].index_select(0, index if k in self.host else placed) for k in names
         }
-
-    def _take(self, name: str, cells: Array) -> Tensor:
-        """With NumPy, which has less overhead."""
-        source = self._cell_arrays[name]
-        taken = torch.from_numpy(source.take(cells, 0))
-        # BLAS rounds differently at another alignment, and torch's own is always the same.
-        return taken.clone() if taken.is_floating_point() else taken
 
 
 class Sparse:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rlx.buffers.frames import Frames
 from rlx.buffers.rows import Rows, Sparse
+from rlx.buffers.tray import FRESH, Tray
 from rlx.core.spec import Array, Columns, EnvSpec
 
 # These decide what is sampled, which is work for the host, so they never move to a device.
@@ -87,15 +88,15 @@ class Ring(Rows):
         held, length = self.span(), max(1, _PART_BYTES // self.row_bytes)
         return (self.read(held[begin : begin + length]) for begin in range(0, len(held), length))
 
-    def gather(self, names: list[str], cells: Array) -> dict[str, Tensor]:
+    def gather(self, names: list[str], cells: Array, tray: Tray = FRESH) -> dict[str, Tensor]:
         if not self._frames:
-            return super().gather(names, cells)
+            return super().gather(names, cells, tray)
         fields, numbers = {}, self.numbers_in(cells)
         for name in names:
             if frames := self._frames.get(name.removeprefix("next_")):
                 fields[name] = frames.stacks(numbers, is_next=name.startswith("next_"))
             else:
-                fields |= super().gather([name], cells)
+                fields |= super().gather([name], cells, tray)
         return fields
 
 

@@ -1,6 +1,7 @@
 """Consecutive steps of one env, and their folding into one n-step transition."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -28,15 +29,17 @@ class Windows:
 def windows(ring: Ring, start: Array, n_step: int) -> Windows:
     """Follow each transition in `start` within its env's column, for `n_step` steps."""
     if n_step == 1:
-        cells, inside = (start % ring.cells)[:, None], np.ones((len(start), 1), bool)
+        cells = (start % ring.cells)[:, None]
+        inside = cells >= 0
     else:
         steps = start[:, None] + ring.num_envs * np.arange(n_step)
         cells = steps % ring.cells
         continues = (steps < ring.transitions().stop) & ~ring.host["first"][cells]
         continues[:, 0] = True
         inside = np.logical_and.accumulate(continues, axis=1)
-    bonus = ring.host["bonus"][cells] if "bonus" in ring.host else None
-    return Windows(cells, inside, ring.host["reward"][cells], ring.host["terminated"][cells], bonus)
+    reward, terminated = ring.host["reward"].take(cells), ring.host["terminated"].take(cells)
+    bonus = ring.host["bonus"].take(cells) if "bonus" in ring.host else None
+    return Windows(cells, inside, reward, terminated, bonus)
 
 
 def fold(window: Windows, gamma: float) -> tuple[Array, Array, Array]:
@@ -44,7 +47,7 @@ def fold(window: Windows, gamma: float) -> tuple[Array, Array, Array]:
     size, n_step = window.cells.shape
     reward = window.reward if window.bonus is None else window.reward + window.bonus
     if n_step == 1:
-        return reward[:, 0], np.float32(gamma) * ~window.terminated[:, 0], window.cells[:, 0]
+        return reward[:, 0], _discounts(gamma).take(window.terminated[:, 0]), window.cells[:, 0]
     inside = window.inside.copy()
     # A relabelled goal can end the episode in the middle of a window.
     inside[:, 1:] &= np.logical_and.accumulate(~window.terminated[:, :-1], axis=1)
@@ -53,3 +56,9 @@ def fold(window: Windows, gamma: float) -> tuple[Array, Array, Array]:
     reward = (np.where(inside, reward, 0) * powers[:-1]).sum(1)
     discount = powers[count] * ~window.terminated[last]
     return reward.astype(np.float32), discount.astype(np.float32), window.cells[last]
+
+
+@cache
+def _discounts(gamma: float) -> Array:
+    """Of a single step, by whether it terminated."""
+    return np.array([gamma, 0], np.float32)

@@ -36,6 +36,7 @@ def buffer_context(
         # Looked up at each call, since compiling replaces the method.
         reward_model=(lambda steps: payer.reward(steps)) if payer else None,
         is_drawn_from=any(addon.draws_experience for addon in addons),
+        reuses_batches=vars(type(agent)).get("compilable", False),
         shift=image_shift(config.model, agent.spec),
     )
 

@@ -1,5 +1,6 @@
 """Asks an agent for the actions of a group of envs."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -8,6 +9,7 @@ from rlx.core.batch import obs_from
 from rlx.core.errors import RunError
 from rlx.core.protocols import Envs
 from rlx.core.spec import Array, all_finite
+from rlx.core.steps import borrowing
 
 
 class Acting:
@@ -20,15 +22,20 @@ class Acting:
         self._staging = [(staged[name].numpy(), array) for name, array in envs.obs.items()]
         self._uploads = [(placed[k], staged[k]) for k in staged if placed[k] is not staged[k]]
         self._obs = obs_from(placed)
+        self._action: Tensor | None = None
+        self._actions: Array = np.zeros(0)
 
     def __call__(self, carry: Tensor | None) -> tuple[Array, Tensor | None]:
-        """The actions for what the envs show now, and the next carry."""
+        """The actions for what the envs show now, valid until the next call; and the carry."""
         for staged, array in self._staging:
             staged[...] = array
         for placed, tensor in self._uploads:
             placed.copy_(tensor)
-        action, carry = self._agent.act(self._obs, carry)
-        return checked_actions(action, self._shape), carry
+        action, carry = borrowing(self._agent.act)(self._obs, carry)
+        if action is not self._action or not all_finite(self._actions):
+            self._actions = checked_actions(action, self._shape)
+            self._action = action if action.is_cpu else None  # Then the array is a view of it.
+        return self._actions, carry if carry is None else carry.clone()
 
 
 def checked_actions(action: Tensor, shape: tuple[int, int]) -> Array:

@@ -56,11 +56,6 @@ def cpu_name() -> str:
     return _cpu_info("model name") or platform.processor() or platform.machine()
 
 
-def cpu_family() -> int:
-    family = _cpu_info("cpu family")
-    return int(family) if family.isdigit() else 0
-
-
 def cpu_features() -> str:
     return _cpu_info("flags") or _cpu_info("Features")
 

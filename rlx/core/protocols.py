@@ -211,6 +211,7 @@ class BufferContext:
     recording: Recording | None = None
     reward_model: "Callable[[Transitions], torch.Tensor] | None" = None
     is_drawn_from: bool = False  # Whether add-ons will ask for `experience`.
+    reuses_batches: bool = False  # Whether a batch's tensors may be filled again for the next.
     shift: int = 0  # The most pixels by which a drawn image is moved.
 
 

@@ -1,17 +1,16 @@
 """`@step`: a method that runs as written, or captured whole, with the same result."""
 
 import inspect
-import operator
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor
 
-from rlx.core.capture import Backend, Flat, capture
+from rlx.core.capture import Backend, capture
 from rlx.core.errors import say
+from rlx.core.tracing import Flat
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -39,6 +38,28 @@ class Compiler:
             setattr(owner, name, _CapturedStep(owner, name, self))
 
 
+def borrowing(method: Callable[..., Any]) -> Callable[..., Any]:
+    """`method`, which if compiled copies no result: each is overwritten by its next call."""
+    return method.borrow if isinstance(method, _CapturedStep) else method
+
+
+class _Version:
+    """A step as captured for one layout of its arguments."""
+
+    def __init__(self, run: Flat, result_layout: Any) -> None:
+        self._run, self._layout = run, result_layout
+        self._lent: list[Tensor] | None = None
+        self._lent_tree: Any = None
+
+    def __call__(self, tensors: list[Tensor]) -> Any:
+        return _unflatten(self._layout, map(Tensor.clone, self._run(tensors)))
+
+    def borrow(self, tensors: list[Tensor]) -> Any:
+        if (results := self._run(tensors)) is not self._lent:
+            self._lent, self._lent_tree = results, _unflatten(self._layout, iter(results))
+        return self._lent_tree
+
+
 class _CapturedStep:
     is_step = True
     capturing: ClassVar[bool] = False  # A step that another one calls is part of its graph.
@@ -46,53 +67,62 @@ class _CapturedStep:
     def __init__(self, owner: object, name: str, compiler: Compiler) -> None:
         self._owner, self._name, self._compiler = owner, name, compiler
         self._method = getattr(owner, name)
-        self._versions: dict[Hashable, Callable[[list[Tensor]], Any]] = {}
-        self._repeatable: tuple[tuple[Any, ...], Callable[[], Any]] | None = None
+        self._versions: dict[Hashable, _Version | None] = {}
+        # Acting and replay pass the same objects each time. Holding them reserves their ids.
+        self._known: dict[tuple[int, ...], tuple[_Version, list[Tensor], Any]] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        version, tensors, _ = self._find(args, kwargs)
+        return version(tensors) if version else self._method(*args, **kwargs)
+
+    def borrow(self, *args: Any) -> Any:
+        version, tensors, _ = self._find(args, {})
+        return version.borrow(tensors) if version else self._method(*args)
+
+    def _find(self, args: Any, kwargs: Any) -> tuple[_Version | None, list[Tensor], Any]:
         if _CapturedStep.capturing:
-            return self._method(*args, **kwargs)
-        if self._repeatable and not kwargs:  # Acting passes the same tensors at every env step.
-            before, repeat = self._repeatable
-            if len(args) == len(before) and all(map(operator.is_, args, before)):
-                return repeat()
+            return None, [], None
+        if not kwargs and (known := self._known.get(tuple(map(id, args)))):
+            return known
         tensors: list[Tensor] = []
         layout = _flatten(args, tensors), _flatten(kwargs, tensors) if kwargs else (dict, (), ())
-        version = self._versions.get(layout)
-        if version is None:
+        if layout not in self._versions:
             version = self._versions[layout] = self._capture(layout, tensors)
-            given = [arg for arg in args if arg is not None]
-            if not kwargs and len(given) == len(tensors) and all(map(operator.is_, given, tensors)):
-                self._repeatable = args, partial(version, tensors)
-        return version(tensors)
+            if version and not kwargs and _is_fixed(args):
+                self._known[tuple(map(id, args))] = version, tensors, args
+        return self._versions[layout], tensors, None
 
-    def _capture(self, layout: Any, example: list[Tensor]) -> Callable[[list[Tensor]], Any]:
+    def _capture(self, layout: Any, example: list[Tensor]) -> _Version | None:
         result_layout: Any = None
-
-        def eager(tensors: list[Tensor]) -> Any:
-            source = iter(tensors)
-            return self._method(*_unflatten(layout[0], source), **_unflatten(layout[1], source))
 
         def flat(tensors: list[Tensor]) -> list[Tensor]:
             nonlocal result_layout
-            results: list[Tensor] = []
+            source, results = iter(tensors), list[Tensor]()
+            args, kwargs = _unflatten(layout[0], source), _unflatten(layout[1], source)
             with _no_rebinding(self._owner):
-                result_layout = _flatten(eager(tensors), results)
+                result_layout = _flatten(self._method(*args, **kwargs), results)
             return [result.detach() for result in results]
 
         if self._name in self._compiler.eager:
-            return eager
+            return None
         _CapturedStep.capturing = True
         try:
-            run: Flat = capture(flat, example, self._compiler.backend, self._name)
+            run = capture(flat, example, self._compiler.backend, self._name)
         except Exception as error:  # Private torch APIs: whatever goes wrong, eager still works.
             reason = traceback.format_exception_only(error)[0].strip().splitlines()[0][:200]
             say(f"The step '{self._name}' runs eagerly, as it could not be compiled: {reason}")
             self._compiler.eager.add(self._name)
-            return eager
+            return None
         finally:
             _CapturedStep.capturing = False
-        return lambda tensors: _unflatten(result_layout, iter(run(tensors)))
+        return _Version(run, result_layout)
+
+
+def _is_fixed(tree: Any) -> bool:
+    """Whether the same object is sure to flatten to the same tensors."""
+    if isinstance(tree, tuple):
+        return all(map(_is_fixed, tree))
+    return tree.is_contiguous() if isinstance(tree, Tensor) else not isinstance(tree, list | dict)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Converts an agent's action vector into the env's own structure, dtype and range."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,19 @@ class Scaled:
     low: Array
     high: Array
 
+    @cached_property
+    def _unscaled_bounds(self) -> tuple[Array, Array] | None:
+        """For the usual space, which needs no scaling and so no detour through float64."""
+        if self.dtype != np.float32 or self.centre.any() or (self.radius != 1).any():
+            return None
+        return self.low.astype(np.float32), self.high.astype(np.float32)
+
     def decode(self, action: Array) -> Array:
-        scaled = self.centre + self.radius * action[self.columns]
-        clipped = np.minimum(np.maximum(scaled, self.low), self.high)
-        return clipped.astype(self.dtype).reshape(self.shape)
+        values, bounds = action[self.columns], self._unscaled_bounds
+        if bounds is None:
+            values, bounds = self.centre + self.radius * values, (self.low, self.high)
+        clipped = np.minimum(np.maximum(values, bounds[0]), bounds[1])
+        return clipped.astype(self.dtype, copy=False).reshape(self.shape)
 
 
 @dataclass(frozen=True)
@@ -41,12 +51,14 @@ class Choices:
     dtype: Any
     start: Array
     is_scalar: bool
+    options: tuple[Any, ...]  # Those of a small Discrete space, ready-made.
 
     def decode(self, action: Array) -> Any:
-        if self.is_scalar:
-            return self.dtype.type(int(action.item(self.columns.start)) + self.start.item())
+        if self.options:
+            return self.options[int(action.item(self.columns.start))]
         values = action[self.columns].astype(np.int64) + self.start
-        return values.astype(self.dtype).reshape(self.shape)
+        values = values.astype(self.dtype).reshape(self.shape)
+        return values[()] if self.is_scalar else values
 
 
 class ActionWriter:
@@ -95,5 +107,14 @@ class ActionWriter:
             )
         offset = self._continuous + len(self._choices)
         self._choices += count.tolist()
-        columns, is_scalar = slice(offset, offset + count.size), isinstance(space, spaces.Discrete)
-        return Choices(columns, space.shape or (), space.dtype, start, is_scalar)
+        columns, options = slice(offset, offset + count.size), tuple[Any, ...]()
+        if isinstance(space, spaces.Discrete) and space.n <= _MAX_INTEGER_RANGE:
+            options = tuple((space.start + np.arange(space.n)).astype(space.dtype))
+        return Choices(
+            columns,
+            space.shape or (),
+            space.dtype,
+            start,
+            isinstance(space, spaces.Discrete),
+            options,
+        )

@@ -35,6 +35,9 @@ class WandbLogger:
                 say("wandb.mode is online, but there is no login. Run `wandb login` first.")
             mode = "online" if has_login else "offline"
 
+        if mode != "online":  # Or W&B would still set up its own telemetry.
+            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+
         def start(mode: Any) -> Any:
             return wandb.init(
                 id=run_id,
