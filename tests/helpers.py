@@ -43,7 +43,19 @@ def tiered(*quick):
 TIERED = tiered("sac", "dqn", "ppo")  # For the costlier shared tests.
 # One for each way through the loop.
 EACH_KIND = tiered(
-    "sac", "td3", "dqn", "r2d1", "ppo", "acer", "cem", "dqfd", "gail", "distill", "atc", "clad"
+    "sac",
+    "td3",
+    "td7",
+    "dqn",
+    "r2d1",
+    "ppo",
+    "acer",
+    "cem",
+    "dqfd",
+    "gail",
+    "distill",
+    "atc",
+    "clad",
 )
 # For the recipes that have the key.
 SMALL = {
@@ -60,6 +72,9 @@ SMALL = {
     "algo.pretrain_steps": 70,
     "algo.demo_batch_size": 4,
     "algo.teacher_steps": 60,
+    "algo.embedding_size": 8,
+    "algo.assessment_starts": 15,
+    "algo.assessment_episodes": 2,
     "addon.gail.batch_size": 8,
     "algo.gradient_steps": 1,
     "env.skills": 3,

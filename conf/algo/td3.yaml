@@ -1,19 +1,8 @@
 # @package _global_
 defaults:
-  - base/off_policy
+  - base/deterministic
   - _self_
 
 algo:
   _target_: rlx.agents.td3.TD3
-  critics: 2
   tau: 0.005
-  actor_every: 2
-  target_noise: 0.2
-  target_noise_clip: 0.5
-  noise: gaussian
-  noise_std: null # 0.1 for gaussian, 0.2 for ou.
-  ou_theta: null # 0.15.
-  actor_lr: null # These follow lr and max_grad_norm.
-  critic_lr: null
-  actor_max_grad_norm: null
-  critic_max_grad_norm: null

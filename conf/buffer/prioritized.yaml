@@ -4,3 +4,4 @@ n_step: 1
 alpha: 0.6
 beta: linear:0.4:1
 demo_bonus: 1.0 # Added to the priority of a demonstration.
+refresh_every: null # Updates between resets of the priority that new steps get.

@@ -10,14 +10,13 @@ from rlx.agents.demos import CloningConfig, DemoConfig, cloning_loss
 from rlx.core.agent import Agent
 from rlx.core.batch import Batch
 from rlx.core.schedule import Rate
-from rlx.core.settings import Count, Positive, Tau
+from rlx.core.settings import Count, Positive
 from rlx.nn import Policy
 from rlx.nn.actions import encoded
 
 
 class ActorCriticConfig(DemoConfig):
     critics: Count
-    tau: Tau
     actor_lr: Rate | None
     critic_lr: Rate | None
     actor_max_grad_norm: Positive | None
@@ -49,13 +48,23 @@ class ActorCritic(Agent):
         return super().idle_settings() + ([] if hasattr(self, "bc_coef") else ["q_filter"])
 
     def regress(self, q: Tensor, backup: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
-        """Move `q`, [critics, batch], toward `backup`. Returns each row's mean absolute error."""
+        """Move `q`, [critics, batch, ...], toward `backup`. Returns each row's error."""
         with torch.no_grad():
             targets = [(coef, backup(view)) for coef, view in self.config.horizons(batch)]
-        losses = [coef * (batch.weight * (q - target).square()).mean() for coef, target in targets]
+        losses = [
+            coef * (batch.weight * self.td_loss(q, target)).mean() for coef, target in targets
+        ]
         self.descend("critic", self.critic_optimizer, sum(losses[1:], losses[0]))
         self.metrics.add("q", q)
-        return (q.detach() - targets[0][1]).abs().mean(0)
+        return self.td_error(q.detach(), targets[0][1])
+
+    def td_loss(self, q: Tensor, target: Tensor) -> Tensor:
+        """[critics, batch]."""
+        return (q - target).square()
+
+    def td_error(self, q: Tensor, target: Tensor) -> Tensor:
+        """For priorities: [batch]."""
+        return (q - target).abs().mean(0)
 
     def cloning(
         self,

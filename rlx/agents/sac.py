@@ -1,6 +1,6 @@
 """Soft actor-critic (Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications")."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import torch
 from pydantic import model_validator
@@ -29,7 +29,7 @@ class SACConfig(SoftConfig, CloningConfig):
 
 
 class SAC(SoftAgent):
-    Config = SACConfig
+    Config: ClassVar[type[SACConfig]] = SACConfig
     compilable = True
 
     config: SACConfig
@@ -41,13 +41,17 @@ class SAC(SoftAgent):
     @step
     def learn(self, batch: Batch, actor_is_due: bool, target_is_due: bool) -> Tensor:
         state = self.policy.features(batch.obs)
-        errors = self.regress(self.q(state, batch.action), self.backup, batch)
+        errors = self.regress(self.estimate(state, batch.action), self.backup, batch)
         if actor_is_due:
             self.train_actor(state.detach(), batch)
         if target_is_due:
             self.target.follow(self.config.tau)
             self.policy.features.follow(self.config.tau)
         return errors
+
+    def estimate(self, state: Tensor, action: Tensor) -> Tensor:
+        """What regresses on `backup`."""
+        return self.q(state, action)
 
     def backup(self, batch: Batch) -> Tensor:
         """The soft Bellman target."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from rlx.agents.critics import ActorCritic, ActorCriticConfig
 from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
-from rlx.core.settings import Fraction, Positive
+from rlx.core.settings import Fraction, Positive, Tau
 from rlx.core.spec import EnvSpec
 from rlx.core.steps import step
 from rlx.nn import Network, Target
@@ -19,6 +19,7 @@ from rlx.nn.temperature import Temperature, TemperatureConfig
 
 
 class DiscreteSACConfig(ActorCriticConfig, TemperatureConfig):
+    tau: Tau
     reward_scale: Positive
     entropy_ratio: Fraction
 

@@ -12,7 +12,7 @@ from rlx.agents.critics import ActorCritic, ActorCriticConfig
 from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
 from rlx.core.errors import UsageError
-from rlx.core.settings import AnyCase, Count, Fraction, NonNegative, Positive, Real
+from rlx.core.settings import AnyCase, Count, Fraction, NonNegative, Positive, Real, Tau
 from rlx.core.spec import EnvSpec
 from rlx.core.steps import step
 from rlx.nn import Critics
@@ -23,6 +23,7 @@ from rlx.nn.temperature import Temperature, TemperatureConfig
 
 
 class SoftConfig(ActorCriticConfig, TemperatureConfig, SoftPolicyConfig):
+    tau: Tau
     actor_every: Count
     target_every: Count
     reward_scale: Positive
@@ -38,6 +39,10 @@ class SoftConfig(ActorCriticConfig, TemperatureConfig, SoftPolicyConfig):
         if not self.learn_alpha:
             self.refuse_set("learn_alpha=false", "target_entropy")
         return self
+
+    def outputs(self) -> int:
+        """Of each critic."""
+        return 1
 
     def critics_model(self, model: Model) -> Model:
         given = {"dropout": self.critic_dropout, "layer_norm": self.critic_layer_norm}
@@ -63,7 +68,7 @@ class SoftAgent(ActorCritic):
             )
         self.policy = SoftPolicy(spec, model, config)
         sizes = self.policy.features.size, spec.action.encoded_size
-        self.critic = Critics(config.critics_model(model), *sizes, config.critics)
+        self.critic = Critics(config.critics_model(model), *sizes, config.critics, config.outputs())
         self.policy.consult(self.critic)
         self.make_optimizers(self.critic)
         self.temperature = Temperature(self, config)

@@ -33,11 +33,14 @@ class ReplayConfig(Settings):
     strategy: Annotated[Literal["future", "final", "episode"], AnyCase] | None = None
     relabel: Fraction | None = None  # and these two with buffer=her.
     demo_bonus: NonNegative | None = None
+    refresh_every: Count | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.alpha is None) != (self.beta is None):
             raise ValueError("alpha and beta go together; buffer=prioritized sets both")
+        if self.alpha is None:
+            self.refuse_set("uniform replay", "refresh_every")
         if (self.strategy is None) != (self.relabel is None):
             raise ValueError("strategy and relabel go together; buffer=her sets both")
         return self
@@ -140,6 +143,8 @@ class Replay:
         if not errors.is_meta:
             selected = self._selected
             self._priorities.feedback(selected, errors.numpy(force=True)[: len(selected)])
+        if self._config.refresh_every and self._served % self._config.refresh_every == 0:
+            self._priorities.refresh()
 
     def batch(self, start: Array, weight: Array | None = None) -> Batch | Sequences:
         """The transitions numbered `start`, demonstrations last; or the sequences from there."""

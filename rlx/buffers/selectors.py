@@ -71,6 +71,11 @@ class Priorities:
         self._tree.set(cells[kept], weights)
         self._top = float(weights.max(initial=self._top))
 
+    def refresh(self) -> None:
+        """Give new transitions the largest weight that is held now, not the largest ever."""
+        self._admit_new()
+        self._top = float(self._tree.weights.max()) or self._top
+
     def forget(self) -> None:
         self._tree.set(np.arange(self._ring.cells), 0)
 

@@ -55,6 +55,11 @@ def demand_of(config: RunConfig) -> Demand:
             f"{algo} learns from what its latest weights played, and ray.actors act with older "
             "ones. Use env.workers."
         )
+    if isinstance(demand, ReplayDemand) and demand.is_assessed:
+        raise UsageError(
+            f"{algo} assesses its latest weights, and ray.actors act with older ones. Set "
+            "algo.assessment_episodes=0."
+        )
     if isinstance(demand, PopulationDemand) and demand.members < config.ray.actors:
         raise UsageError(
             f"ray.actors is {config.ray.actors}, for a population of {demand.members}."

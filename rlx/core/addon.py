@@ -19,6 +19,7 @@ from rlx.core.protocols import (
     Experience,
     OfflineDemand,
     PopulationDemand,
+    ReplayDemand,
     SegmentDemand,
     SequenceDemand,
 )
@@ -107,6 +108,8 @@ class RewardModel(_Paying):
     def obstacle(cls, agent: type[Agent], demand: Demand) -> str | None:
         if isinstance(demand, SequenceDemand | SegmentDemand):
             return "replays sequences with their stored rewards"
+        if isinstance(demand, ReplayDemand) and demand.is_assessed:
+            return "assesses policies by the task's reward unless algo.assessment_episodes=0"
         return super().obstacle(agent, demand)
 
     @abstractmethod

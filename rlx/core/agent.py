@@ -13,7 +13,7 @@ from rlx.core.batch import Obs, Transitions
 from rlx.core.errors import UsageError
 from rlx.core.meters import Metrics, Rates
 from rlx.core.optim import Optimizer, OptimizerConfig
-from rlx.core.protocols import Demand, OfflineDemand, ReplayDemand, RolloutDemand, Row
+from rlx.core.protocols import Assessment, Demand, OfflineDemand, ReplayDemand, RolloutDemand, Row
 from rlx.core.schedule import Rate, Schedule
 from rlx.core.settings import AnyCase, Count, Fraction, Positive, Settings, Whole
 from rlx.core.spec import Array, EnvSpec
@@ -121,6 +121,15 @@ class Model:
     trunk: Callable[[], nn.Module] | None = None  # Likewise, for one that `shares_trunk`.
     # The same model with other arguments for its hidden layers.
     variant: "Callable[..., Model] | None" = None
+    # Where `encoder` begins with image trunks: its hidden layers alone, and those trunks alone.
+    halves: tuple[Callable[[int], nn.Module], Callable[[int], nn.Module]] | None = None
+
+    def without_vision(self) -> "Model":
+        """For a network whose input is no observation."""
+        return Model(self.halves[0] if self.halves else self.encoder, normalize_obs=False)
+
+    def vision_alone(self) -> "Model":
+        return Model(self.halves[1] if self.halves else nn.Identity, normalize_obs=False)
 
 
 class Agent(Stateful, ABC):
@@ -147,6 +156,7 @@ class Agent(Stateful, ABC):
     family: ClassVar[str | None] = None  # Classes of one can start from each other's weights.
 
     policy: nn.Module  # Maps a batch of observations to the best actions known.
+    assessment: Assessment | None = None
 
     def __init__(self, config: Any, spec: EnvSpec, model: Model) -> None:
         self.config = config

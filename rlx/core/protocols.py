@@ -53,6 +53,7 @@ class ReplayDemand(Demand):
     pretrain_steps: int = 0  # Updates on the demonstrations, before the first env step.
     demo_batch_size: int = 0  # Rows of them after each batch; with 0, they are drawn like others.
     has_two_horizons: bool = False  # Whether a batch is to have its `one_step`.
+    is_assessed: bool = False  # Whether the agent has an `Assessment`.
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,18 @@ class Envs(Savable, Protocol):
 
     def report(self) -> Row:
         """Statistics of the episodes that ended since the last report."""
+
+
+class Assessment(Protocol):
+    """A spell in which the agent plays, and its updates wait."""
+
+    is_running: bool
+
+    def watch(self, chunk: Columns) -> None:
+        """See what the agent has played, and end the spell when that is enough."""
+
+    def begin(self, updates: int) -> None:
+        """Called once the updates have caught up."""
 
 
 class Player(Protocol):

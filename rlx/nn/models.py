@@ -30,7 +30,7 @@ class _Surroundings(Settings):
 
 def build_model(section: Mapping[str, Any], spec: EnvSpec) -> Model:
     around, encoder = _surroundings(section), _hidden_layers(section)
-    vision, trunk = around.vision, None
+    vision, trunk, halves = around.vision, None, None
     shapes = _shapes(spec)
     if not shapes and vision.kind not in ("auto", "none"):
         raise UsageError(
@@ -38,7 +38,9 @@ def build_model(section: Mapping[str, Any], spec: EnvSpec) -> Model:
             "observation. env.images=channels_last or channels_first declares one."
         )
     if shapes and vision.kind != "none" and not vision.shared:
-        encoder = partial(Seeing, shapes=shapes, config=vision, hidden=encoder)
+        seeing = partial(Seeing, shapes=shapes, config=vision)
+        halves = encoder, partial(seeing, hidden=nn.Identity)
+        encoder = partial(seeing, hidden=encoder)
     elif shapes and vision.kind != "none":
         trunk = partial(SharedTrunk, shapes, vision)
         if vision.width:
@@ -54,7 +56,7 @@ def build_model(section: Mapping[str, Any], spec: EnvSpec) -> Model:
         return build_model({**section, **changes}, spec)
 
     core = None if around.core.kind == "none" else around.core
-    return Model(encoder, around.normalize_obs, core, trunk, variant)
+    return Model(encoder, around.normalize_obs, core, trunk, variant, halves)
 
 
 def plain_model(section: Mapping[str, Any], spec: EnvSpec, hidden: Sequence[int]) -> Model:

@@ -113,21 +113,30 @@ class Ensemble(nn.ModuleList):
 
 
 class Critics(nn.Module):
-    """`count` independent Q functions of features and a continuous action."""
+    """`count` independent Q functions of features and a continuous action.
 
-    def __init__(self, model: Model, features: int, action_size: int, count: int) -> None:
+    Each is the mean of its `outputs`, such as quantiles of the return.
+    """
+
+    def __init__(
+        self, model: Model, features: int, action_size: int, count: int, outputs: int = 1
+    ) -> None:
         super().__init__()
-        self.members = Ensemble(Network(model, features + action_size, 1) for _ in range(count))
+        inputs = features + action_size
+        self.members = Ensemble(Network(model, inputs, outputs) for _ in range(count))
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         """Returns [count, batch]; or for several actions in each state, [count, actions, batch]."""
+        return self.outputs(features, action).mean(-1)
+
+    def outputs(self, features: Tensor, action: Tensor) -> Tensor:
         if action.ndim > features.ndim:
             features = features.expand(len(action), -1, -1)
-        return self.members(torch.cat([features, action], -1)).squeeze(-1)
+        return self.members(torch.cat([features, action], -1))
 
     def first(self, features: Tensor, action: Tensor) -> Tensor:
         """The first critic's values alone, [batch]."""
-        return self.members[0](torch.cat([features, action], -1)).squeeze(-1)
+        return self.members[0](torch.cat([features, action], -1)).mean(-1)
 
 
 class Target(nn.Module):
@@ -135,7 +144,7 @@ class Target(nn.Module):
 
     def __init__(self, source: nn.Module) -> None:
         super().__init__()
-        self.copy = copy.deepcopy(source).requires_grad_(False)
+        self.copy: Any = copy.deepcopy(source).requires_grad_(False)
         self._source = (source,)  # In a tuple, so that its weights are not saved here again.
 
     def forward(self, *inputs: Any) -> Any:

@@ -48,3 +48,26 @@ class ReturnScale(Stateful):
         self.so_far.copy_(returns[-1])
         self.moments.update(returns.flatten())
         return (reward / self.moments.std()).clamp(-10, 10)
+
+
+class ValueRange(nn.Module):
+    """Clips values to the range of those that observed before the last `follow`; at first, to 0."""
+
+    seen: Tensor
+    limits: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        largest = torch.finfo(torch.float32).max
+        self.register_buffer("seen", torch.tensor([largest, -largest]))
+        self.register_buffer("limits", torch.zeros(2))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values.clamp(*self.limits)
+
+    def observe(self, values: Tensor) -> None:
+        low, high = self.seen
+        self.seen.copy_(torch.stack([low.minimum(values.min()), high.maximum(values.max())]))
+
+    def follow(self) -> None:
+        self.limits.copy_(self.seen)

@@ -8,7 +8,7 @@ from rlx.nn.networks import apply_to_rows, encoder_with_width, initialize_orthog
 from rlx.nn.observations import Features
 
 # For what comes after a core, which has the hidden layers before it.
-NO_LAYERS = Model(lambda in_features: nn.Identity(), normalize_obs=False)
+NO_LAYERS = Model(nn.Identity, normalize_obs=False)
 
 
 class Core(nn.Module):

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, cast
 
 import torch
@@ -13,6 +14,7 @@ from rlx.core.agent import Agent, OfflineAgent
 from rlx.core.device import RandomStreams
 from rlx.core.errors import RunError
 from rlx.core.protocols import (
+    Assessment,
     Buffer,
     Clock,
     Collector,
@@ -26,6 +28,7 @@ from rlx.core.spec import Columns
 from rlx.nn.networks import ACTIVATIONS, Dropout, Target
 
 _CLOCK_STATE = "step", "paused_turns", "origin"
+_UPDATES_IN_A_TURN = 20  # Of those that have waited. A run can stop and save only between turns.
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,10 @@ class Learner:
         if self.is_paused:
             self._study()
             return
+        assessment, is_warm = self.agent.assessment, clock.step >= self.collector.random_until
+        if assessment and not assessment.is_running:
+            self._catch_up(assessment)
+            return
         for chunk in self.collector.collect(clock):
             for addon in self.addons.values():
                 addon.observe(chunk)
@@ -79,7 +86,10 @@ class Learner:
                 bonuses = [addon.bonus(chunk) for addon in self._bonuses]
                 chunk = chunk | {"bonus": sum(bonuses[1:], bonuses[0])}
             buffer.add(chunk)
-            self._learn(buffer.batches_due())
+            if assessment is None:
+                self._learn(buffer.batches_due())
+            elif is_warm:
+                assessment.watch(chunk)
             # After the updates, so that an on-policy agent learns with the statistics it acted on.
             for observe in self._observers:
                 observe(chunk)
@@ -126,6 +136,12 @@ class Learner:
         if agent.updates > before:
             for addon in self._learners:
                 addon.learn(buffer.experience(), agent.updates - before)
+
+    def _catch_up(self, assessment: Assessment) -> None:
+        before = self.agent.updates
+        self._learn(islice(self.buffer.batches_due(), _UPDATES_IN_A_TURN))
+        if self.agent.updates == before:
+            assessment.begin(before)
 
     def _study(self) -> None:
         if self.clock.paused_turns < self._pretrain_steps:

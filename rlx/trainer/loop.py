@@ -103,17 +103,18 @@ class Trainer:
         clock, minutes = self.learner.clock, self._config.minutes
         deadline = self._began + 60 * minutes if minutes else float("inf")
         clock.is_stopping = lambda: stop.signal is not None
-        self._lap_began, first = time.monotonic(), (clock.step, clock.paused_turns)
+        self._lap_began, has_turned = time.monotonic(), False
         try:
             while self._report_if_due(stop) and not clock.done:
                 now = time.monotonic()
                 # One turn at least, or a limit shorter than start-up would never get anywhere.
-                out_of_time = now >= deadline and (clock.step, clock.paused_turns) > first
+                out_of_time = now >= deadline and has_turned
                 if stop.signal or out_of_time or self._stop_asked_by_callback:
                     break
                 if self._save_is_due(now):
                     self.save()
                 self.learner.turn()
+                has_turned = True
             self.save()
         except RunError as error:
             raise RunError(f"{error}\nThis happened at step {clock.step:,} of the run.") from None

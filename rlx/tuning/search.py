@@ -3,7 +3,7 @@
 import statistics
 import time
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
@@ -18,25 +18,21 @@ from rlx.sweeps.pool import POLL_SECONDS, Pool, Worker
 from rlx.sweeps.task import Task
 from rlx.trainer.folder import RunFolder
 from rlx.trainer.signals import StopRequest
+from rlx.tuning.objectives import FinalReturn, Objective, Progress, TimeToReach, Verdict
 
 if TYPE_CHECKING:
     from rlx.tuning.study import Study
 
 _RANDOM_TRIALS = 5  # Before the sampler models anything, or the pruner ends any.
-_UNPRUNED_SHARE = 0.25  # Of each run: early scores say little.
-_STEPS_PER_SEED = 10**6  # The pruner compares trials at seed * this + the evaluation's number.
 _STATUS = {TrialState.COMPLETE: "finished", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
 
 
-@dataclass
-class _Running:
-    trial: optuna.Trial
+@dataclass(kw_only=True)
+class _Running(Progress):
     job: Job
     label: str
-    scores: list[float] = field(default_factory=list)  # Of the seeds that have finished.
-    reported: set[int] = field(default_factory=set)
     bytes_seen: int = -1
-    is_pruned: bool = False
+    verdict: Verdict = "go on"
 
 
 class Search:
@@ -54,6 +50,12 @@ class Search:
             load_if_exists=True,
         )
         self._running: dict[Worker, tuple[_Running, Task]] = {}
+        settings = study.settings
+        self.objective: Objective = (
+            FinalReturn(settings.seeds, study.config.eval.every, settings.prune)
+            if settings.reach is None
+            else TimeToReach(settings.reach, settings.seeds, settings.prune)
+        )
 
     def run(self, stop: StopRequest) -> None:
         """Trials that a signal cuts short stay open in the database, and go on after a resume."""
@@ -75,7 +77,7 @@ class Search:
                 if stop.signal:
                     self._pool.stop()
                 for worker, (running, task) in self._running.items():
-                    if self._should_prune(running, task):
+                    if self._verdict(running, task) != "go on":
                         worker.stop()
                 for worker in self._pool.reap():
                     self._after(worker, stop)
@@ -123,61 +125,38 @@ class Search:
             say(f"Trial {name} is not valid: {error}")
             self._end(trial, TrialState.FAIL)
         else:
-            self._start_seed(_Running(trial, job, label))
+            self._start_seed(_Running(trial, job=job, label=label))
 
     def _start_seed(self, running: _Running) -> None:
         name = str(running.trial.number)
         task = self._study.task(running.job, len(running.scores), f"trials/{name}", running.label)
-        running.bytes_seen = -1
+        running.bytes_seen, running.verdict = -1, "go on"
         worker = self._pool.start(name, task.message(self._path, self._study.record))
         self._running[worker] = running, task
         label = f"seed={task.values['seed']} {running.label}"
         self._board.add(Entry(name, label, self._path / task.name, task.budget()))
         self._board.mark(name, "running")
 
-    def _should_prune(self, running: _Running, task: Task) -> bool:
-        """Report each new evaluation, averaged with the trial's finished seeds."""
+    def _verdict(self, running: _Running, task: Task) -> Verdict:
         metrics = RunFolder(self._path / task.name).metrics
         size = metrics.path.stat().st_size if metrics.path.exists() else 0
-        if running.is_pruned or size == running.bytes_seen or not self._study.settings.prune:
-            return running.is_pruned
-        running.bytes_seen, budget = size, task.budget()
-        for row in metrics.rows(having="eval/return"):
-            number = int(row["step"] // self._study.config.eval.every)
-            point = len(running.scores) * _STEPS_PER_SEED + number
-            is_last = (
-                row["step"] >= budget and len(running.scores) + 1 == self._study.settings.seeds
-            )
-            if (
-                point not in running.reported
-                and row["step"] >= _UNPRUNED_SHARE * budget
-                and not is_last
-            ):
-                running.reported.add(point)
-                if self._is_below_the_median(running, point, row["eval/return"]):
-                    running.is_pruned = True
-                    break
-        return running.is_pruned
-
-    def _is_below_the_median(self, running: _Running, point: int, value: float) -> bool:
-        known = self._optuna.get_trials(deepcopy=False)[running.trial.number].intermediate_values
-        if point not in known:
-            running.trial.report(statistics.fmean([*running.scores, value]), point)
-        # An earlier point was judged before the study was interrupted.
-        return point >= max(known, default=point) and running.trial.should_prune()
+        if running.verdict == "go on" and size != running.bytes_seen:
+            running.bytes_seen = size
+            running.verdict = self.objective.judge(running, list(metrics.rows()), task.budget())
+        return running.verdict
 
     def _after(self, worker: Worker, stop: StopRequest) -> None:
         running, task = self._running.pop(worker)
-        outcome = worker.outcome()
-        if self._should_prune(running, task):
+        outcome, verdict = worker.outcome(), self._verdict(running, task)
+        if verdict == "prune":
             self._end(running.trial, TrialState.PRUNED)
         elif stop.signal:
             self._board.mark(worker.name, "stopped")
-        elif outcome != "finished":
+        elif outcome != "finished" and verdict != "done":
             self._end(running.trial, TrialState.FAIL)
         else:
-            *_, last = RunFolder(self._path / task.name).metrics.rows(having="eval/return")
-            running.scores.append(last["eval/return"])
+            rows = list(RunFolder(self._path / task.name).metrics.rows())
+            running.scores.append(self.objective.score(rows))
             if len(running.scores) < self._study.settings.seeds:
                 self._start_seed(running)
             else:

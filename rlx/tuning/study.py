@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import TYPE_CHECKING, Any
 
 from rlx.config import overrides
 from rlx.config.compose import Job, TrainCommand
@@ -16,7 +17,7 @@ from rlx.core.errors import UsageError, say
 from rlx.core.imports import module_folders, require_extra
 from rlx.core.nested import dotted, merged
 from rlx.core.run_config import RunConfig
-from rlx.core.settings import Count, Settings, Whole
+from rlx.core.settings import Count, Real, Settings, Whole
 from rlx.jobs import launch
 from rlx.report.comparison import compare
 from rlx.report.terminal import print_tables
@@ -24,8 +25,11 @@ from rlx.sweeps import sweep
 from rlx.sweeps.board import Board
 from rlx.sweeps.task import Task
 from rlx.trainer.checkpoints import FORMAT_VERSION
-from rlx.trainer.folder import Folder
+from rlx.trainer.folder import Folder, RunFolder
 from rlx.trainer.signals import StopRequest, catching_signals
+
+if TYPE_CHECKING:
+    from rlx.tuning.objectives import Objective
 
 _MAY_CHANGE = ("trials", "jobs")
 
@@ -36,6 +40,7 @@ class StudySettings(Settings):
     jobs: Count = 1
     rescore: Whole = 5
     prune: bool = True
+    reach: Real | None = None
 
 
 class StudyFolder(Folder):
@@ -141,6 +146,8 @@ def _carry_out(study: Study, is_dry_run: bool) -> None:
     require_extra("tune", "rlx tune", "optuna")
     if not study.config.eval.every:
         raise UsageError("Trials are scored by evaluation, so eval.every cannot be 0.")
+    if study.settings.reach is not None and not study.config.log.every:
+        raise UsageError("reach= times trials by their log rows, so log.every cannot be 0.")
     if study.config.minutes:
         raise UsageError(
             "minutes would cut trials short. Stop a study with a signal, and resume it."
@@ -169,11 +176,10 @@ def _carry_out(study: Study, is_dry_run: bool) -> None:
         if best is not None:
             number, score, chosen = best
             write_config(folder.path / "best.yaml", launch.pinned(study.job(chosen).values))
-            print(
-                f"\nBest: trial {number}, with {score:.6g} on its own seeds: {shlex.join(chosen)}"
-            )
+            result = search.objective.describe(score)
+            print(f"\nBest: trial {number}, with {result} on its own seeds: {shlex.join(chosen)}")
             if settings.rescore:
-                _rescore(study, number, chosen, stop)
+                _rescore(study, number, chosen, search.objective, stop)
     if stop.signal:
         say(f"To continue: rlx resume {where}")
         stop.exit_if_signalled()
@@ -188,7 +194,9 @@ def _needs_whole_numbers(study: Study, override: str) -> bool:
     return False
 
 
-def _rescore(study: Study, number: int, chosen: Sequence[str], stop: StopRequest) -> None:
+def _rescore(
+    study: Study, number: int, chosen: Sequence[str], objective: "Objective", stop: StopRequest
+) -> None:
     """The best of many noisy scores is too high, so it is measured again, beside the start."""
     settings, path = study.settings, Path(study.folder.path, f"rescore-{number}")
     jobs = {"best": study.job(chosen), "start": study.job([])}
@@ -202,7 +210,18 @@ def _rescore(study: Study, number: int, chosen: Sequence[str], stop: StopRequest
     board = sweep.run(sweep.SweepFolder(path), record, stop)
     if not stop.signal:
         print_tables(compare([path]))
+        for name in jobs if settings.reach is not None else ():
+            runs = [RunFolder(path / task.name) for task in tasks if task.name.startswith(name)]
+            scores = [
+                objective.score(list(run.metrics.rows())) for run in runs if _is_finished(run)
+            ]
+            if scores:
+                print(f"The median of the {name} settings: {objective.describe(median(scores))}")
         sweep.require_no_failure(board)
+
+
+def _is_finished(run: RunFolder) -> bool:
+    return run.exists() and run.record()["status"] == "finished"
 
 
 def _named(job: Job, name: str) -> Job:

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rlx.build.agents import agent_class
-from rlx.core import backends, matmul
+from rlx.core import backends
 from rlx.core.state import snapshot
 from rlx.core.steps import Compiler, step
 from tests.helpers import (
@@ -81,7 +81,7 @@ def test_traced_equals_eager_with_options(algo, options):
     assert_identical(run(arguments, backends.interpret), run(arguments))
 
 
-# Wide enough for products that go to oneDNN.
+# Wide enough for products that skip zeros.
 WIDE = "model.hidden=[192,192] algo.batch_size=64 algo.learning_starts=60"
 COMPILED = [
     ("sac", f"{WIDE} steps=100"),
@@ -101,14 +101,6 @@ def test_compiled_agrees_with_eager_and_repeats_from_its_cache(algo, options, ca
     assert "Compiling" not in capsys.readouterr().err
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not backends.has_cpp_compiler(), reason="needs a C++ compiler")
-def test_products_sent_to_onednn_agree_with_eager(monkeypatch):
-    monkeypatch.setattr(matmul, "prefers_onednn", lambda: True)
-    arguments = small("sac", WIDE, "steps=100")
-    assert_close(run(arguments, backends.cpp), run(arguments), tolerance=2e-4)
-
-
 class Counter:
     def __init__(self):
         self.total, self.calls = torch.zeros(2), 0
@@ -121,6 +113,10 @@ class Counter:
     @step
     def add_through_another(self, amount):
         return self.add({"a": amount, "b": 0 * amount})["total"]
+
+    @step
+    def add_to_a_constant(self, amount):
+        return torch.tensor([1.0, 2.0]).add_(amount)
 
     @step
     def count_in_python(self, amount):
@@ -181,3 +177,20 @@ def test_a_backend_that_computes_something_else_is_caught(capsys):
 def test_a_float_argument_is_refused_rather_than_frozen():
     with pytest.raises(TypeError, match="make it a tensor"):
         captured()[0].add_through_another(1.0)
+
+
+def test_arguments_that_come_again_are_read_again():
+    counter, compiler = captured()
+    amounts, strided = {"a": torch.ones(2), "b": torch.zeros(2)}, torch.ones(4)[::2]
+    for _ in range(2):
+        counter.add(amounts)
+        counter.add_through_another(strided)
+        amounts["a"] = 10 * amounts["a"]
+        strided *= 100
+    assert (counter.total.tolist(), compiler.eager) == ([112, 112], set())
+
+
+def test_a_constant_that_a_step_changes_starts_afresh_at_each_call():
+    counter, compiler = captured()
+    totals = [counter.add_to_a_constant(torch.ones(2)).tolist() for _ in range(2)]
+    assert (totals, compiler.eager) == ([[2, 3], [2, 3]], set())

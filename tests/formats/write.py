@@ -29,6 +29,8 @@ SLIM = "hidden=[]", "features=1"
 RUNS = {
     "sac": "",
     "td3": "algo.noise=ou",
+    "td7": "algo.embedding_size=2",
+    "tqc": "algo.quantiles=3",
     "dqn": "",
     "rainbow": "algo.atoms=3 algo.stream_width=2",
     "sac_discrete": "",

@@ -1,0 +1,15 @@
+entries:
+  - preset: auto
+    envs: [Pendulum]
+    settings:
+      steps: 20_000
+      model: { hidden: [64, 64] }
+      # An episode's return here says more of its start than of the policy.
+      algo:
+        { lr: 1e-3, embedding_size: 64, learning_starts: 1000, target_every: 50, assessment_episodes: 0 }
+      eval: { every: 2000 }
+
+  - preset: auto
+    envs: [HalfCheetah, Hopper, Walker2d, Ant]
+    settings:
+      algo: { learning_starts: 10_000 }

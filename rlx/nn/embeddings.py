@@ -1,0 +1,95 @@
+"""TD7's networks, which see learned embeddings beside the state and the action."""
+
+import torch
+from torch import Tensor, nn
+
+from rlx.core.agent import Model
+from rlx.core.batch import Obs
+from rlx.core.spec import EnvSpec
+from rlx.nn.networks import Network, Target
+from rlx.nn.observations import Features
+from rlx.nn.policies import Policy
+
+
+def unit_sized(values: Tensor) -> Tensor:
+    """Each row, scaled to a mean absolute value of 1."""
+    return values / values.abs().mean(-1, keepdim=True).clamp(min=1e-8)
+
+
+class Embedder(nn.Module):
+    """Embeds a state, and predicts the embedding of the next from that and an action."""
+
+    def __init__(self, model: Model, features: int, action_size: int, size: int) -> None:
+        super().__init__()
+        self.state = Network(model, features, size)
+        self.transition = Network(model.without_vision(), size + action_size, size)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return unit_sized(self.state(features))
+
+    def predict(self, embedding: Tensor, action: Tensor) -> Tensor:
+        return self.transition(torch.cat([embedding, action], -1))
+
+
+class Informed(Network):
+    """A network of its inputs, brought to the scale of an embedding, and of `count` embeddings."""
+
+    def __init__(self, model: Model, inputs: int, size: int, count: int, outputs: int) -> None:
+        super().__init__(model.without_vision(), (1 + count) * size, outputs)
+        self.stem = Network(model.vision_alone(), inputs, size)
+
+    def forward(self, inputs: Tensor, *embeddings: Tensor) -> Tensor:
+        return super().forward(torch.cat([unit_sized(self.stem(inputs)), *embeddings], -1))
+
+
+class InformedCritics(nn.ModuleList):
+    def __init__(self, model: Model, inputs: int, size: int, count: int) -> None:
+        super().__init__(Informed(model, inputs, size, 2, 1) for _ in range(count))
+
+    def forward(
+        self, state: Tensor, action: Tensor, embedding: Tensor, predicted: Tensor
+    ) -> Tensor:
+        """[count, batch]."""
+        inputs = torch.cat([state, action], -1)
+        return torch.stack([member(inputs, predicted, embedding).squeeze(-1) for member in self])
+
+
+class _Chain(nn.Module):
+    """All that leads from an observation to an action."""
+
+    def __init__(self, features: Features, embed: Network, actor: Informed) -> None:
+        super().__init__()
+        self.features, self.embed, self.actor = features, embed, actor
+
+    def forward(self, obs: Obs) -> Tensor:
+        state = self.features(obs)
+        return self.actor(state, unit_sized(self.embed(state))).tanh()
+
+
+class EmbeddedPolicy(Policy):
+    """Its actor sees the embedder as it was when `settled` last followed.
+
+    With `keeps_best`, its best action is that of a copy, which follows only when told to.
+    """
+
+    def __init__(
+        self, spec: EnvSpec, model: Model, embedders: Model, size: int, keeps_best: bool
+    ) -> None:
+        def actor(model: Model, inputs: int, outputs: int) -> Informed:
+            return Informed(model, inputs, size, 1, outputs)
+
+        super().__init__(spec, model, spec.action.continuous, actor)
+        self.embedder = Embedder(embedders, self.features.size, spec.action.size, size)
+        self.settled = Target(self.embedder)
+        chain = _Chain(self.features, self.settled.copy.state, self.network)
+        self._chain = (chain,)  # In a tuple, so that its weights are not saved again.
+        self.best = Target(chain) if keeps_best else None
+
+    def own_parameters(self) -> list[nn.Parameter]:
+        return list(self.network.parameters())
+
+    def latest(self, obs: Obs) -> Tensor:
+        return self._chain[0](obs)
+
+    def forward(self, obs: Obs) -> Tensor:
+        return self.latest(obs) if self.best is None else self.best(obs)
