@@ -17,8 +17,11 @@ test-slow: $(VENV)/.has-dev
 test-gpu: $(VENV)/.has-dev
 	$(BIN)/pytest -m gpu $(ARGS)
 
-bench: $(VENV)/.has-bench
-	$(BIN)/python scripts/bench.py $(ARGS)
+# make bench DEVICE=cuda, or PEERS="sbx rltools"
+DEVICE ?= cpu
+bench: $(VENV)/.has-bench $(PEERS:%=$(VENV)/peers/%/.ready)
+	$(BIN)/python scripts/bench.py --device $(DEVICE) \
+		$(foreach peer,$(PEERS),--$(peer) $(VENV)/peers/$(peer)/bin/python) $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -37,4 +40,13 @@ $(BIN)/python:
 .PRECIOUS: $(VENV)/.has-%
 $(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.$(if $(filter core,$*),,[$*])'
+	@touch $@
+
+# Each peer has its own environment: RLtools' MKL cannot share one with torch's.
+NEEDS_sbx := sbx-rl $(if $(filter cpu,$(DEVICE)),,'jax[cuda12]')
+NEEDS_rltools := 'rltools[mkl]'
+$(VENV)/peers/%/.ready: constraints.txt
+	$(if $(NEEDS_$*),,$(error PEERS may name sbx and rltools))
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet -c constraints.txt 'gymnasium[mujoco]' $(NEEDS_$*)
 	@touch $@

@@ -7,17 +7,12 @@ import resource
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import psutil
-import torch
+from parts import built
 
-from rlx.build import build
-from rlx.config.compose import TrainCommand
-from rlx.core.run_config import RunConfig
-from rlx.jobs.library import Library
 from rlx.trainer.checkpoints import Checkpoint, write_checkpoint
 
 
@@ -26,9 +21,8 @@ def resident() -> int:
 
 
 def measure(part: str, folder: Path) -> None:
-    config = RunConfig.parse(TrainCommand(["algo=rainbow", "env=ALE/Pong-v5"]).job().values)
-    with ExitStack() as cleanup:
-        learner = build(config, torch.device("cpu"), cleanup, Library(config)).learner
+    with built("algo=rainbow env=ALE/Pong-v5") as parts:
+        learner = parts.learner
         buffer, table = learner.buffer, learner.buffer.table
         assert table is not None
         if part == "resume":

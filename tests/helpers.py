@@ -80,7 +80,7 @@ SMALL = {
     "env.skills": 3,
     "addon.atc.batch_size": 8,
     "addon.atc.hidden": 8,
-    "addon.atc.features": 4,
+    "addon.atc.embedding_size": 4,
     "addon.clad.fit_steps": 70,
     **{f"addon.{name}.hidden": "[8]" for name in ("diayn", "clad")},
     **{f"addon.{name}.batch_size": 8 for name in ("diayn", "clad")},

@@ -1,4 +1,4 @@
-"""The SAC family, pixels and skills learn, and their controls do not."""
+"""The SAC family, TD7, pixels and skills learn, and their controls do not."""
 
 import numpy as np
 import pytest
@@ -23,6 +23,8 @@ BANDIT = f"{SMALL} algo.learn_alpha=false algo.alpha=0.1"
     [
         ("sac_v", 20_000, "model.hidden=[64,64]"),
         ("sac_v", 20_000, "model.hidden=[64,64] algo.gradient=score"),
+        ("tqc", 15_000, ""),
+        ("td7", 20_000, ""),
         ("redq", 4000, ""),
         ("droq", 4000, ""),
     ],

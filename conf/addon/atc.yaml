@@ -9,7 +9,7 @@ addon:
     batch_size: 128
     gap: 1 # Steps from the anchor to the positive.
     shift: 4
-    features: 128
+    embedding_size: 128
     hidden: 512
     tau: 0.01
 

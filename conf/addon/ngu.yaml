@@ -4,6 +4,6 @@ coef: 0.01
 lr: 1e-3
 batch_size: 64
 hidden: [128, 128]
-features: 32
+embedding_size: 32
 neighbours: 10
 memory: 30_000

@@ -4,4 +4,4 @@ coef: 0.1
 lr: 1e-3
 batch_size: 64
 hidden: [128, 128]
-features: 32
+embedding_size: 32

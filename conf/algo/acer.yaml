@@ -14,7 +14,7 @@ algo:
   replay_starts: 1000
   truncation: 10.0
   trust_region: 1.0
-  average_decay: 0.99
+  tau: 0.01 # Of the averaged policy.
   entropy_coef: 0.01
   actor_lr: null # These follow lr and max_grad_norm.
   critic_lr: null

@@ -30,7 +30,7 @@ class ATCConfig(Settings):
     batch_size: Annotated[Count, Field(ge=2)]
     gap: Count
     shift: Whole
-    features: Count
+    embedding_size: Count
     hidden: Count
     tau: Tau
 
@@ -50,7 +50,7 @@ class ATC(Addon):
             )
         if isinstance(context.demand, RolloutDemand) and config.gap >= context.demand.chunk_steps:
             raise UsageError("addon.atc.gap must be less than algo.rollout_steps.")
-        size, hidden = config.features, config.hidden
+        size, hidden = config.embedding_size, config.hidden
         self.compressor = nn.Linear(trunk.size, size)
         self.predictor = nn.Sequential(nn.Linear(size, hidden), nn.ReLU(), nn.Linear(hidden, size))
         self.bilinear = nn.Linear(size, size, bias=False)

@@ -32,11 +32,11 @@ class NGU(Bonus):
         spec = context.spec
         self.inputs, self.lessons = Inputs(spec), Lessons(config.batch_size)
         model, size = context.make_model(config.hidden), self.inputs.features.size
-        self.lifelong = Distillation(model, size, config.features)
+        self.lifelong = Distillation(model, size, config.embedding_size)
         # Trained to tell the action between two states, it keeps what the agent can control.
-        self.embedding = Network(model, size, config.features)
+        self.embedding = Network(model, size, config.embedding_size)
         self.inverse = nn.Sequential(
-            nn.Linear(2 * config.features, _INVERSE_WIDTH),
+            nn.Linear(2 * config.embedding_size, _INVERSE_WIDTH),
             nn.ReLU(),
             nn.Linear(_INVERSE_WIDTH, product_size(spec.action)),
         )
@@ -44,7 +44,7 @@ class NGU(Bonus):
         learned = nn.ModuleList([self.lifelong, self.embedding, self.inverse])
         self.optimizer = self.adam("ngu", learned.parameters(), config.lr)
         self.memory = EpisodicMemory(
-            spec.num_envs, config.features, config.neighbours, config.memory
+            spec.num_envs, config.embedding_size, config.neighbours, config.memory
         )
         self.coef = self.rates.add("ngu_coef", config.coef)
 

@@ -14,7 +14,7 @@ class NoveltyConfig(Settings):
     lr: Rate
     batch_size: Count
     hidden: tuple[Count, ...]
-    features: Count
+    embedding_size: Count
 
 
 class Distillation(nn.Module):

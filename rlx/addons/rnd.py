@@ -19,7 +19,7 @@ class RND(Bonus):
         super().__init__(config, context)
         self.inputs, self.lessons = Inputs(context.spec), Lessons(config.batch_size)
         size = self.inputs.features.size
-        self.networks = Distillation(context.make_model(config.hidden), size, config.features)
+        self.networks = Distillation(context.make_model(config.hidden), size, config.embedding_size)
         self.optimizer = self.adam("rnd", self.networks.parameters(), config.lr)
         self.coef = self.rates.add("rnd_coef", config.coef)
 

@@ -7,7 +7,7 @@ from rlx.core.agent import Agent, Model, RolloutConfig
 from rlx.core.batch import Obs, Rollout
 from rlx.core.protocols import SegmentDemand
 from rlx.core.schedule import Rate
-from rlx.core.settings import Fraction, Positive, Whole
+from rlx.core.settings import Positive, Tau, Whole
 from rlx.core.spec import EnvSpec
 from rlx.core.steps import step
 from rlx.nn import Network, Target
@@ -24,7 +24,7 @@ class ACERConfig(RolloutConfig):
     replay_starts: Whole
     truncation: Positive
     trust_region: Positive | None
-    average_decay: Fraction
+    tau: Tau
     entropy_coef: Rate
     actor_lr: Rate | None
     critic_lr: Rate | None
@@ -64,7 +64,7 @@ class ACER(Agent):
         self.entropy_coef = self.rates.add("entropy_coef", config.entropy_coef)
 
     def idle_settings(self) -> list[str]:
-        idle = super().idle_settings() + ([] if self.config.trust_region else ["average_decay"])
+        idle = super().idle_settings() + ([] if self.config.trust_region else ["tau"])
         return idle + ([] if self.config.replay_ratio else ["replay_starts", "truncation"])
 
     def initial_carry(self, num_envs: int) -> Tensor:
@@ -105,7 +105,7 @@ class ACER(Agent):
                 ascent = within_trust_region(ascent, kl_gradient, config.trust_region)
         self.descend("critic", self.critic_optimizer, (q - target).square().mean())
         self.descend("actor", self.actor_optimizer, -(pi * ascent).sum(-1).mean())
-        self.target_average.follow(1 - config.average_decay)
+        self.target_average.follow(config.tau)
         self.metrics.add("q", q)
         self.metrics.add("entropy", -(pi * log_pi).sum(-1))
 

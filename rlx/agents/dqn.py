@@ -101,7 +101,11 @@ class DQN(Agent):
     @torch.no_grad()
     def following(self, batch: Batch) -> Tensor:
         policy, obs = self.policy, batch.next_obs
-        successor = Successor(*policy.features.with_target(obs), policy.allowed(obs))
+        if self.config.double:
+            online, lagged = policy.features.with_target(obs)
+        else:
+            online = lagged = policy.features.for_target(obs)
+        successor = Successor(online, lagged, policy.allowed(obs))
         return q_learning.best_following(policy, self.target, successor, self.config.double)
 
     def critic_values(self, state: Tensor, action: Tensor) -> Tensor:

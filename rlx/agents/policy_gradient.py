@@ -33,7 +33,7 @@ class PolicyGradientConfig(RolloutConfig, SpreadConfig):
     orthogonal_init: bool
     sequence_length: Count
     intrinsic_gamma: Fraction
-    share_trunk: bool
+    share_layers: bool
     value_coef: Positive
     actor_lr: Rate | None
     critic_lr: Rate | None
@@ -42,9 +42,9 @@ class PolicyGradientConfig(RolloutConfig, SpreadConfig):
 
     @model_validator(mode="after")
     def _check_trunk(self) -> Self:
-        if self.share_trunk:
+        if self.share_layers:
             rates = "actor_lr", "critic_lr", "actor_max_grad_norm", "critic_max_grad_norm"
-            self.refuse_set("share_trunk=true", *rates)
+            self.refuse_set("share_layers=true", *rates)
         return self
 
 
@@ -94,13 +94,13 @@ class PolicyGradient(Agent):
         if config.normalize_advantage:
             config.require_spread(sequences // self.minibatches * self.length)
         self.policy = ProductPolicy(spec, model, config, config.action_head)
-        self.critic = Critic(self.policy, model, 1 + spec.has_bonus, config.share_trunk)
+        self.critic = Critic(self.policy, model, 1 + spec.has_bonus, config.share_layers)
         if config.orthogonal_init:
             self.policy.initialize_orthogonally()
             self.critic.initialize_orthogonally()
         actor = self.policy.own_parameters()
         critic = [*self.critic.parameters(), *self.policy.features.trained_parameters()]
-        if config.share_trunk:
+        if config.share_layers:
             self.shared_optimizer = self.optimizer("shared", actor + critic)
         else:
             self.actor_optimizer = self.optimizer(
@@ -122,7 +122,7 @@ class PolicyGradient(Agent):
         idle += [] if is_hybrid(self.spec.action) else ["action_head"]
         idle += [] if self.policy.state_size else ["sequence_length"]
         idle += [] if self.spec.has_bonus else ["intrinsic_gamma"]
-        return idle + ([] if self.config.share_trunk else ["value_coef"])
+        return idle + ([] if self.config.share_layers else ["value_coef"])
 
     def initial_carry(self, num_envs: int) -> Tensor | None:
         """The actor's state, then the critic's if it has its own."""
@@ -201,7 +201,7 @@ class PolicyGradient(Agent):
         (gain, result), entropy = self.objective(pi, batch), pi.entropy().mean()
         actor_loss, critic_loss = -gain - self.entropy_coef * entropy, self.value_loss(value, batch)
         self.metrics.add("entropy", entropy)
-        if config.share_trunk:
+        if config.share_layers:
             self.metrics.add("loss/actor", actor_loss)
             self.metrics.add("loss/critic", critic_loss)
             total = actor_loss + config.value_coef * critic_loss

@@ -31,6 +31,7 @@ rlx train [KEY=VALUE...] [FLAGS]
   model.hidden=[256,256]
   device=auto  threads=auto  compile=auto
   preset=none                leave out the settings tuned for this algo and env
+  preset=fast                for SAC: the most return per second
   init_from=RUN              start from another run's weights
   demos=PATH                 demonstrations: an npz file, a folder of them, or a Minari dataset
   teacher=RUN                the run that algo=distill or distill_q learns from
@@ -69,6 +70,7 @@ rlx tune algo=ALGO env=ENV [KEY=VALUE...] [KEY=RANGE...]
   trials=30  seeds=2         how many settings to try, and on how many seeds each
   jobs=1                     how many trials run at a time
   prune=true                 end a trial that falls below the median
+  reach=5000                 minimise the seconds to this return, not maximise the last one
   rescore=5                  fresh seeds for the best and the starting settings
   hydra.sweep.dir=DIR        the study's folder, instead of one under outputs/studies/
   --dry-run                  check the ranges, and exit

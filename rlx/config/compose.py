@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from rlx.config import launchers, overrides
 from rlx.config.files import to_values
 from rlx.config.hydra_setup import argument_parser, create_hydra, keeping_hydra_config
-from rlx.config.source import tuned_settings
+from rlx.config.source import algos_with, tuned_settings
 from rlx.core.errors import UsageError, nearest
 from rlx.core.nested import dotted
 from rlx.core.run_config import Parallelism, RunConfig
@@ -256,9 +256,12 @@ def _job(config: DictConfig, folder: Path) -> Job:
     if isinstance(values.get("algo"), dict):
         values["algo"] = {"name": choices.get("algo", "agent")} | values["algo"]
     RunConfig.parse(values)
-    chosen = (str(choices.get(group)) for group in ("preset", "algo", "env"))
-    final = dotted(values)
-    tuned = {k: v for k, v in dotted(tuned_settings(*chosen)).items() if final.get(k) == v}
+    preset, algo, env = (str(choices.get(group)) for group in ("preset", "algo", "env"))
+    final, offered = dotted(values), dotted(tuned_settings(preset, algo, env))
+    if preset == "fast" and not offered:
+        others = ", ".join(f"algo={name}" for name in algos_with(preset))
+        raise UsageError(f"There is no preset=fast for algo={algo}. There is for {others}.")
+    tuned = {key: value for key, value in offered.items() if final.get(key) == value}
     return Job(values, folder, tuple(hydra.overrides.task), tuned)
 
 

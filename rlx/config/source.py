@@ -27,6 +27,11 @@ def tuned_settings(preset: str, algo: str, env: str) -> dict[str, Any]:
     return settings
 
 
+def algos_with(preset: str) -> list[str]:
+    names = sorted(table.stem for table in (SHIPPED / "preset" / "tuned").glob("*.yaml"))
+    return [name for name in names if any(e["preset"] == preset for e in _tuned_entries(name))]
+
+
 @cache
 def _tuned_entries(algo: str) -> Any:
     table = SHIPPED / "preset" / "tuned" / f"{algo}.yaml"

@@ -140,7 +140,8 @@ class Agent(Stateful, ABC):
 
     Config: ClassVar[type[AgentConfig]]
     actions: ClassVar[tuple[ActionKind, ...]]  # What its action space may be made of.
-    compilable: ClassVar[bool] = False  # A class opts in for itself, never for its subclasses.
+    # A class opts in for itself, never for its subclasses. Its batches' tensors are then reused.
+    compilable: ClassVar[bool] = False
     # Whether `update` weighs rows by `batch.weight` and returns their errors, as priorities need.
     reports_errors: ClassVar[bool] = False
     obeys_masks: ClassVar[bool] = False  # Whether it keeps to `policy.features.mask(obs)`.

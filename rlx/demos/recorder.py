@@ -13,9 +13,8 @@ from rlx.core.errors import UsageError, say
 from rlx.core.files import durable, reporting_disk_errors
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.spec import Array, Columns
-from rlx.envs.make import Env
 from rlx.envs.masks import INFO_KEY, mask_values
-from rlx.envs.spaces import at, label, leaves, name_of
+from rlx.envs.spaces import Env, at, label, leaves, name_of
 
 
 class Tape:

@@ -10,8 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from rlx.core.errors import UsageError
 from rlx.core.imports import require_extra
 from rlx.core.run_config import EnvConfig
-
-Env = gym.Env[Any, Any]
+from rlx.envs.spaces import Env
 
 STACKED_FRAMES = 4
 _SKIPPED_FRAMES = 4

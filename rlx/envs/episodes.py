@@ -13,8 +13,9 @@ from rlx.core.randomness import Stream, derive_seed, own_globals, watch_globals
 from rlx.core.spec import Array
 from rlx.core.state import snapshot
 from rlx.envs.boundary import Boundary, View
-from rlx.envs.make import Env, layers
+from rlx.envs.make import layers
 from rlx.envs.masks import INFO_KEY
+from rlx.envs.spaces import Env
 
 _WATCHED_CALLS = 200  # An env that draws from no global stream in this many is taken never to.
 _FLOAT32_MAX = float(np.finfo(np.float32).max)

@@ -20,7 +20,8 @@ from rlx.envs import rendering
 from rlx.envs.boundary import Boundary
 from rlx.envs.episodes import EpisodeRunner, wrappers_only
 from rlx.envs.info import InfoReader
-from rlx.envs.make import DEFAULT_CAP, Env, has_time_limit, make_env
+from rlx.envs.make import DEFAULT_CAP, has_time_limit, make_env
+from rlx.envs.spaces import Env
 
 _FIXED_BY_TRAINING = {"num_envs", "workers", "resume", "clip_reward"}
 _FIXED_BY_TRAINING |= {"frame_stack", "images", "action_mask", "observe_last_step"}

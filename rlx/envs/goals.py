@@ -9,8 +9,7 @@ from gymnasium import spaces
 from rlx.core.errors import UsageError
 from rlx.core.randomness import own_globals
 from rlx.core.spec import Array
-from rlx.envs.make import Env
-from rlx.envs.spaces import Leaf, categories
+from rlx.envs.spaces import Env, Leaf, categories
 
 _PROBED_PAIRS = 32
 

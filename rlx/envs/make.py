@@ -18,8 +18,7 @@ from rlx.envs import atari
 from rlx.envs.mends import mended
 from rlx.envs.names import resolve
 from rlx.envs.pixels import Pixels, Repeat
-
-Env = gym.Env[Any, Any]
+from rlx.envs.spaces import Env
 
 DEFAULT_CAP = 10_000  # Steps of an episode that has to end, where the env sets no limit.
 

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-Env = gym.Env[Any, Any]
+from rlx.envs.spaces import Env
 
 
 class _FreshWorld(gym.Wrapper[Any, Any, Any, Any]):

@@ -10,7 +10,8 @@ from PIL import Image
 from rlx.core.errors import UsageError
 from rlx.core.spec import Array
 from rlx.envs import gl
-from rlx.envs.rendering import Env, drop_effects, frame_of
+from rlx.envs.rendering import drop_effects, frame_of
+from rlx.envs.spaces import Env
 
 
 class Repeat(gym.Wrapper[Any, Any, Any, Any]):

@@ -13,8 +13,7 @@ from rlx.core.files import reporting_disk_errors
 from rlx.core.imports import require_extra
 from rlx.core.spec import Array
 from rlx.envs import gl
-
-Env = gym.Env[Any, Any]
+from rlx.envs.spaces import Env
 
 
 def require_video() -> None:

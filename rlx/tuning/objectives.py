@@ -67,7 +67,6 @@ class TimeToReach:
     """Minus the seconds to an evaluation of `target`. Runs that fall short rank by how far."""
 
     target: float
-    seeds: int
     prunes: bool
 
     def judge(self, progress: Progress, rows: Sequence[Row], budget: int) -> Verdict:
@@ -91,7 +90,7 @@ class TimeToReach:
         return -_NEVER + max(row["eval/return"] for row in _evaluations(rows)) - self.target
 
     def describe(self, score: float) -> str:
-        if -score >= _NEVER / self.seeds:
+        if -score >= _NEVER / 1000:  # Also as a mean or median over seeds.
             return f"a return short of {self.target:g}"
         return f"{-score:.3g} s to reach {self.target:g}"
 

@@ -54,7 +54,7 @@ class Search:
         self.objective: Objective = (
             FinalReturn(settings.seeds, study.config.eval.every, settings.prune)
             if settings.reach is None
-            else TimeToReach(settings.reach, settings.seeds, settings.prune)
+            else TimeToReach(settings.reach, settings.prune)
         )
 
     def run(self, stop: StopRequest) -> None:

@@ -38,7 +38,7 @@ def n_step_returns(rollout, next_value, gamma=0.9):
 @pytest.mark.parametrize("shared", [False, True])
 def test_a2c(shared):
     options = "algo.rollout_steps=4 algo.gamma=0.9 algo.entropy_coef=0.3 algo.value_coef=0.25"
-    agent, twin = make("a2c", f"{options} algo.share_trunk={shared} algo.orthogonal_init=false")
+    agent, twin = make("a2c", f"{options} algo.share_layers={shared} algo.orthogonal_init=false")
     rollout, actor, critic = rollout_of(torch.randn(4, 2, 2)), twin.policy, twin.critic.network
     agent.update(rollout)
 
@@ -134,7 +134,7 @@ def test_the_trust_region_by_hand():
 
 def test_acer():
     options = "algo.gamma=0.9 algo.truncation=1.2 algo.trust_region=0.1 algo.entropy_coef=0.3"
-    agent, twin = make("acer", f"{DISCRETE} {options} algo.average_decay=0.75")
+    agent, twin = make("acer", f"{DISCRETE} {options} algo.tau=0.25")
     behaviour = torch.randn(4, 2, 3).softmax(-1)
     rollout = rollout_of(torch.randint(3, (4, 2, 1)).float(), note=behaviour)
     agent.update(rollout)
@@ -238,7 +238,7 @@ def test_options_switch_as_their_terminations_say():
 @pytest.mark.parametrize(
     ("algo", "options", "message"),
     [
-        ("ppo", "algo.share_trunk=true algo.critic_lr=1", "critic_lr has no effect"),
+        ("ppo", "algo.share_layers=true algo.critic_lr=1", "critic_lr has no effect"),
         ("ppo", "algo.std_form=sigmoid algo.initial_std=3", "inside std_range"),
         ("a2c", "algo.epochs=2", "There is no key algo.epochs with algo=a2c"),
         ("acer", "buffer=rollout buffer.capacity=", "acer cannot learn from a RolloutBuffer"),

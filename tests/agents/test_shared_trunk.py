@@ -21,7 +21,10 @@ from tests.helpers import (
 )
 
 slow = pytest.mark.slow
-ATC = "addon=atc addon.atc.batch_size=8 addon.atc.hidden=8 addon.atc.features=4 addon.atc.shift=1"
+ATC = (
+    "addon=atc addon.atc.batch_size=8 addon.atc.hidden=8 addon.atc.embedding_size=4 "
+    "addon.atc.shift=1"
+)
 
 
 def seeing(algo, *options):

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from rlx.core import backends
 from rlx.core.native.cache import cache_folder
 from rlx.core.native.plan import Kernel, Recording, View, place_buffers
+from rlx.core.native.products import simplify
 from rlx.core.steps import Compiler, borrowing, step
 
 needs_compiler = pytest.mark.skipif(not backends.has_cpp_compiler(), reason="needs a C++ compiler")
@@ -144,3 +145,25 @@ def test_buffers_in_use_together_never_overlap(calls, data):
         assert len(set(used)) == len(used)
         assert max(used) < size
     assert all(place % 64 == 0 for place in places.values())
+
+
+def test_columns_that_nothing_reads_are_not_computed():
+    weight, shapes = torch.randn(8, 20), []
+
+    class Owner:
+        @step
+        def slope(self, state, action):
+            action.requires_grad_()
+            value = (torch.cat([state, action], 1) @ weight.T).square().sum()
+            return torch.autograd.grad(value, action)[0]
+
+    def simplified(trace):
+        simplify(trace.module)
+        nodes = trace.module.graph.find_nodes(op="call_function", target=torch.ops.aten.mm.default)
+        shapes.extend(tuple(node.meta["shape"]) for node in nodes)
+        return backends.interpret(trace)
+
+    owner, (state, action) = Owner(), torch.randn(5, 20).split([17, 3], 1)
+    Compiler(simplified).attach(owner)
+    assert_close(owner.slope(state, action), Owner().slope(state, action.clone()))
+    assert shapes == [(5, 8), (5, 3)]

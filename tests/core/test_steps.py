@@ -22,7 +22,7 @@ MASKED_DOT = "env=tests.games:Dot env.kwargs.masked=true"
 PIXELS = (
     "env=tests.landscapes:Reacher env.pixels=32 env.frame_stack=1 model.vision.channels=[2,2,2,2]"
 )
-ATC = "addon=atc addon.atc.batch_size=8 addon.atc.hidden=8 addon.atc.features=4"
+ATC = "addon=atc addon.atc.batch_size=8 addon.atc.hidden=8 addon.atc.embedding_size=4"
 OPTIONS = [
     ("sac", "env=tests.games:Picky env.kwargs.action=hybrid algo.action_head=autoregressive"),
     ("sac_v", "algo.gradient=score algo.components=2 algo.action_prior=normal"),
@@ -39,7 +39,7 @@ OPTIONS = [
     ("r2d1", "algo.head=implicit algo.rescale=false algo.noisy=true " + MASKED_DOT),
     (
         "a2c",
-        "addon=[rnd,ngu] addon.ngu.coef=linear:1:0 algo.share_trunk=true algo.std_form=sigmoid",
+        "addon=[rnd,ngu] addon.ngu.coef=linear:1:0 algo.share_layers=true algo.std_form=sigmoid",
     ),
     ("ppo", "algo.normalize_reward=true model.normalize_obs=true algo.value_clip=0.1"),
 ]

@@ -23,9 +23,9 @@ from tests.helpers import source, train
 HERE = Path(__file__).parent
 TINY = "model.hidden=[4] model.normalize_obs=true eval.every=60"
 PIXELS = "env=tests.games:Dot env.kwargs.side=7 model.vision.channels=[2] model.vision.width=2"
-ATC = "addon=atc addon.atc.batch_size=4 addon.atc.hidden=1 addon.atc.features=1"
+ATC = "addon=atc addon.atc.batch_size=4 addon.atc.hidden=1 addon.atc.embedding_size=1"
 BONUSES = "rnd", "ngu"
-SLIM = "hidden=[]", "features=1"
+SLIM = "hidden=[]", "embedding_size=1"
 RUNS = {
     "sac": "",
     "td3": "algo.noise=ou",
@@ -36,7 +36,7 @@ RUNS = {
     "sac_discrete": "",
     "ppo": "algo.normalize_reward=true",
     "r2d1": "model.core.width=2 algo.stream_width=2",
-    "ppo_kl": "algo.share_trunk=true",
+    "ppo_kl": "algo.share_layers=true",
     "a2c": "addon=[rnd,ngu] " + " ".join(f"addon.{name}.{key}" for name in BONUSES for key in SLIM),
     "acer": "",
     "option_critic": "algo.options=2",

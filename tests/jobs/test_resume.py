@@ -31,7 +31,7 @@ OPTIONS = [
     ("dqn", "env=tests.games:Dot env.kwargs.masked=true env.frame_stack=3"),
     ("ppo", "model=lstm algo.sequence_length=5 env=tests.games:Picky"),
     ("dqn", "env=tests.toys:Spaces env.kwargs.action=choices"),
-    ("ppo", "addon=[rnd,ngu] model=gru algo.share_trunk=true"),
+    ("ppo", "addon=[rnd,ngu] model=gru algo.share_layers=true"),
     ("dqn", "addon=[rnd,ngu] env=tests.games:Dot"),
     ("cem", f"{WALK} env.wrappers=[tests.toys:Curriculum] model.normalize_obs=true"),
     ("ddpg", "algo.noise=ou algo.optimizer=rmsprop"),

@@ -13,7 +13,7 @@ algo:
   std_range: [0.01, 2.0] # For the sigmoid form.
   sequence_length: 16 # With a recurrent model: the steps that a gradient reaches back.
   intrinsic_gamma: 0.99 # For an add-on's bonus.
-  share_trunk: false
+  share_layers: false
   value_coef: 0.5 # With a shared trunk.
   actor_lr: null # These follow lr and max_grad_norm.
   critic_lr: null

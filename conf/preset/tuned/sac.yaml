@@ -18,3 +18,11 @@ entries:
       model: { hidden: [64, 64], normalize_obs: true }
       algo: { lr: 1e-3, gamma: 0.95, alpha: 0.2, learning_starts: 1000 }
       eval: { every: 2000 }
+
+  - preset: fast
+    envs: ["*"]
+    settings:
+      steps: 100_000
+      model: { hidden: [128, 128] }
+      algo: { lr: 2e-3, batch_size: 128, tau: 0.02, actor_every: 3, alpha: 0.1 }
+      eval: { every: 5000, episodes: 5 }

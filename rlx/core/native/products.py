@@ -2,6 +2,7 @@
 
 - One with a vector on either side becomes a loop, which fuses with its neighbours.
 - A bias is added by the next fused loop. `addmm` would first copy it into every row.
+- Columns that nothing reads are left out, such as the gradient for the state beside an action.
 - The rest go to product.h on a CPU with AVX2, and to torch's BLAS on any other.
 
 The choice rests on the CPU and the shapes, never on a timing, so that a resumed run makes the same.
@@ -23,6 +24,8 @@ _WORK_PER_THREAD = 150_000  # Multiplications.
 def simplify(module: fx.GraphModule) -> None:
     """Rewrite `module` in place."""
     aten, graph = torch.ops.aten, module.graph
+    for node in graph.find_nodes(op="call_function", target=aten.mm.default):
+        _drop_unread_columns(graph, node)
     for node in list(graph.nodes):
         if node.target not in (aten.mm.default, aten.addmm.default) or node.kwargs:
             continue
@@ -53,6 +56,25 @@ def as_kernel(call: Operator, threads: int) -> Kernel | None:
     constants = ", ".join(map(str, (rows, columns, inner, *left.strides, *right.strides, threads)))
     head = "void kernel(const float* a, const float* b, float* c)"
     return Kernel(f"{head} {{ rlx::product<{constants}>(a, b, c); }}", views)
+
+
+def _drop_unread_columns(graph: fx.Graph, product: Any) -> None:
+    """The gradient of `cat` slices a product, also for the parts that need none."""
+    aten, parts = torch.ops.aten, list(product.users)
+    if not all(part.target is aten.slice.Tensor and part.args[1:2] == (1,) for part in parts):
+        return
+    read, (left, right) = [part for part in parts if part.users], product.args
+    if sum(part.meta["shape"][1] for part in read) >= product.meta["shape"][1]:
+        return
+    for part in read:
+        with graph.inserting_before(product):
+            columns = graph.call_function(aten.slice.Tensor, (right, *part.args[1:]))
+            narrow = graph.call_function(aten.mm.default, (left, columns))
+        columns.meta = {"shape": (right.meta["shape"][0], part.meta["shape"][1])}
+        narrow.meta = part.meta
+        part.replace_all_uses_with(narrow)
+    for node in (*parts, product):
+        graph.erase_node(node)
 
 
 def _product(graph: fx.Graph, left: Any, right: Any, bias: Any = None) -> fx.Node:

@@ -53,14 +53,14 @@ addon:
     lr: 0.001
     batch_size: 64
     hidden: []
-    features: 1
+    embedding_size: 1
   ngu:
     _target_: rlx.addons.ngu.NGU
     coef: 0.01
     lr: 0.001
     batch_size: 64
     hidden: []
-    features: 1
+    embedding_size: 1
     neighbours: 10
     memory: 30000
 ray:
@@ -122,7 +122,7 @@ algo:
   - 2.0
   sequence_length: 16
   intrinsic_gamma: 0.99
-  share_trunk: false
+  share_layers: false
   value_coef: 0.5
   actor_lr: null
   critic_lr: null

@@ -98,7 +98,7 @@ algo:
   replay_starts: 40
   truncation: 10.0
   trust_region: 1.0
-  average_decay: 0.99
+  tau: 0.01
   entropy_coef: 0.01
   actor_lr: null
   critic_lr: null

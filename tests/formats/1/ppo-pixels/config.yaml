@@ -111,7 +111,7 @@ algo:
   - 2.0
   sequence_length: 16
   intrinsic_gamma: 0.99
-  share_trunk: false
+  share_layers: false
   value_coef: 0.5
   actor_lr: null
   critic_lr: null

@@ -84,6 +84,7 @@ buffer:
   alpha: 0.6
   beta: linear:0.4:1
   demo_bonus: 1.0
+  refresh_every: null
 algo:
   name: r2d1
   lr: linear:3e-3:1e-3

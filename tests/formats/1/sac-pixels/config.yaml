@@ -59,7 +59,7 @@ addon:
     batch_size: 4
     gap: 1
     shift: 4
-    features: 1
+    embedding_size: 1
     hidden: 1
     tau: 0.01
 ray:

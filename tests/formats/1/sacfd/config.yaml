@@ -84,6 +84,7 @@ buffer:
   alpha: 0.3
   beta: 1.0
   demo_bonus: 1.0
+  refresh_every: null
 algo:
   name: sacfd
   lr: linear:3e-3:1e-3

@@ -97,9 +97,7 @@ algo:
   learning_starts: 20
   update_every: 4
   gradient_steps: 1
-  _target_: rlx.agents.td3.TD3
   critics: 2
-  tau: 0.005
   actor_every: 2
   target_noise: 0.2
   target_noise_clip: 0.5
@@ -110,4 +108,6 @@ algo:
   critic_lr: null
   actor_max_grad_norm: null
   critic_max_grad_norm: null
+  _target_: rlx.agents.td3.TD3
+  tau: 0.005
 preset: none

@@ -1,0 +1,35 @@
+"""A run's parts without its folder, for the benchmarks that drive them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import torch
+
+from rlx.build import Parts, build
+from rlx.config.compose import TrainCommand
+from rlx.core.run_config import RunConfig
+from rlx.jobs.launch import pinned
+from rlx.jobs.library import Library
+from rlx.jobs.runtime import torch_settings
+
+
+@contextmanager
+def built(arguments: str) -> Iterator[Parts]:
+    """On one thread of the CPU, and not yet started."""
+    config, cpu = (
+        RunConfig.parse(pinned(TrainCommand(arguments.split()).job().values)),
+        torch.device("cpu"),
+    )
+    with ExitStack() as cleanup:
+        cleanup.enter_context(torch_settings(cpu))
+        yield build(config, cpu, cleanup, Library(config))
+
+
+def add_noise(parts: Parts, steps: int) -> None:
+    """Add random transitions to the buffer, 10,000 at a time."""
+    chunk, rng = parts.envs.spec.columns(10_000, 1), np.random.default_rng(0)
+    for column in chunk.values():
+        column[...] = rng.normal(size=column.shape)
+    for _ in range(steps // 10_000):
+        parts.learner.buffer.add(chunk)

@@ -1,0 +1,162 @@
+"""Rebuilds the tables and the figure of docs/results.md from the files in docs/results/.
+
+With names of experiments, it first trains them in outputs/results/, and rewrites their files.
+A run that is already there is resumed, or taken as it is.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+from statistics import fmean, median, stdev
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from rlx.trainer.folder import RunFolder
+
+ROOT = Path(__file__).absolute().parent.parent
+PAGE, FILES = ROOT / "docs" / "results.md", ROOT / "docs" / "results"
+USUAL, FRESH = (0, 1, 2), (10, 11, 12)  # The study for preset=fast used 0 and 1.
+EXPERIMENTS = {
+    "sac-HalfCheetah": ("algo=sac env=HalfCheetah steps=100000 eval.every=10000", USUAL),
+    "td3-HalfCheetah": ("algo=td3 env=HalfCheetah steps=100000 eval.every=10000", USUAL),
+    "td7-HalfCheetah": ("algo=td7 env=HalfCheetah steps=50000 eval.every=5000", USUAL),
+    "ppo-HalfCheetah": ("algo=ppo env=HalfCheetah steps=1000000", USUAL),
+    "sac-Hopper": ("algo=sac env=Hopper steps=100000 eval.every=10000", USUAL),
+    "ppo-Hopper": ("algo=ppo env=Hopper steps=1000000", USUAL),
+    "fast-HalfCheetah": ("algo=sac env=HalfCheetah preset=fast", FRESH),
+    "fast-Hopper": ("algo=sac env=Hopper preset=fast", FRESH),
+}
+RACE, GOAL, PEER_UPDATES = "fast-HalfCheetah", 5000, 60_000
+
+Result = dict[str, Any]
+
+
+def train(name: str) -> None:
+    arguments, seeds = EXPERIMENTS[name]
+    runs, peer_speeds = [], []
+    for seed in seeds:
+        folder = RunFolder(ROOT / "outputs" / "results" / name / str(seed))
+        rlx = [sys.executable, "-m", "rlx"]
+        if not folder.exists():
+            own = f"{arguments} seed={seed} threads=1 wandb.mode=offline".split()
+            subprocess.run([*rlx, "train", *own, f"hydra.run.dir='{folder.path}'"], check=True)
+        elif folder.record()["status"] != "finished":
+            subprocess.run([*rlx, "resume", str(folder.path)], check=True)
+        rows = list(folder.metrics.rows(having="eval/return"))
+        keys = {"steps": "step", "returns": "eval/return", "seconds": "time/elapsed"}
+        runs.append(
+            {"seed": seed} | {k: [round(row[v], 1) for row in rows] for k, v in keys.items()}
+        )
+        if name == RACE:  # Between the runs, so that both meet the same machine.
+            from bench import MOST_THREADS, measure
+
+            peer_speeds.append(
+                round(measure("sb3", sys.executable, "sac", MOST_THREADS, "cpu")[0], 1)
+            )
+    record = folder.record()
+    head = {"arguments": arguments, "hardware": record["hardware"], "versions": record["versions"]}
+    head |= {"peer_steps_per_second": peer_speeds} if peer_speeds else {}
+    lines = ",\n".join(json.dumps(run) for run in runs)
+    (FILES / f"{name}.json").write_text(f'{json.dumps(head)[:-1]}, "runs": [\n{lines}\n]}}\n')
+
+
+def load(name: str) -> Any:
+    return json.loads((FILES / f"{name}.json").read_text())
+
+
+def returns_at(result: Result, step: int) -> list[float]:
+    """Each run's first evaluation from `step` on."""
+    pairs = (zip(run["steps"], run["returns"], strict=True) for run in result["runs"])
+    return [next(value for at, value in run if at >= step) for run in pairs]
+
+
+def table(*rows: list[str]) -> str:
+    return "".join(
+        f"| {' | '.join(row)} |\n" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    )
+
+
+def returns_table(results: dict[str, Result], published: dict[str, Any]) -> str:
+    rows = [["Run", "Env", "Steps", "By seed", "Mean", "Published", "Source"]]
+    for name, result in results.items():
+        label, env = name.split("-")
+        source = published[name.replace("fast", "sac")]
+        for step, mean, spread in source["points"]:
+            if step <= result["runs"][0]["steps"][-1]:
+                values = returns_at(result, step)
+                own = (
+                    ", ".join(f"{v:.0f}" for v in values),
+                    f"{fmean(values):.0f} ± {stdev(values):.0f}",
+                )
+                theirs = f"{mean}" + (f" ± {spread}" if spread else ""), source["source"]
+                rows.append([f"`{label}`", env, f"{step:,}", *own, *theirs])
+    return table(*rows)
+
+
+def race_table(result: Result) -> str:
+    rows, times = [["Run", f"Env steps to {GOAL}", "Seconds"]], []
+    for run in result["runs"]:
+        points = zip(run["steps"], run["returns"], run["seconds"], strict=True)
+        step, seconds = next(
+            ((at, s) for at, value, s in points if value >= GOAL), (0, float("inf"))
+        )
+        rows.append(
+            [f"Seed {run['seed']}", f"{step:,}" if step else "Not reached", f"{seconds:.0f}"]
+        )
+        times.append(seconds)
+    speed = median(result["peer_steps_per_second"])
+    rows.append(["Their median", "", f"{median(times):.0f}"])
+    peer = f"SB3: {PEER_UPDATES:,} updates, at the {speed:.0f} a second measured"
+    rows.append([peer, "", f"{PEER_UPDATES / speed:.0f}"])
+    return table(*rows, ["Ratio", "", f"{PEER_UPDATES / speed / median(times):.0f}x"])
+
+
+def draw(results: dict[str, Result], published: dict[str, Any]) -> None:
+    figure = Figure(figsize=(13, 5.6), layout="constrained")
+    panels = figure.subplots(2, (len(results) + 1) // 2).flat
+    for panel, (name, result) in zip(panels, results.items(), strict=False):
+        for index, run in enumerate(result["runs"]):
+            label = None if index else "rlx, each seed"
+            panel.plot(
+                [at / 1000 for at in run["steps"]], run["returns"], "C0", alpha=0.7, label=label
+            )
+        source = published[name.replace("fast", "sac")]
+        shown = [point for point in source["points"] if point[0] <= run["steps"][-1]]
+        steps, means, spreads = zip(*shown, strict=True)
+        panel.errorbar([at / 1000 for at in steps], means, spreads, fmt="oC1", label="Published")
+        panel.set(title=name.replace("-", " on "), xlabel="Thousands of env steps", xlim=0)
+    figure.axes[0].set_ylabel("Return")
+    figure.axes[0].legend()
+    figure.savefig(FILES / "curves.png", dpi=80)
+
+
+def rebuilt_page(results: dict[str, Result], published: dict[str, Any]) -> str:
+    page = PAGE.read_text()
+    for new in (returns_table(results, published), race_table(results[RACE])):
+        page = re.sub(re.escape(new.partition("\n")[0]) + r"\n(\|.*\n)*", new, page)
+    return page
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(EXPERIMENTS)}")
+    parser.add_argument("--check", action="store_true", help="fail if the page is out of date")
+    options = parser.parse_args()
+    if unknown := set(options.names) - EXPERIMENTS.keys():
+        parser.error(f"there is no experiment {min(unknown)}")
+    for name in options.names:
+        train(name)
+    results, published = {name: load(name) for name in EXPERIMENTS}, load("published")
+    page = rebuilt_page(results, published)
+    if options.check:
+        sys.exit(None if page == PAGE.read_text() else f"{PAGE.name} is out of date.")
+    PAGE.write_text(page)
+    draw(results, published)
+
+
+if __name__ == "__main__":
+    main()
