@@ -46,7 +46,7 @@ def wheel_of(source):
 
 
 def test_the_wheel_holds_every_module_and_config(source):
-    files = [path for path in source.rglob("*") if path.suffix in (".py", ".yaml", ".typed")]
+    files = [path for path in source.rglob("*") if path.suffix in (".py", ".h", ".yaml", ".typed")]
     expected = {re.sub("^conf/", "rlx/conf/", str(path.relative_to(source))) for path in files}
     with zipfile.ZipFile(wheel_of(source)) as wheel:
         assert {name for name in wheel.namelist() if "dist-info" not in name} == expected

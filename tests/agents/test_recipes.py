@@ -41,7 +41,8 @@ NEEDS = {
 
 @pytest.mark.parametrize("algo", EACH_KIND)
 def test_targets_start_as_copies_and_every_weight_moves(algo):
-    with built(small(algo)) as parts:
+    is_assessed = "assessment_episodes" in defaults(algo)["algo"]  # Then some updates would wait.
+    with built(small(algo, "algo.assessment_episodes=0" * is_assessed)) as parts:
         agent = parts.learner.agent
         for network in agent.networks().values():
             if isinstance(network, Target):

@@ -154,3 +154,9 @@ def test_a_folder_that_holds_other_work_is_not_overwritten():
     with pytest.raises(rlx.UsageError, match=r"already holds config\.yaml"):
         rlx.train(*small("sac"), "hydra.run.dir=run")
     assert Path("run/config.yaml").read_text() == "precious"
+
+
+def test_the_fast_preset_applies_on_any_env_and_gives_way_to_the_command_line():
+    job = TrainCommand(["env=Hopper", "preset=fast", "algo.tau=0.5"]).job()
+    assert job.values["model"]["hidden"] == job.tuned["model.hidden"] != [256, 256]
+    assert (job.values["algo"]["tau"], "algo.tau" in job.tuned) == (0.5, False)

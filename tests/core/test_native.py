@@ -118,6 +118,18 @@ def test_a_damaged_cache_entry_is_built_again(name, tmp_path, monkeypatch, capsy
     assert "Compiling" in capsys.readouterr().err
 
 
+@pytest.mark.slow
+@needs_compiler
+def test_a_cpu_without_avx_compiles_too(monkeypatch):
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
+    code = (
+        "from tests.core.test_native import *; x = torch.randn(64, 64); "
+        "run, compiler = compiled(lambda x: (x @ x.T).tanh() + 0 * torch.rand(3).sum()); "
+        "assert_close(run(x), (x @ x.T).tanh()); assert not compiler.eager"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 def test_tracing_imports_no_compiler():
     """They would add seconds to the start of every run."""
     code = (

@@ -3,6 +3,8 @@
 import pickle
 import re
 import shutil
+import uuid
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
@@ -74,7 +76,13 @@ def build(recording: Recording, folder: Path) -> None:
             stages.append(name)
             text.append(_STAGE.format(name=name, calls="\n    ".join(calls)))
 
-    shutil.copy(_Builder.load("\n".join(text))._name, folder / LIBRARY)
+    (folder / "step.cpp").write_text(source := "\n".join(text))
+    # Unique, as Inductor would trust whatever a killed build of the same text had left behind.
+    built = Path(_Builder.load(f"{source}// {uuid.uuid4()}\n")._name)
+    shutil.copy(built, folder / LIBRARY)
+    with suppress(OSError):  # Windows keeps a library that is loaded.
+        built.with_suffix(".cpp").unlink()
+        built.unlink()
     plan = Plan(stages, recording.outputs, recording.constants, places, arena_size)
     (folder / PLAN).write_bytes(pickle.dumps(plan))
 
