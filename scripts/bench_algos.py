@@ -10,8 +10,10 @@ from typing import Any
 from parts import built
 
 import rlx
+from rlx.build.agents import agent_class
 from rlx.config.compose import TrainCommand
 from rlx.core import backends
+from rlx.core.agent import Student
 from rlx.core.nested import dotted
 from rlx.core.run_config import RunConfig
 from rlx.core.steps import Compiler
@@ -41,7 +43,7 @@ def arguments_for(entry: dict[str, Any]) -> tuple[str, str]:
     arguments = [f"algo={algo}", f"env={env}", "preset=none"]
     arguments += [f"{key}={value}" for key, value in STEADY.items() if key in own]
     values = TrainCommand(arguments).job().values
-    if "algo.teacher_steps" in own:
+    if issubclass(agent_class(values["algo"]), Student):
         quick = f"env={env} steps=300 eval.every=0 wandb.mode=disabled hydra.run.dir={algo}"
         rlx.train("algo=sac" if is_continuous else "algo=dqn", *quick.split())
         arguments.append(f"teacher={algo}")

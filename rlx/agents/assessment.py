@@ -19,35 +19,45 @@ class AssessmentConfig(Settings):
 
 
 class WorstEpisode(Stateful):
-    """Implements `Assessment`. It calls `keep` for each policy that passes."""
+    """Implements `Assessment`. It calls `keep` for each policy that passes.
+
+    It judges the first episodes to begin. With several envs, the first to end would be the short.
+    """
 
     def __init__(self, config: AssessmentConfig, num_envs: int, keep: Callable[[], None]) -> None:
         self._config, self._keep = config, keep
         self.bar, self.is_thorough = -math.inf, False
         self.returns, self.lengths = np.zeros(num_envs), np.zeros(num_envs, np.int64)
-        self.counts = np.zeros(num_envs, bool)  # Whether this policy has played all of the episode.
+        self.is_judged, self.is_whole = np.zeros(num_envs, bool), np.zeros(num_envs, bool)
         self.begin(0)
+
+    def has_kept(self) -> bool:
+        return math.isfinite(self.bar)
 
     def begin(self, updates: int) -> None:
         config = self._config
         if not self.is_thorough and updates >= config.assessment_starts:
             self.is_thorough = True
-            if math.isfinite(self.bar):  # The worst of many episodes is lower than a single one.
+            if self.has_kept():  # The worst of many episodes is lower than a single one.
                 self.bar -= config.assessment_slack * abs(self.bar)
         self.is_running, self.worst = True, math.inf
         self.remaining = config.assessment_episodes if self.is_thorough else 1
-        self.counts[:] = False
+        self.is_judged[:] = False
 
     def watch(self, chunk: Columns) -> None:
         ends = chunk["terminated"] | chunk["truncated"]
         for first, reward, ended in zip(chunk["first"], chunk["reward"], ends, strict=True):
             begins = first | (self.lengths == LONGEST_EPISODE)
-            self.counts |= begins
+            self.is_judged[begins], self.is_whole[begins] = False, first[begins]
+            self.is_judged[np.flatnonzero(begins)[: self.remaining - self.is_judged.sum()]] = True
             self.returns[begins], self.lengths[begins] = 0, 0
             self.returns += reward
             self.lengths += 1
-            for value in self.returns[self.counts & (ended | (self.lengths == LONGEST_EPISODE))]:
+            # What is left of a long episode is too short to compare.
+            is_over = (ended & self.is_whole) | (self.lengths == LONGEST_EPISODE)
+            for value in self.returns[self.is_judged & is_over]:
                 self._judge(float(value))
+            self.is_judged &= ~(is_over | ended)
 
     def _judge(self, episode_return: float) -> None:
         if not self.is_running:

@@ -64,7 +64,7 @@ class Distill(Imitator, Student):
         return (chances @ self.flags(policy.combinations)).clamp(min=1e-30).log()
 
     def sampled_marginals(self, teacher: Agent, obs: Obs, count: int) -> Tensor:
-        draws = [teacher.act(obs, teacher.initial_carry(count))[0] for _ in range(_SAMPLES)]
+        draws = [teacher.play(obs, teacher.initial_carry(count))[0] for _ in range(_SAMPLES)]
         action = self.spec.action
         real, choices = torch.stack(draws).split([action.continuous, len(action.choices)], -1)
         parts = []

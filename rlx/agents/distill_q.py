@@ -43,8 +43,8 @@ class DistillQ(Student):
         kind = locate_target(config.student, "algo.student")
         if not hasattr(kind, "critic_values"):
             raise UsageError(
-                f"The teacher is a run of {config.student['name']}, which has no feed-forward Q "
-                "networks for algo=distill_q. algo=distill learns a policy."
+                f"The teacher is a run of {config.student['name']}, which has no plain "
+                "feed-forward Q networks for algo=distill_q. algo=distill learns a policy."
             )
         settings = kind.Config.parse(without(config.student, "_target_", "name"), "algo.student")
         if model.trunk and not kind.shares_trunk:

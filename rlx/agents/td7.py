@@ -44,6 +44,7 @@ class TD7(DeterministicAgent):
 
     config: TD7Config
     policy: EmbeddedPolicy
+    assessment: WorstEpisode | None
 
     def __init__(self, config: TD7Config, spec: EnvSpec, model: Model) -> None:
         super().__init__(config, spec, model)
@@ -73,6 +74,9 @@ class TD7(DeterministicAgent):
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
         return self.explore(self.policy.latest(obs), carry)
 
+    def play(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        return self.explore(self.policy(obs), carry)
+
     def update(self, batch: Batch) -> Tensor:
         self.updates += 1
         errors = self.learn(batch, self.updates % self.config.actor_every == 0)
@@ -82,6 +86,8 @@ class TD7(DeterministicAgent):
             for target in (*lagging, self.policy.settled):
                 target.follow()
             self.value_range.follow()
+        if self.policy.best and self.assessment and not self.assessment.has_kept():
+            self.policy.best.follow()  # In pretraining.
         return errors
 
     @step
@@ -123,6 +129,3 @@ class TD7(DeterministicAgent):
     def td_error(self, q: Tensor, target: Tensor) -> Tensor:
         """Where the loss is squared, rows are drawn alike; where it is linear, by their error."""
         return (q - target).abs().amax(0).clamp(min=self.config.huber_delta)
-
-    def critic_values(self, state: Tensor, action: Tensor) -> Tensor:
-        return self.q(state, self.policy.settled(state), action).T

@@ -56,3 +56,6 @@ class TQC(SAC):
 
     def td_error(self, q: Tensor, target: Tensor) -> Tensor:
         return super().td_error(q.mean(-1), target.mean(-1))
+
+    def critic_values(self, state: Tensor, action: Tensor) -> Tensor:
+        return self.estimate(state, action).transpose(0, 1).flatten(1)

@@ -36,5 +36,5 @@ class AgentPlayer:
         elif deterministic:
             action = agent.policy(batch)
         else:
-            action, self._carry = type(agent).act(agent, batch, self._carry)
+            action, self._carry = agent.play(batch, self._carry)
         return checked_actions(action, (1, agent.spec.action.size))[0]

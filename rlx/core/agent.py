@@ -172,6 +172,10 @@ class Agent(Stateful, ABC):
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """The actions to explore with, [env, action], and the carry for the next call."""
 
+    def play(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """`act` outside training: eagerly, and around the actions of `policy`."""
+        return type(self).act(self, obs, carry)
+
     @abstractmethod
     def update(self, batch: Any) -> Tensor | None:
         """Learn from one `Batch` or `Rollout`, and count the gradient steps in `updates`."""

@@ -38,6 +38,8 @@ def capture(function: Flat, example: list[Tensor], backend: Backend, name: str) 
     with rehearsal(tracer):
         with tracer:
             results = function(arguments)
+        if {storage_of(t) for t, _ in tracer.written} & set(map(storage_of, arguments)):
+            raise ValueError("it changes an argument in place")  # Which may be a copy, or an alias.
         trace = tracer.finish(name, fresh(), results)
         expected = [result.clone() for result in results]
         after = [tensor.clone() for tensor, _ in tracer.written]

@@ -1,6 +1,7 @@
 """`@step`: a method that runs as written, or captured whole, with the same result."""
 
 import inspect
+import time
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -18,9 +19,9 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 def step(method: Method) -> Method:
     """Mark a method of an agent for compilation.
 
-    It takes tensors, alone or in tuples, lists and dicts, and changes state only in place. Python
-    values are frozen at the first call, so one that varies is an argument: each bool, int or
-    string, like each shape, gets its own compiled version.
+    It takes tensors, alone or in tuples, lists and dicts, leaves those as they are, and changes
+    state only in place. Python values are frozen at the first call, so one that varies is an
+    argument: each bool, int or string, like each shape, gets its own compiled version.
     """
     method.is_step = True  # type: ignore[attr-defined]
     return method
@@ -32,6 +33,7 @@ class Compiler:
     def __init__(self, backend: Backend, eager: Iterable[str] = ()) -> None:
         self.backend = backend
         self.eager = set(eager)
+        self.seconds = 0.0  # Spent on tracing, building and loading.
 
     def attach(self, owner: object) -> None:
         for name, _ in inspect.getmembers(type(owner), lambda m: getattr(m, "is_step", False)):
@@ -105,7 +107,7 @@ class _CapturedStep:
 
         if self._name in self._compiler.eager:
             return None
-        _CapturedStep.capturing = True
+        _CapturedStep.capturing, began = True, time.monotonic()
         try:
             run = capture(flat, example, self._compiler.backend, self._name)
         except Exception as error:  # Private torch APIs: whatever goes wrong, eager still works.
@@ -115,6 +117,7 @@ class _CapturedStep:
             return None
         finally:
             _CapturedStep.capturing = False
+            self._compiler.seconds += time.monotonic() - began
         return _Version(run, result_layout)
 
 

@@ -89,7 +89,13 @@ class _Execution:
             say(f"{key} has no effect with this env and these settings.")
         self._compiler = runtime.choose_compiler(config, self._device, parts.demand, earlier)
         self._trainer = Trainer(
-            learner, parts.judge, self._folder, config, self._provenance, caller.began
+            learner,
+            parts.judge,
+            self._folder,
+            config,
+            self._provenance,
+            caller.began,
+            self._compiling,
         )
         if plan.checkpoint and state:
             parts.envs.boundary.require_saved(state["spaces"], "The env", "the checkpoint")
@@ -190,6 +196,9 @@ class _Execution:
             say(
                 f"These schedules now run over {steps:,} steps, not {former:,}: {', '.join(rates)}."
             )
+
+    def _compiling(self) -> float:
+        return self._compiler.seconds if self._compiler else 0.0
 
     def _runtime_now(self) -> dict[str, Any]:
         """A step that fails to compile does so at its first call, well after the start."""

@@ -86,8 +86,8 @@ def _check_algorithm(theirs: RunConfig, config: RunConfig, agent: Agent) -> None
 def _load_encoder(agent: Agent, saved: dict[str, Any], is_trunk: bool) -> None:
     if not isinstance(policy := agent.policy, Policy):
         raise UsageError("init_part=encoder needs a policy derived from rlx.nn.Policy.")
-    layers = "core" if policy.core else "network.encoder"
-    for name in ["features.trunk.convolutions"] if is_trunk else ["features", layers]:
+    layers = ["features", *policy.encoder_names()]
+    for name in ["features.trunk.convolutions"] if is_trunk else layers:
         own = {k.removeprefix(f"{name}."): v for k, v in saved.items() if k.startswith(f"{name}.")}
         _load(policy.get_submodule(name), own, f"policy.{name}")
     follow_all(agent.networks().values())

@@ -85,6 +85,9 @@ class EmbeddedPolicy(Policy):
         self._chain = (chain,)  # In a tuple, so that its weights are not saved again.
         self.best = Target(chain) if keeps_best else None
 
+    def encoder_names(self) -> list[str]:
+        return ["network.encoder", "network.stem", "embedder.state"]
+
     def own_parameters(self) -> list[nn.Parameter]:
         return list(self.network.parameters())
 

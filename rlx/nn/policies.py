@@ -49,6 +49,10 @@ class Policy(nn.Module):
         else:
             self.network = network(NO_LAYERS, self.core.width, outputs)
 
+    def encoder_names(self) -> list[str]:
+        """Its hidden layers, as `init_part=encoder` loads them."""
+        return ["core" if self.core else "network.encoder"]
+
     def own_parameters(self) -> list[nn.Parameter]:
         """All but a shared trunk's, which are in `features.trained_parameters()`."""
         return [p for name, p in self.named_parameters() if not name.startswith("features.")]

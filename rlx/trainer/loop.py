@@ -16,6 +16,7 @@ from rlx.trainer.folder import RunFolder
 from rlx.trainer.learner import Learner
 from rlx.trainer.metrics_file import Moment
 from rlx.trainer.signals import StopRequest
+from rlx.trainer.stopwatch import Stopwatch
 
 _LOSS_CHECK_EVERY = 2000  # Env steps; a diverged run stops even when nothing is logged.
 
@@ -49,6 +50,7 @@ class Trainer:
         config: RunConfig,
         provenance: Callable[[], dict[str, Any]],
         began: float,
+        compiling: Callable[[], float],
     ) -> None:
         self.learner, self._judge, self._folder = learner, judge, folder
         self._config, self._provenance = config, provenance
@@ -59,9 +61,8 @@ class Trainer:
         self._paused_save = Interval(config.checkpoint.every)
         self._best: dict[str, Any] | None = None
         self._latest: Checkpoint | None = None
-        self._began, self._earlier_seconds = began, 0.0  # Clocks are time.monotonic's.
-        self._saved_at = self._lap_began = time.monotonic()
-        self._lap_step = 0
+        self._began, self._saved_at = began, time.monotonic()
+        self._stopwatch = Stopwatch(began, compiling)
         self._stop_asked_by_callback = False
         self.loggers: Sequence[Logger] = ()
         self.callback: Callable[[Row], Any] | None = None
@@ -79,11 +80,11 @@ class Trainer:
         self.learner.load_state_dict(state, with_buffer=table is None or checkpoint.has_buffer)
         own = state["trainer"]
         self._log.last, self._eval.last = own["logged_at"], own["evaluated_at"]
-        self._save.last = self._check.last = self._lap_step = checkpoint.step
+        self._save.last = self._check.last = checkpoint.step
         self._paused_log.last = own["paused_at"]
         self._paused_save.last = self.learner.clock.paused_turns
-        self._best, self._earlier_seconds = own["best"], own["elapsed"]
-        self._latest = checkpoint
+        self._best, self._latest = own["best"], checkpoint
+        self._stopwatch.load_state_dict(own)
 
     def rewind_folder(self) -> None:
         """Take out of the folder whatever happened after the state that was restored."""
@@ -103,7 +104,8 @@ class Trainer:
         clock, minutes = self.learner.clock, self._config.minutes
         deadline = self._began + 60 * minutes if minutes else float("inf")
         clock.is_stopping = lambda: stop.signal is not None
-        self._lap_began, has_turned = time.monotonic(), False
+        self._stopwatch.start(clock.step)
+        has_turned = False
         try:
             while self._report_if_due(stop) and not clock.done:
                 now = time.monotonic()
@@ -138,8 +140,7 @@ class Trainer:
             "evaluated_at": self._eval.last,
             "paused_at": self._paused_log.last,
             "best": self._best,
-            "elapsed": self._elapsed(),
-        }
+        } | self._stopwatch.state_dict()
         return self.learner.state_dict() | self._context() | {"trainer": own}
 
     def _context(self) -> dict[str, Any]:
@@ -175,20 +176,21 @@ class Trainer:
         row |= {"offline_updates": paused} if paused else {}
         with learner.streams.aside():
             if evaluates:
-                scores = self._evaluate(stop)
+                with self._stopwatch.paused():
+                    scores = self._evaluate(stop)
                 if scores is None:
                     return False
                 row |= scores
             if logs:
-                row |= learner.report() | self._lap()
+                row |= learner.report() | self._stopwatch.lap(step)
                 self._log.last = step
             self._paused_log.last = paused
-            row["time/elapsed"] = round(self._elapsed(), 3)
+            row |= self._stopwatch.totals()
             self._publish({"step": step} | dict(sorted(row.items())))
         return True
 
     def _evaluate(self, stop: StopRequest) -> Row | None:
-        began, step = time.monotonic(), self.learner.clock.step
+        step = self.learner.clock.step
         self.learner.check_weights()
         scores = self._judge.evaluate(lambda: stop.signal is not None, self._folder.video(step))
         if scores is None:
@@ -198,7 +200,6 @@ class Trainer:
             policy = {"agent": self.learner.agent.state_dict()} | self._context()
             self._best = snapshot(policy | {"step": step, "return": scores["return"]})
             self._write_best(self._best)
-        self._lap_began += time.monotonic() - began
         return {f"eval/{name}": value for name, value in scores.items()}
 
     def _write_best(self, best: dict[str, Any]) -> None:
@@ -211,13 +212,3 @@ class Trainer:
         if self.callback is not None:
             answer = self.callback(dict(row))
             self._stop_asked_by_callback = answer is not None and not answer
-
-    def _lap(self) -> Row:
-        """The speed since the last log row, evaluation left out."""
-        now, step = time.monotonic(), self.learner.clock.step
-        speed = (step - self._lap_step) / max(now - self._lap_began, 1e-9)
-        self._lap_began, self._lap_step = now, step
-        return {"time/steps_per_second": round(speed, 1)}
-
-    def _elapsed(self) -> float:
-        return self._earlier_seconds + time.monotonic() - self._began

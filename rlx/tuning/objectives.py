@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Literal, Protocol
 
 import optuna
@@ -64,7 +63,7 @@ class FinalReturn:
 
 @dataclass(frozen=True)
 class TimeToReach:
-    """Minus the seconds to an evaluation of `target`. Runs that fall short rank by how far."""
+    """Minus the seconds of training to `target`. Runs that fall short rank by how far."""
 
     target: float
     prunes: bool
@@ -77,7 +76,7 @@ class TimeToReach:
         if not (self.prunes and complete):
             return "go on"
         best = -max(trial.value or 0.0 for trial in complete)
-        seconds = training_seconds(rows) - sum(progress.scores)
+        seconds = rows[-1]["time/training"] - sum(progress.scores)
         if seconds <= _PATIENCE * best * (1 + len(progress.scores)):
             return "go on"
         progress.trial.report(max(returns), len(progress.scores))  # The sampler ranks these too.
@@ -86,27 +85,13 @@ class TimeToReach:
     def score(self, rows: Sequence[Row]) -> float:
         for row in _evaluations(rows):
             if row["eval/return"] >= self.target:
-                return -training_seconds(rows, row["step"])
+                return -row["time/training"]
         return -_NEVER + max(row["eval/return"] for row in _evaluations(rows)) - self.target
 
     def describe(self, score: float) -> str:
         if -score >= _NEVER / 1000:  # Also as a mean or median over seeds.
             return f"a return short of {self.target:g}"
         return f"{-score:.3g} s to reach {self.target:g}"
-
-
-def training_seconds(rows: Sequence[Row], until: float | None = None) -> float:
-    """Without start-up or evaluation. No lap counts as slower than the median, as some compile."""
-    laps = [(row["step"], row["time/steps_per_second"]) for row in rows if _is_lap(row)]
-    if not laps:
-        return 0.0
-    usual, end = statistics.median(speed for _, speed in laps), until or laps[-1][0]
-    spans = pairwise([(0, 0), *laps, (end, usual)])
-    return sum(max(0, min(b, end) - a) / max(speed, usual) for (a, _), (b, speed) in spans)
-
-
-def _is_lap(row: Row) -> bool:
-    return row.get("time/steps_per_second", 0) > 0
 
 
 def _evaluations(rows: Sequence[Row]) -> list[Row]:

@@ -146,8 +146,6 @@ def _carry_out(study: Study, is_dry_run: bool) -> None:
     require_extra("tune", "rlx tune", "optuna")
     if not study.config.eval.every:
         raise UsageError("Trials are scored by evaluation, so eval.every cannot be 0.")
-    if study.settings.reach is not None and not study.config.log.every:
-        raise UsageError("reach= times trials by their log rows, so log.every cannot be 0.")
     if study.config.minutes:
         raise UsageError(
             "minutes would cut trials short. Stop a study with a signal, and resume it."

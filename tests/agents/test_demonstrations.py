@@ -182,7 +182,7 @@ def test_a_sampled_teacher_is_labelled_with_the_moments_of_its_actions():
     [
         ("distill", "ppo model=gru", "has a memory"),
         ("distill", "sac env.frame_stack=2", "other spaces than the teacher's"),
-        ("distill_q", "ppo", "no feed-forward Q networks"),
+        ("distill_q", "ppo", "no plain feed-forward Q networks"),
         ("distill_q", "sac checkpoint.buffer=false", "has no buffer"),
     ],
 )

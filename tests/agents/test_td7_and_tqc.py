@@ -13,7 +13,7 @@ from rlx.agents import assessment
 from rlx.agents.assessment import AssessmentConfig, WorstEpisode
 from rlx.trainer.loop import Trainer
 from tests.agents.test_updates import assert_same_networks, descend, make, polyak, transitions
-from tests.helpers import assert_same_run, built, resume, small, train
+from tests.helpers import assert_same_run, built, resume, saved, small, train
 
 
 def test_tqc():
@@ -51,7 +51,9 @@ def test_tqc():
 
 
 def test_td7():
-    agent, twin = make("td7", "algo.target_every=2 algo.target_noise=0.6")
+    agent, twin = make(
+        "td7", "algo.target_every=2 algo.target_noise=0.6 algo.assessment_episodes=0"
+    )
     policy, seen, limits = twin.policy, [], (0, 0)
 
     def scaled(x):
@@ -150,6 +152,23 @@ def test_an_episode_that_another_policy_began_does_not_count():
     assert (judge.is_running, judge.bar, len(kept)) == (False, 5, 2)
 
 
+def test_short_episodes_do_not_crowd_out_a_long_one():
+    judge, kept = assessor(episodes=2, starts=0, envs=2)
+    for time in range(6):
+        assert judge.is_running
+        judge.watch(steps([[-1, -1]], [[1, time == 0]], [[1, time == 5]]))
+    assert (judge.is_running, judge.bar, len(kept)) == (False, -6, 1)
+
+
+def test_the_short_rest_of_a_long_episode_is_not_judged(monkeypatch):
+    monkeypatch.setattr(assessment, "LONGEST_EPISODE", 4)
+    judge, _ = assessor(episodes=2, starts=0)
+    for time in range(9):
+        assert judge.is_running
+        judge.watch(steps([[1]], [[time % 5 == 0]], [[time % 5 == 4]]))
+    assert (judge.is_running, judge.bar) == (False, 4)
+
+
 def test_an_endless_episode_does_not_halt_learning(monkeypatch):
     monkeypatch.setattr(assessment, "LONGEST_EPISODE", 4)
     judge, _ = assessor()
@@ -195,6 +214,31 @@ def stopping_at_update(count):
         return trainer.learner.agent.updates == count
 
     return is_due
+
+
+def test_sampled_actions_outside_training_are_around_the_kept_policy():
+    agent, _ = make("td7", "algo.noise_std=0")
+    agent.policy.network.head.bias.data += 1
+    obs = torch.randn(4, 3)
+    assert torch.equal(agent.play(obs, None)[0], agent.policy(obs))
+    assert not torch.equal(agent.act(obs, None)[0], agent.policy(obs))
+
+
+def test_the_encoder_of_td7_is_all_before_the_actors_head():
+    first = train("td7", "algo.assessment_episodes=0 steps=60", folder="first")
+    options = f"init_from={first.path} init_part=encoder seed=1 steps=2 algo.assessment_episodes=0"
+    ours, theirs = (saved(run.path)["agent"]["policy"] for run in (train("td7", options), first))
+    loaded = {name for name in ours if torch.equal(ours[name], theirs[name])}
+    parts = "network.encoder", "network.stem", "embedder.state"
+    assert {name for name in ours if name.startswith(parts)} <= loaded
+    assert "network.head.weight" not in loaded
+    with pytest.raises(rlx.UsageError, match="algo=distill learns"):
+        train("distill_q", f"teacher={first.path}", folder="student")
+
+
+def test_a_student_of_tqc_is_taught_every_quantile():
+    agent, _ = make("tqc", "algo.quantiles=4")
+    assert agent.critic_values(torch.randn(5, 3), torch.rand(5, 2)).shape == (5, 8)
 
 
 @pytest.mark.parametrize(("every", "last"), [(3, 1), ("null", 4)])

@@ -124,6 +124,10 @@ class Counter:
         self.calls += 1
 
     @step
+    def change_the_argument(self, amount):
+        self.total += amount.mul_(3)
+
+    @step
     def branch_on_data(self, amount):
         self.total += amount
         if amount.sum() > 0:
@@ -150,7 +154,8 @@ def test_capture_leaves_no_mark_and_specialises_on_shapes_and_flags():
 
 
 @pytest.mark.parametrize(
-    ("name", "total", "calls"), [("count_in_python", 1, 2), ("branch_on_data", 2, 0)]
+    ("name", "total", "calls"),
+    [("count_in_python", 1, 2), ("branch_on_data", 2, 0), ("change_the_argument", 3, 0)],
 )
 def test_a_step_that_cannot_be_traced_stays_eager_and_right(name, total, calls, capsys):
     counter, compiler = captured()

@@ -76,7 +76,6 @@ def test_every_algorithm_has_a_valid_search_space_less_what_is_fixed(algo, cli):
         ("algo.lrr=1,2", "Did you mean 'algo.lr'"),
         ("seed=0,1", "seed cannot be searched"),
         ("trials=0", "trials=0"),
-        ("reach=100 log.every=0", "log.every cannot be 0"),
         ("preset=fast", "There is for algo=sac"),
         ("eval.every=0", "eval.every cannot be 0"),
         ("hydra/launcher=slurm", "takes no launcher"),
@@ -161,30 +160,28 @@ def test_tuning_ppo_from_poor_settings_does_better_on_fresh_seeds(cli):
     assert best["mean"]["low"] > start["mean"]["high"]
 
 
-def laps(speeds, returns):
-    """Rows 100 steps apart, with an evaluation wherever there is a return."""
+def laps(*returns):
+    """Rows 10 s apart, with an evaluation wherever there is a return."""
     return [
-        {"step": 100 * index, "time/steps_per_second": speed}
-        | ({} if value is None else {"eval/return": value})
-        for index, (speed, value) in enumerate(zip(speeds, returns, strict=True), 1)
+        {"time/training": 10 * index} | ({} if value is None else {"eval/return": value})
+        for index, value in enumerate(returns, 1)
     ]
 
 
-def test_the_time_to_a_return_leaves_compiling_out_and_ranks_misses_last():
-    objective, speeds = TimeToReach(-10, prunes=True), [1000, 2, 50, 50, 50]
-    reached = objective.score(laps(speeds, [None, -30, None, -10, -5]))
-    assert reached == pytest.approx(-(0.1 + 3 * 2))
-    near, far = (objective.score(laps(speeds, [None, best, None, -40, -50])) for best in (-11, -30))
+def test_the_time_to_a_return_ranks_misses_last():
+    objective = TimeToReach(-10, prunes=True)
+    reached = objective.score(laps(None, -30, None, -10, -5))
+    near, far = (objective.score(laps(None, best, None, -40, -50)) for best in (-11, -30))
     assert far < near < -1e6
-    assert objective.describe(reached) == "6.1 s to reach -10"
+    assert objective.describe(reached) == "40 s to reach -10"
     assert objective.describe((reached + near) / 2) == "a return short of -10"
 
 
 def test_a_run_ends_on_reaching_the_return_or_when_far_behind_the_best():
     study, objective = optuna.create_study(direction="maximize"), TimeToReach(10, prunes=True)
-    first, slow = Progress(study.ask()), laps([10] * 4, [1, 2, 3, 4])
+    first, slow = Progress(study.ask()), laps(1, 2, 3, 4)
     assert objective.judge(first, slow, 1000) == "go on"
-    assert objective.judge(first, laps([10], [10]), 1000) == "done"
+    assert objective.judge(first, laps(10), 1000) == "done"
     study.tell(first.trial, -22)
     second = Progress(study.ask())
     assert [objective.judge(second, slow[:count], 1000) for count in (3, 4)] == ["go on", "prune"]

@@ -23,6 +23,6 @@ entries:
     envs: ["*"]
     settings:
       steps: 100_000
-      model: { hidden: [128, 128] }
-      algo: { lr: 2e-3, batch_size: 128, tau: 0.02, actor_every: 3, alpha: 0.1 }
+      model: { hidden: [64, 64] }
+      algo: { lr: 3.4e-3, batch_size: 128, tau: 0.05, actor_every: 4, alpha: 0.06 }
       eval: { every: 5000, episodes: 5 }
