@@ -3,7 +3,7 @@
 import sys
 import tempfile
 import time
-from contextlib import chdir
+from contextlib import chdir, redirect_stdout
 from statistics import median
 from typing import Any
 
@@ -45,7 +45,8 @@ def arguments_for(entry: dict[str, Any]) -> tuple[str, str]:
     values = TrainCommand(arguments).job().values
     if issubclass(agent_class(values["algo"]), Student):
         quick = f"env={env} steps=300 eval.every=0 wandb.mode=disabled hydra.run.dir={algo}"
-        rlx.train("algo=sac" if is_continuous else "algo=dqn", *quick.split())
+        with redirect_stdout(sys.stderr):
+            rlx.train("algo=sac" if is_continuous else "algo=dqn", *quick.split())
         arguments.append(f"teacher={algo}")
     elif entry["demos"] == "needed":
         with rlx.record(make_env(RunConfig.parse(values).env, 0), f"{algo}.npz") as recorder:

@@ -25,10 +25,7 @@ EXPERIMENTS = {
     "td3-HalfCheetah": ("algo=td3 env=HalfCheetah steps=100000 eval.every=10000", USUAL),
     "td7-HalfCheetah": ("algo=td7 env=HalfCheetah steps=50000 eval.every=5000", USUAL),
     "ppo-HalfCheetah": ("algo=ppo env=HalfCheetah steps=1000000", USUAL),
-    "sac-Hopper": ("algo=sac env=Hopper steps=100000 eval.every=10000", USUAL),
-    "ppo-Hopper": ("algo=ppo env=Hopper steps=1000000", USUAL),
     "fast-HalfCheetah": ("algo=sac env=HalfCheetah preset=fast", FRESH),
-    "fast-Hopper": ("algo=sac env=Hopper preset=fast", FRESH),
 }
 RACE, GOAL, PEER_UPDATES = "fast-HalfCheetah", 5000, 60_000
 
@@ -129,6 +126,8 @@ def draw(results: dict[str, Result], published: dict[str, Any]) -> None:
         steps, means, spreads = zip(*shown, strict=True)
         panel.errorbar([at / 1000 for at in steps], means, spreads, fmt="oC1", label="Published")
         panel.set(title=name.replace("-", " on "), xlabel="Thousands of env steps", xlim=0)
+    for unused in figure.axes[len(results) :]:
+        unused.remove()
     figure.axes[0].set_ylabel("Return")
     figure.axes[0].legend()
     figure.savefig(FILES / "curves.png", dpi=80)

@@ -2,6 +2,8 @@
 
 import re
 import subprocess
+import sys
+import subprocess
 
 import pytest
 
@@ -59,3 +61,8 @@ def test_every_link_in_the_docs_leads_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.+)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_results_page_says_what_its_files_say():
+    script = ROOT / "scripts" / "results.py"
+    assert subprocess.run([sys.executable, script, "--check"]).returncode == 0
