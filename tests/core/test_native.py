@@ -78,7 +78,8 @@ def test_products_are_right_and_the_same_by_every_route(shapes, threads):
 
 
 @needs_compiler
-def test_tanh_draws_operators_and_errors():
+def test_tanh_draws_operators_and_errors(threads):
+    threads(1)  # An error inside an OpenMP loop ends the process.
     table = torch.arange(10.0)
 
     def function(x, index):
