@@ -10,7 +10,7 @@ from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
 from rlx.core.settings import Fraction, Positive, Tau
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
+from rlx.core.steps import borrowing, step
 from rlx.nn import Network, Target
 from rlx.nn.distributions import Categoricals, select
 from rlx.nn.networks import Ensemble
@@ -54,7 +54,7 @@ class DiscreteSAC(ActorCritic):
 
     def update(self, batch: Batch) -> Tensor:
         self.updates += 1
-        return self.learn(batch)
+        return borrowing(self.learn)(batch)
 
     @step
     def learn(self, batch: Batch) -> Tensor:

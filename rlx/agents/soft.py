@@ -14,7 +14,7 @@ from rlx.core.batch import Batch, Obs
 from rlx.core.errors import UsageError
 from rlx.core.settings import AnyCase, Count, Fraction, NonNegative, Positive, Real, Tau
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
+from rlx.core.steps import borrowing, step
 from rlx.nn import Critics
 from rlx.nn.actions import encoded
 from rlx.nn.soft_policy import SoftPolicy, SoftPolicyConfig
@@ -102,7 +102,8 @@ class SoftAgent(ActorCritic):
     def update(self, batch: Batch) -> Tensor:
         self.updates += 1
         config, count = self.config, self.updates
-        return self.learn(batch, count % config.actor_every == 0, count % config.target_every == 0)
+        are_due = count % config.actor_every == 0, count % config.target_every == 0
+        return borrowing(self.learn)(batch, *are_due)
 
     def with_prior(self, cost: Tensor, action: Tensor) -> Tensor:
         """`cost`, less the log density of the prior on actions but for a constant."""

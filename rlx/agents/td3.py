@@ -10,7 +10,7 @@ from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
 from rlx.core.settings import Tau
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
+from rlx.core.steps import borrowing, step
 from rlx.nn import Critics, Target
 from rlx.nn.policies import DeterministicPolicy
 
@@ -40,7 +40,7 @@ class TD3(DeterministicAgent):
 
     def update(self, batch: Batch) -> Tensor:
         self.updates += 1
-        return self.learn(batch, self.updates % self.config.actor_every == 0)
+        return borrowing(self.learn)(batch, self.updates % self.config.actor_every == 0)
 
     @step
     def learn(self, batch: Batch, actor_is_due: bool) -> Tensor:

@@ -20,7 +20,7 @@ def uniform(ring: Ring, count: int, rng: np.random.Generator, demos: int = 0) ->
     # Faster than Generator.integers, and uniform to one part in 2^53 / capacity.
     picks = (rng.random(count) * (len(held) + demos)).astype(np.int64)
     if not demos:
-        return held.start + picks
+        return held.start + picks if held.start else picks
     return np.where(picks < len(held), held.start + picks, picks - len(held) - demos)
 
 

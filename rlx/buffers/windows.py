@@ -30,7 +30,7 @@ def windows(ring: Ring, start: Array, n_step: int) -> Windows:
     """Follow each transition in `start` within its env's column, for `n_step` steps."""
     if n_step == 1:
         cells = (start % ring.cells)[:, None]
-        inside = cells >= 0
+        inside = _all_inside(len(start))
     else:
         steps = start[:, None] + ring.num_envs * np.arange(n_step)
         cells = steps % ring.cells
@@ -56,6 +56,11 @@ def fold(window: Windows, gamma: float) -> tuple[Array, Array, Array]:
     reward = (np.where(inside, reward, 0) * powers[:-1]).sum(1)
     discount = powers[count] * ~window.terminated[last]
     return reward.astype(np.float32), discount.astype(np.float32), window.cells[last]
+
+
+@cache
+def _all_inside(size: int) -> Array:
+    return np.broadcast_to(True, (size, 1))
 
 
 @cache

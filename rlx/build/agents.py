@@ -21,6 +21,7 @@ from rlx.core.protocols import (
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import RayConfig, RunConfig
 from rlx.core.spec import MASK, ActionSpec, EnvSpec
+from rlx.core.steps import is_compilable
 from rlx.nn import Policy, models
 
 
@@ -113,7 +114,7 @@ def build_successor(config: RunConfig, agent: Agent, step: int) -> Agent:
 def not_compilable(config: RunConfig) -> str | None:
     """The name of the agent or model class that has not opted in to compilation, if any."""
     for part in (agent_class(config.algo), *models.classes_in(config.model)):
-        if not vars(part).get("compilable", False):
+        if not is_compilable(part):
             return str(part.__name__)
     return None
 

@@ -9,6 +9,7 @@ from rlx.core.imports import locate_target
 from rlx.core.nested import without
 from rlx.core.protocols import Buffer, BufferContext, Clock, Demand, Goals, Recording
 from rlx.core.run_config import RunConfig
+from rlx.core.steps import is_compilable
 from rlx.nn.models import image_shift
 
 
@@ -36,7 +37,7 @@ def buffer_context(
         # Looked up at each call, since compiling replaces the method.
         reward_model=(lambda steps: payer.reward(steps)) if payer else None,
         is_drawn_from=any(addon.draws_experience for addon in addons),
-        reuses_batches=vars(type(agent)).get("compilable", False),
+        reuses_batches=is_compilable(type(agent)),
         shift=image_shift(config.model, agent.spec),
     )
 

@@ -1,5 +1,8 @@
 """Asks an agent for the actions of a group of envs."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -31,11 +34,16 @@ class Acting:
             staged[...] = array
         for placed, tensor in self._uploads:
             placed.copy_(tensor)
-        action, carry = borrowing(self._agent.act)(self._obs, carry)
+        action, carry = self._act(self._obs, carry)
         if action is not self._action or not all_finite(self._actions):
             self._actions = checked_actions(action, self._shape)
             self._action = action if action.is_cpu else None  # Then the array is a view of it.
         return self._actions, carry if carry is None else carry.clone()
+
+    @cached_property
+    def _act(self) -> Callable[..., tuple[Tensor, Tensor | None]]:
+        """Looked up at first use, since compiling replaces the method."""
+        return borrowing(self._agent.act)
 
 
 def checked_actions(action: Tensor, shape: tuple[int, int]) -> Array:

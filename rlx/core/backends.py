@@ -7,8 +7,11 @@ import sys
 import torch
 from torch import Tensor
 
+from rlx.core.capture import Backend
 from rlx.core.native.cache import load_or_build
 from rlx.core.tracing import Flat, Trace
+
+cpp: Backend = load_or_build
 
 
 def interpret(trace: Trace) -> Flat:
@@ -41,11 +44,6 @@ def cuda_graph(trace: Trace) -> Flat:
         return outputs
 
     return run
-
-
-def cpp(trace: Trace) -> Flat:
-    """Compile the graph into a shared library, which is cached on disk."""
-    return load_or_build(trace)
 
 
 def has_cpp_compiler() -> bool:

@@ -1,5 +1,6 @@
 """Seeds, and the process-wide random streams."""
 
+import hashlib
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -8,6 +9,8 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
+
+_EMPTY_PCG64: dict[str, Any] = {"bit_generator": "PCG64", "has_uint32": 0, "uinteger": 0}
 
 
 class Stream(IntEnum):
@@ -35,6 +38,14 @@ def derive_seed(seed: int, stream: Stream, *indices: int) -> int:
     word = int(np.random.SeedSequence(seed, spawn_key=(stream, *indices)).generate_state(1)[0])
     # Odd for evaluation alone, so that no run ever trains on an evaluation episode.
     return word | 1 if stream is Stream.EVAL_EPISODE else word & ~1
+
+
+def reseed(generator: np.random.Generator, seed: int) -> np.random.Generator:
+    """Start a PCG64 generator anew, in a fifth of the time that making one takes."""
+    bits = int.from_bytes(hashlib.sha256(seed.to_bytes(16)).digest())
+    state = {"state": bits >> 128, "inc": bits % 2**128 | 1}
+    generator.bit_generator.state = _EMPTY_PCG64 | {"state": state}
+    return generator
 
 
 def global_state() -> dict[str, Any]:

@@ -117,5 +117,5 @@ class EnvSpec:
 def all_finite(array: Array) -> bool:
     """Several times as fast as `np.isfinite(array).all()` on the small arrays of each env step."""
     if array.size <= 32 and array.itemsize <= 4:  # Python's floats are too wide to overflow.
-        return math.isfinite(sum(array.ravel().tolist()))
+        return math.isfinite(sum((array if array.ndim == 1 else array.ravel()).tolist()))
     return b"\0" not in np.isfinite(array).tobytes()

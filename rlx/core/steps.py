@@ -5,7 +5,7 @@ import time
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 from torch import Tensor
 
@@ -40,9 +40,14 @@ class Compiler:
             setattr(owner, name, _CapturedStep(owner, name, self))
 
 
-def borrowing(method: Callable[..., Any]) -> Callable[..., Any]:
+def is_compilable(kind: type) -> bool:
+    """A class opts in for itself, never for its subclasses."""
+    return bool(vars(kind).get("compilable", False))
+
+
+def borrowing(method: Method) -> Method:
     """`method`, which if compiled copies no result: each is overwritten by its next call."""
-    return method.borrow if isinstance(method, _CapturedStep) else method
+    return cast(Method, method.borrow) if isinstance(method, _CapturedStep) else method
 
 
 class _Version:
@@ -70,20 +75,21 @@ class _CapturedStep:
         self._owner, self._name, self._compiler = owner, name, compiler
         self._method = getattr(owner, name)
         self._versions: dict[Hashable, _Version | None] = {}
-        # Acting and replay pass the same objects each time. Holding them reserves their ids.
-        self._known: dict[tuple[int, ...], tuple[_Version, list[Tensor], Any]] = {}
+        # Acting and replay pass the same objects each time, which need no flattening again.
+        self._known: dict[tuple[int, ...], tuple[_Version, list[Tensor]]] = {}
+        self._first_arguments: list[Any] = []  # Of each version. Holding them reserves their ids.
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        version, tensors, _ = self._find(args, kwargs)
+        version, tensors = self._find(args, kwargs)
         return version(tensors) if version else self._method(*args, **kwargs)
 
     def borrow(self, *args: Any) -> Any:
-        version, tensors, _ = self._find(args, {})
+        version, tensors = self._find(args, {})
         return version.borrow(tensors) if version else self._method(*args)
 
-    def _find(self, args: Any, kwargs: Any) -> tuple[_Version | None, list[Tensor], Any]:
+    def _find(self, args: Any, kwargs: Any) -> tuple[_Version | None, list[Tensor]]:
         if _CapturedStep.capturing:
-            return None, [], None
+            return None, []
         if not kwargs and (known := self._known.get(tuple(map(id, args)))):
             return known
         tensors: list[Tensor] = []
@@ -91,8 +97,9 @@ class _CapturedStep:
         if layout not in self._versions:
             version = self._versions[layout] = self._capture(layout, tensors)
             if version and not kwargs and _is_fixed(args):
-                self._known[tuple(map(id, args))] = version, tensors, args
-        return self._versions[layout], tensors, None
+                self._known[tuple(map(id, args))] = version, tensors
+                self._first_arguments.append(args)
+        return self._versions[layout], tensors
 
     def _capture(self, layout: Any, example: list[Tensor]) -> _Version | None:
         result_layout: Any = None

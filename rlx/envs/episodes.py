@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from rlx.core.errors import RlxError, RunError, UsageError
-from rlx.core.randomness import Stream, derive_seed, own_globals, watch_globals
+from rlx.core.randomness import Stream, derive_seed, own_globals, reseed, watch_globals
 from rlx.core.spec import Array
 from rlx.core.state import snapshot
 from rlx.envs.boundary import Boundary, View
@@ -40,7 +40,8 @@ class EpisodeRunner:
 
         all_layers = list(layers(env))
         found = [s for e in all_layers for s in (e.action_space, e.observation_space)]
-        self._spaces = list({id(space): space for space in found}.values())
+        distinct = {id(space): space for space in found}  # Some envs and wrappers sample these.
+        self._spaces = [(space, np.random.default_rng(0)) for space in distinct.values()]
         self._stateful: dict[str, Any] = {}
         seen: Counter[str] = Counter()
         for layer in all_layers:
@@ -57,8 +58,8 @@ class EpisodeRunner:
             self._skill = derive_seed(seed, Stream.SKILL) // 2 % skills if skill is None else skill
         self._seed, self.episode_return, self.length = seed, 0.0, 0
         try:
-            for offset, space in enumerate(self._spaces):  # Some envs and wrappers sample these.
-                space.seed(seed + (offset + 1 << 32))
+            for offset, (space, generator) in enumerate(self._spaces):
+                _seed_space(space, generator, seed + (offset + 1 << 32))
             # Many envs draw from self.np_random, and forget to call super().reset(seed=seed).
             if isinstance(self.env.unwrapped._np_random, np.random.Generator | None):
                 gym.Env.reset(self.env.unwrapped, seed=seed)
@@ -150,6 +151,13 @@ class EpisodeRunner:
 def wrappers_only(lasting_state: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a lasting state that still applies when the env underneath is another."""
     return {key: state for key, state in lasting_state.items() if not key.startswith("env#")}
+
+
+def _seed_space(space: gym.Space[Any], spare: np.random.Generator, seed: int) -> None:
+    if type(space).seed is gym.Space.seed:
+        space._np_random = reseed(spare, seed)
+    else:
+        space.seed(seed)
 
 
 def _old_step_api() -> UsageError:

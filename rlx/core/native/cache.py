@@ -20,6 +20,7 @@ from rlx.core.tracing import Trace, storage_of
 
 
 def load_or_build(trace: Trace) -> Program:
+    """Compile the graph into a shared library, unless the cache has it."""
     entry = cache_folder() / _key(trace)
     entry.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(entry.with_suffix(".lock")):  # Jobs that start together compile it once.

@@ -23,6 +23,7 @@ _OPTIONS = {
     "fallback_random": True,  # Draw the same random numbers as eager torch does.
     "compile_threads": 1,  # No pool of worker processes to outlive a killed run.
     "pattern_matcher": False,  # It would undo the choices of `products`.
+    "unroll_reductions_threshold": 4,  # Unrolled, a sum over an action calls scalar exp and log.
     "fx_graph_cache": False,
     "cpp_wrapper": False,
 }
