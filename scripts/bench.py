@@ -97,7 +97,7 @@ def compare(algo: str, pythons: dict[str, str], repeats: int, device: str) -> li
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--algos", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
     for name in ("sbx", "rltools"):
         parser.add_argument(f"--{name}", type=Path, metavar="PYTHON", help="of its environment")

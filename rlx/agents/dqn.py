@@ -65,7 +65,7 @@ class DQN(Agent):
             self.target.follow(self.config.tau)
             self.policy.features.follow(self.config.tau)
         if not self.has_warned:
-            self.has_warned = q_learning.warn_of_overflow(self.policy.head, self.updates)
+            self.has_warned = q_learning.warn_of_overflow(self.policy, self.updates)
         return errors
 
     @step

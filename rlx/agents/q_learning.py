@@ -132,9 +132,9 @@ def estimate(policy: GreedyPolicy, state: Tensor, action: Tensor) -> Estimate:
     return Estimate(policy.head, fractions, every, _of_action(every, policy.index_of(action)))
 
 
-def warn_of_overflow(head: ScalarHead, updates: int) -> bool:
+def warn_of_overflow(policy: GreedyPolicy, updates: int) -> bool:
     """Whether it has found the support of a categorical head too narrow, and said so."""
-    if updates % _OVERFLOW_CHECK_EVERY or not isinstance(head, CategoricalHead):
+    if updates % _OVERFLOW_CHECK_EVERY or not isinstance(head := policy.head, CategoricalHead):
         return False
     if is_narrow := bool(head.overflow > _TOLERATED_OVERFLOW):
         support = [float(f"{end:.6g}") for end in head.support[[0, -1]].tolist()]

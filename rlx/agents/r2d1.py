@@ -90,7 +90,7 @@ class R2D1(Agent):
             self.target_core.follow(self.config.tau)
             self.target.follow(self.config.tau)
         if not self.has_warned:
-            self.has_warned = q_learning.warn_of_overflow(self.policy.head, self.updates)
+            self.has_warned = q_learning.warn_of_overflow(self.policy, self.updates)
         return priorities
 
     @step
