@@ -9,12 +9,13 @@ import gymnasium as gym
 import numpy as np
 
 from rlx.core.errors import RlxError, RunError, UsageError
-from rlx.core.randomness import Stream, derive_seed, own_globals, reseed, watch_globals
+from rlx.core.randomness import Stream, derive_seed, own_globals, watch_globals
 from rlx.core.spec import Array
 from rlx.core.state import snapshot
 from rlx.envs.boundary import Boundary, View
 from rlx.envs.make import layers
 from rlx.envs.masks import INFO_KEY
+from rlx.envs.sampling import SpaceSeeder
 from rlx.envs.spaces import Env
 
 _WATCHED_CALLS = 200  # An env that draws from no global stream in this many is taken never to.
@@ -39,9 +40,7 @@ class EpisodeRunner:
         self.draws_globally = False
 
         all_layers = list(layers(env))
-        found = [s for e in all_layers for s in (e.action_space, e.observation_space)]
-        distinct = {id(space): space for space in found}  # Some envs and wrappers sample these.
-        self._spaces = [(space, np.random.default_rng(0)) for space in distinct.values()]
+        self._spaces = SpaceSeeder(all_layers)
         self._stateful: dict[str, Any] = {}
         seen: Counter[str] = Counter()
         for layer in all_layers:
@@ -58,8 +57,7 @@ class EpisodeRunner:
             self._skill = derive_seed(seed, Stream.SKILL) // 2 % skills if skill is None else skill
         self._seed, self.episode_return, self.length = seed, 0.0, 0
         try:
-            for offset, (space, generator) in enumerate(self._spaces):
-                _seed_space(space, generator, seed + (offset + 1 << 32))
+            self._spaces.seed(seed)
             # Many envs draw from self.np_random, and forget to call super().reset(seed=seed).
             if isinstance(self.env.unwrapped._np_random, np.random.Generator | None):
                 gym.Env.reset(self.env.unwrapped, seed=seed)
@@ -151,13 +149,6 @@ class EpisodeRunner:
 def wrappers_only(lasting_state: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a lasting state that still applies when the env underneath is another."""
     return {key: state for key, state in lasting_state.items() if not key.startswith("env#")}
-
-
-def _seed_space(space: gym.Space[Any], spare: np.random.Generator, seed: int) -> None:
-    if type(space).seed is gym.Space.seed:
-        space._np_random = reseed(spare, seed)
-    else:
-        space.seed(seed)
 
 
 def _old_step_api() -> UsageError:

@@ -18,6 +18,7 @@ from rlx.envs import atari
 from rlx.envs.mends import mended
 from rlx.envs.names import resolve
 from rlx.envs.pixels import Pixels, Repeat
+from rlx.envs.sampling import unshare_spaces
 from rlx.envs.spaces import Env
 
 DEFAULT_CAP = 10_000  # Steps of an episode that has to end, where the env sets no limit.
@@ -47,6 +48,7 @@ def make_env(config: EnvConfig, seed: int) -> Env:
                 raise UsageError("rlx preprocesses Atari. To do it yourself: env.preprocess=false.")
             env = _call(wrapper, f"env.wrappers: {entry['_target_']}", arguments, env)
     _check(env, env_id)
+    unshare_spaces(list(layers(env)))
     return env
 
 
