@@ -79,7 +79,7 @@ SMALL = {
     "algo.gradient_steps": 1,
     "env.skills": 3,
     "addon.atc.batch_size": 8,
-    "addon.atc.hidden": 8,
+    "addon.atc.hidden": "[8]",
     "addon.atc.embedding_size": 4,
     "addon.clad.fit_steps": 70,
     **{f"addon.{name}.hidden": "[8]" for name in ("diayn", "clad")},

@@ -2,7 +2,7 @@
 addon:
   atc:
     _target_: rlx.addons.atc.ATC
-    updates: 1 # For each gradient step of the agent.
+    update_ratio: 1 # Its updates for each gradient step of the agent.
     lr: 1e-3
     warmup: 100 # Its own updates, over which the rate rises from 0.
     max_grad_norm: 10
@@ -10,7 +10,7 @@ addon:
     gap: 1 # Steps from the anchor to the positive.
     shift: 4
     embedding_size: 128
-    hidden: 512
+    hidden: [512]
     tau: 0.01
 
 model:

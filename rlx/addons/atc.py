@@ -16,6 +16,7 @@ from rlx.core.schedule import Rate
 from rlx.core.settings import Count, Positive, Settings, Tau, Whole
 from rlx.core.steps import step
 from rlx.nn import Policy, Target
+from rlx.nn.networks import MLP
 from rlx.nn.observations import Features
 from rlx.ops.images import shifted
 
@@ -23,7 +24,7 @@ _MOST_EMPTY_BATCHES = 100
 
 
 class ATCConfig(Settings):
-    updates: Rate
+    update_ratio: Rate
     lr: Rate
     warmup: Whole
     max_grad_norm: Positive | None
@@ -31,7 +32,7 @@ class ATCConfig(Settings):
     gap: Count
     shift: Whole
     embedding_size: Count
-    hidden: Count
+    hidden: tuple[Count, ...]
     tau: Tau
 
 
@@ -52,14 +53,16 @@ class ATC(Addon):
             raise UsageError("addon.atc.gap must be less than algo.rollout_steps.")
         size, hidden = config.embedding_size, config.hidden
         self.compressor = nn.Linear(trunk.size, size)
-        self.predictor = nn.Sequential(nn.Linear(size, hidden), nn.ReLU(), nn.Linear(hidden, size))
+        self.predictor = nn.Sequential(
+            *MLP(size, hidden, "relu"), nn.Linear((size, *hidden)[-1], size)
+        )
         self.bilinear = nn.Linear(size, size, bias=False)
         encoder = nn.Sequential(trunk.convolutions, self.compressor)
         self.momentum = Target(encoder)
         self.scheduled_lr, self.lr = self.rates.add("atc_lr", config.lr), torch.zeros(())
         weights = nn.ModuleList([encoder, self.predictor, self.bilinear]).parameters()
         self.optimizer = Optimizer(weights, OptimizerConfig(), self.lr, config.max_grad_norm)
-        self.rates.add("atc_updates", config.updates)
+        self.rates.add("atc_update_ratio", config.update_ratio)
         self.updates, self.owed, self.has_paired = 0, 0.0, False
 
     @classmethod
@@ -73,7 +76,7 @@ class ATC(Addon):
 
     def learn(self, experience: Experience, updates: int) -> None:
         config = self.config
-        self.owed += updates * self.context.clock.read(config.updates)
+        self.owed += updates * self.context.clock.read(config.update_ratio)
         while self.owed >= 1:
             if not self.updates:
                 self.momentum.follow()  # The trunk may have been loaded, or trained, by now.

@@ -65,9 +65,8 @@ class CMAES(Strategy):
 
     def sample(self) -> Tensor:
         optimizer = self.search.optimizer
-        optimizer.reseed_rng(
-            int(torch.randint(2**31, (), device="cpu"))
-        )  # It does not save its own.
+        # It does not save its own generator.
+        optimizer.reseed_rng(int(torch.randint(2**31, (), device="cpu")))
         self.search.asked = np.array([optimizer.ask() for _ in range(self.config.population)])
         return self.tensor(self.search.asked - optimizer.mean)
 

@@ -19,9 +19,8 @@ class Frames:
     ) -> None:
         self._leaf, self._envs, self._frame = leaf, num_envs, leaf.shape[-3:]
         self._depth = leaf.shape[0] if len(leaf.shape) == 4 else 1
-        self._kept = (
-            self._depth if has_breaks else 1
-        )  # Of a first stack; a true one repeats a frame.
+        # Of a first stack; a true one repeats a frame.
+        self._kept = self._depth if has_breaks else 1
         self._keys = f"next_{leaf.name}", f"starts/{leaf.name}", f"head/{leaf.name}"
         blank = {"frame": np.zeros((num_envs, *self._frame), np.uint8)}
         blank["first"] = np.zeros(num_envs, bool)

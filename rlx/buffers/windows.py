@@ -11,7 +11,7 @@ from rlx.core.spec import Array
 
 @dataclass(frozen=True)
 class Windows:
-    """Each field is [batch, n]. Stages that change rewards write to it before the fold."""
+    """Each field is [batch, n]. Relabelling rewrites `reward` and `terminated` before the fold."""
 
     cells: Array
     inside: Array  # Steps that are held, and belong to the first one's episode.

@@ -28,11 +28,10 @@ def capture(function: Flat, example: list[Tensor], backend: Backend, name: str) 
         finally:
             tracer.undo()
 
+    # What a step makes at its first call, and keeps, is state from then on.
     first = Tracer(arguments := fresh())
     with rehearsal(first), first:
-        function(
-            arguments
-        )  # What a step makes at its first call, and keeps, is state from then on.
+        function(arguments)
 
     tracer = Tracer(arguments := fresh())
     with rehearsal(tracer):

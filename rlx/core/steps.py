@@ -139,14 +139,24 @@ def _is_fixed(tree: Any) -> bool:
 def _no_rebinding(owner: object) -> Iterator[None]:
     """`self.count += 1` on a Python number would happen while tracing, and never again."""
     before = dict(vars(owner))
+    contents = {k: v.copy() for k, v in before.items() if type(v) in (list, dict)}
     try:
         yield
     finally:
         rebound = [k for k, v in vars(owner).items() if k not in before or before[k] is not v]
         vars(owner).clear()
         vars(owner).update(before)
+        for name, content in contents.items():
+            if _identities(container := before[name]) != _identities(content):
+                rebound.append(name)
+                container.clear()
+                (container.extend if isinstance(container, list) else container.update)(content)
     if rebound:
         raise ValueError(f"it assigns to self.{rebound[0]}; change a tensor in place instead")
+
+
+def _identities(container: list[Any] | dict[Any, Any]) -> list[int]:
+    return list(map(id, container.values() if isinstance(container, dict) else container))
 
 
 def _flatten(tree: Any, tensors: list[Tensor]) -> Any:

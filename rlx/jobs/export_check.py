@@ -93,7 +93,6 @@ class Episodes:
             pixels = rng.uniform(space.low.astype(float), space.high.astype(float), shape)
             dtype = np.uint8 if space.dtype == np.uint8 else np.float32
             return (pixels.round() if image.is_integer else pixels).astype(dtype)
-        centre = np.clip(
-            0, space.low, space.high
-        )  # Bounds are often vast, where no policy has been.
+        # Bounds are often vast, where no policy has been.
+        centre = np.clip(0, space.low, space.high)
         return np.clip(centre + rng.normal(size=shape), space.low, space.high).astype(np.float32)

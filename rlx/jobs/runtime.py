@@ -157,5 +157,5 @@ def _obstacle_to_compiling(config: RunConfig, device: torch.device) -> str | Non
     if device.type == "mps":
         return "steps are not compiled on MPS"
     if device.type == "cpu" and not backends.has_cpp_compiler():
-        return "there is no C++ compiler (install g++ or clang++, or set CXX)"
+        return "there is no C++ compiler (install your system's usual one, such as g++, or set CXX)"
     return None

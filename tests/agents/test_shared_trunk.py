@@ -22,7 +22,7 @@ from tests.helpers import (
 
 slow = pytest.mark.slow
 ATC = (
-    "addon=atc addon.atc.batch_size=8 addon.atc.hidden=8 addon.atc.embedding_size=4 "
+    "addon=atc addon.atc.batch_size=8 addon.atc.hidden=[8] addon.atc.embedding_size=4 "
     "addon.atc.shift=1"
 )
 
@@ -63,7 +63,7 @@ def test_the_critic_alone_moves_the_trunk(algo):
 def test_a_frozen_trunk_is_moved_by_atc_alone(algo):
     assert moved(algo) == [True, True]
     frozen = "model.vision.frozen=true algo.optimizer=adamw"
-    assert moved(algo, frozen, ATC, "addon.atc.updates=0") == [False, True]
+    assert moved(algo, frozen, ATC, "addon.atc.update_ratio=0") == [False, True]
     assert moved(algo, frozen, ATC, "algo.lr=0") == [True, False]
 
 
@@ -135,7 +135,9 @@ def test_atc_pairs_a_step_with_a_later_one_of_its_episode(algo):
 
 
 def test_atcs_loss_momentum_and_warm_up():
-    with built(small("dqn", seeing("dqn", ATC, "addon.atc.updates=0 addon.atc.tau=0.25"))) as parts:
+    with built(
+        small("dqn", seeing("dqn", ATC, "addon.atc.update_ratio=0 addon.atc.tau=0.25"))
+    ) as parts:
         turns(parts.learner)
         addon, (anchor, positive, _) = (
             parts.learner.addons["atc"],
@@ -155,7 +157,7 @@ def test_atcs_loss_momentum_and_warm_up():
     assert_close(addon.momentum.copy[1].bias, 0.75 * lagging + 0.25 * addon.compressor.bias)
 
     with built(
-        small("dqn", seeing("dqn", ATC, "addon.atc.updates=0.5 addon.atc.warmup=20"))
+        small("dqn", seeing("dqn", ATC, "addon.atc.update_ratio=0.5 addon.atc.warmup=20"))
     ) as parts:
         turns(parts.learner)
     addon = parts.learner.addons["atc"]
@@ -165,7 +167,9 @@ def test_atcs_loss_momentum_and_warm_up():
 
 @pytest.mark.parametrize("algo", ["sac", *(pytest.param(a, marks=slow) for a in ("ppo", "dqn"))])
 def test_resume_is_exact_in_atcs_warm_up_and_decay(algo):
-    schedules = "addon.atc.warmup=6 addon.atc.lr=cosine:1e-2:0 addon.atc.updates=linear:1.3:0:80%"
+    schedules = (
+        "addon.atc.warmup=6 addon.atc.lr=cosine:1e-2:0 addon.atc.update_ratio=linear:1.3:0:80%"
+    )
     options = seeing(algo, ATC, schedules, "model.vision.shift=1 steps=120 log.every=32")
     train(algo, options, stop_at=1)
     resume("run", stop_at=1)

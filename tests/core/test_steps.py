@@ -22,7 +22,7 @@ MASKED_DOT = "env=tests.games:Dot env.kwargs.masked=true"
 PIXELS = (
     "env=tests.landscapes:Reacher env.pixels=32 env.frame_stack=1 model.vision.channels=[2,2,2,2]"
 )
-ATC = "addon=atc addon.atc.batch_size=8 addon.atc.hidden=8 addon.atc.embedding_size=4"
+ATC = "addon=atc addon.atc.batch_size=8 addon.atc.hidden=[8] addon.atc.embedding_size=4"
 OPTIONS = [
     ("sac", "env=tests.games:Picky env.kwargs.action=hybrid algo.action_head=autoregressive"),
     ("sac_v", "algo.gradient=score algo.components=2 algo.action_prior=normal"),
@@ -104,6 +104,7 @@ def test_compiled_agrees_with_eager_and_repeats_from_its_cache(algo, options, ca
 class Counter:
     def __init__(self):
         self.total, self.calls = torch.zeros(2), 0
+        self.counts, self.history = {"calls": 0}, []
 
     @step
     def add(self, amounts, twice=False):
@@ -122,6 +123,11 @@ class Counter:
     def count_in_python(self, amount):
         self.total += amount
         self.calls += 1
+
+    @step
+    def count_in_containers(self, amount):
+        self.counts["calls"] += 1
+        self.history.append(amount)
 
     @step
     def change_the_argument(self, amount):
@@ -164,6 +170,14 @@ def test_a_step_that_cannot_be_traced_stays_eager_and_right(name, total, calls, 
     assert (counter.total.tolist(), counter.calls) == ([total, total], calls)
     assert compiler.eager == {name}
     assert capsys.readouterr().err.count("runs eagerly") == 1
+
+
+def test_a_step_that_changes_a_list_or_dict_stays_eager_and_right():
+    counter, compiler = captured()
+    for _ in range(5):
+        counter.count_in_containers(torch.ones(2))
+    assert (counter.counts, len(counter.history)) == ({"calls": 5}, 5)
+    assert compiler.eager == {"count_in_containers"}
 
 
 def test_a_backend_that_computes_something_else_is_caught(capsys):

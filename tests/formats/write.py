@@ -23,7 +23,7 @@ from tests.helpers import source, train
 HERE = Path(__file__).parent
 TINY = "model.hidden=[4] model.normalize_obs=true eval.every=60"
 PIXELS = "env=tests.games:Dot env.kwargs.side=7 model.vision.channels=[2] model.vision.width=2"
-ATC = "addon=atc addon.atc.batch_size=4 addon.atc.hidden=1 addon.atc.embedding_size=1"
+ATC = "addon=atc addon.atc.batch_size=4 addon.atc.hidden=[1] addon.atc.embedding_size=1"
 BONUSES = "rnd", "ngu"
 SLIM = "hidden=[]", "embedding_size=1"
 RUNS = {

@@ -52,7 +52,7 @@ model:
 addon:
   atc:
     _target_: rlx.addons.atc.ATC
-    updates: 1
+    update_ratio: 1
     lr: 0.001
     warmup: 100
     max_grad_norm: 10
@@ -60,7 +60,8 @@ addon:
     gap: 1
     shift: 4
     embedding_size: 1
-    hidden: 1
+    hidden:
+    - 1
     tau: 0.01
 ray:
   actors: 0
