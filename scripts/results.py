@@ -26,6 +26,14 @@ EXPERIMENTS = {
     "td7-HalfCheetah": ("algo=td7 env=HalfCheetah steps=50000 eval.every=5000", USUAL),
     "ppo-HalfCheetah": ("algo=ppo env=HalfCheetah steps=1000000", USUAL),
     "fast-HalfCheetah": ("algo=sac env=HalfCheetah preset=fast", FRESH),
+    "sac-Hopper": ("algo=sac env=Hopper steps=100000 eval.every=10000", USUAL),
+    "sac_fixed-Hopper": (
+        "algo=sac env=Hopper algo.learn_alpha=false algo.learning_starts=10000 steps=110000 "
+        "eval.every=10000",
+        USUAL,
+    ),
+    "ppo-Hopper": ("algo=ppo env=Hopper steps=1000000", USUAL),
+    "fast-Hopper": ("algo=sac env=Hopper preset=fast", FRESH),
 }
 RACE, GOAL, PEER_UPDATES = "fast-HalfCheetah", 5000, 60_000
 
@@ -113,8 +121,8 @@ def race_table(result: Result) -> str:
 
 
 def draw(results: dict[str, Result], published: dict[str, Any]) -> None:
-    figure = Figure(figsize=(13, 5.6), layout="constrained")
-    panels = figure.subplots(2, (len(results) + 1) // 2).flat
+    figure = Figure(figsize=(12, 8), layout="constrained")
+    panels = figure.subplots((len(results) + 2) // 3, 3).flat
     for panel, (name, result) in zip(panels, results.items(), strict=False):
         for index, run in enumerate(result["runs"]):
             label = None if index else "rlx, each seed"
