@@ -253,7 +253,9 @@ def assert_close(actual, expected, tolerance):
     actual, expected = leaves(actual), leaves(expected)
     assert actual.keys() == expected.keys()
     for key, value in expected.items():
-        if not isinstance(value, dict):
+        if value is None:
+            assert actual[key] is None, key
+        elif not isinstance(value, dict):
             np.testing.assert_allclose(actual[key], value, tolerance, tolerance, err_msg=key)
 
 

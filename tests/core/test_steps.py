@@ -19,8 +19,9 @@ from tests.helpers import (
 )
 
 MASKED_DOT = "env=tests.games:Dot env.kwargs.masked=true"
+# With fewer channels, ATC is so unstable that one rounding error parts two eager runs.
 PIXELS = (
-    "env=tests.landscapes:Reacher env.pixels=32 env.frame_stack=1 model.vision.channels=[2,2,2,2]"
+    "env=tests.landscapes:Reacher env.pixels=32 env.frame_stack=1 model.vision.channels=[4,4,4,4]"
 )
 ATC = "addon=atc addon.atc.batch_size=8 addon.atc.hidden=[8] addon.atc.embedding_size=4"
 OPTIONS = [
