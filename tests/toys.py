@@ -23,6 +23,7 @@ OBSERVATION_SPACES = {
         inner=Dict(b=Discrete(3, start=-1), a=MultiBinary((2, 2))),
         pair=Tuple([MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [0, -2]]), Discrete(2)]),
     ),
+    "picture": lambda: Box(0, 255, (32, 32, 3), np.uint8),
     "discrete": lambda: Discrete(5, start=10),
     "text": lambda: Dict(name=spaces.Text(4)),
 }

@@ -19,16 +19,18 @@ from tests.helpers import (
 )
 
 MASKED_DOT = "env=tests.games:Dot env.kwargs.masked=true"
-# With fewer channels, ATC is so unstable that one rounding error parts two eager runs.
 PIXELS = (
-    "env=tests.landscapes:Reacher env.pixels=32 env.frame_stack=1 model.vision.channels=[4,4,4,4]"
+    "env=tests.landscapes:Reacher env.pixels=32 env.frame_stack=1 model.vision.channels=[2,2,2,2]"
 )
+# Where frames look alike, ATC's gradient is mostly rounding error, and even eager runs part.
+NOISE = "env=tests.toys:Spaces env.kwargs.obs=picture model.vision.channels=[4,4,4,4]"
 ATC = "addon=atc addon.atc.batch_size=8 addon.atc.hidden=[8] addon.atc.embedding_size=4"
 OPTIONS = [
     ("sac", "env=tests.games:Picky env.kwargs.action=hybrid algo.action_head=autoregressive"),
     ("sac_v", "algo.gradient=score algo.components=2 algo.action_prior=normal"),
     ("ppo_kl", "env=tests.landscapes:Corners algo.action_head=per_choice"),
-    ("sac", f"{PIXELS} {ATC} addon.atc.lr=cosine:1e-3:0 addon.atc.warmup=5"),
+    ("sac", PIXELS),
+    ("sac", f"{NOISE} {ATC} addon.atc.lr=cosine:1e-3:0 addon.atc.warmup=5"),
     ("sac", "algo.learn_alpha=false algo.alpha=linear:1:0.1 algo.actor_every=2"),
     ("sac", "env=tests.toys:Spaces env.kwargs={obs:everything,action:boxes}"),
     ("rainbow", "algo.head=implicit"),
