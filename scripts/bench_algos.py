@@ -70,7 +70,10 @@ def measure(entry: dict[str, Any]) -> str:
     env, arguments = arguments_for(entry)
     with built(arguments) as parts:
         parts.start()
-        eager, compiler = speed(parts.learner), Compiler(backends.cpp)
+        eager = speed(parts.learner)
+    with built(arguments) as parts:  # Anew, as a collector keeps the `act` that it first used.
+        parts.start()
+        compiler = Compiler(backends.cpp)
         for part in parts.learner.metered:
             compiler.attach(part)
         compiled = speed(parts.learner)
