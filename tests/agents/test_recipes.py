@@ -27,6 +27,8 @@ from tests.helpers import (
     turns,
 )
 
+# For Huber losses, whose gradients are bounded.
+ADAM = "steps=3000 algo.optimizer=adam algo.lr=cosine:0.1:0"
 DISTRIBUTIONAL = "steps=3000 algo.optimizer=adam algo.lr=cosine:0.2:0 algo.support=[0,12]"
 NEEDS = {
     "lopsided": {"bounded"},
@@ -68,6 +70,7 @@ def test_targets_start_as_copies_and_every_weight_moves(algo):
 @pytest.mark.parametrize("algo", TIERED)
 def test_each_action_space_works_throughout_or_is_refused(algo, action, tmp_path):
     options = f"env=tests.toys:Spaces env.kwargs={{obs:everything,action:{action}}} steps=40"
+    options += until_assessed(algo)
     has_mixture = action == "hybrid" and defaults(algo)["algo"].get("components", 1) > 1
     if has_mixture or not all(takes(algo, kind) for kind in NEEDS[action]):
         advice = "algo.action_head=per_choice" if has_mixture else f"algo={algo} .*algo=ppo"
@@ -97,7 +100,8 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
         f"algo.gamma=0.9 steps={1400 if value == 10 else 400}",
         # Linear regression by plain descent settles on the fixed point, where Adam would jitter.
         "model.hidden=[] algo.optimizer=sgd algo.lr=0.25 algo.max_grad_norm=null",
-        "algo.tau=1" if is_off_policy(algo) else "algo.actor_lr=0",
+        "algo.tau=1" if is_off_policy(algo) and "tau" in own else "",
+        "" if is_off_policy(algo) else "algo.actor_lr=0",
         "algo.replay_ratio=4" if "replay_ratio" in own else "",
         # The actions must vary, for the critic to learn that they do not matter.
         "algo.normalize_reward=false" if "normalize_reward" in own else "",
@@ -110,6 +114,8 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
         "algo.target_every=1" if "target_every" in own else "",
         # Distributions have many outputs, and losses whose gradients need Adam's scaling.
         DISTRIBUTIONAL if own.get("head", "scalar") != "scalar" else "",
+        ADAM if "dropped_quantiles" in own or "assessment_episodes" in own else "",
+        unassessed(algo),
         # A recurrent network is not linear.
         "algo.optimizer=adam algo.lr=cosine:0.03:0" if "burn_in" in own else "",
     ]
@@ -129,6 +135,7 @@ def test_no_tensor_is_left_on_the_cpu(algo, captured):
         "hybrid" if takes(algo, "unbounded") else "boxes" if takes(algo, "bounded") else "choices"
     )
     options = f"env=tests.toys:Spaces env.kwargs={{obs:everything,action:{action}}} steps=32"
+    options += unassessed(algo)  # Random actions are never assessed, so updates would wait.
     evolves = "population" in defaults(algo)["algo"]
     if not (evolves or is_offline(algo)):
         options += " addon=[rnd,ngu] addon.rnd.batch_size=8 addon.ngu.batch_size=8"
@@ -149,3 +156,13 @@ def test_no_tensor_is_left_on_the_cpu(algo, captured):
     assert agent.updates > 0
     assert compiler.eager == set()
     assert all(tensor.is_meta for tensor in [*outputs, *held])
+
+
+def until_assessed(algo):
+    """Updates that wait for an assessment begin a whole episode after the warm-up."""
+    return " steps=80" if "assessment_episodes" in defaults(algo)["algo"] else ""
+
+
+def unassessed(algo):
+    is_assessed = "assessment_episodes" in defaults(algo)["algo"]
+    return " algo.assessment_episodes=0" if is_assessed else ""
