@@ -76,7 +76,7 @@ class Rates:
 
     def follow(self, clock: Clock) -> None:
         for name, schedule in self._schedules.items():
-            if schedule.start == schedule.end and name in self._written:
+            if schedule.constant and name in self._written:
                 continue
             value = clock.read(schedule)
             if value != self._written.get(name):

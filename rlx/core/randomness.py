@@ -40,12 +40,11 @@ def derive_seed(seed: int, stream: Stream, *indices: int) -> int:
     return word | 1 if stream is Stream.EVAL_EPISODE else word & ~1
 
 
-def reseed(generator: np.random.Generator, seed: int) -> np.random.Generator:
-    """Start a PCG64 generator anew, in a fifth of the time that making one takes."""
+def reseed(generator: np.random.Generator, seed: int) -> None:
+    """Start a PCG64 generator anew, which is quicker than making one."""
     bits = int.from_bytes(hashlib.sha256(seed.to_bytes(16)).digest())
     state = {"state": bits >> 128, "inc": bits % 2**128 | 1}
     generator.bit_generator.state = _EMPTY_PCG64 | {"state": state}
-    return generator
 
 
 def global_state() -> dict[str, Any]:

@@ -114,7 +114,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
         "algo.target_every=1" if "target_every" in own else "",
         # Distributions have many outputs, and losses whose gradients need Adam's scaling.
         DISTRIBUTIONAL if own.get("head", "scalar") != "scalar" else "",
-        ADAM if "dropped_quantiles" in own or "assessment_episodes" in own else "",
+        ADAM if "dropped_quantiles" in own or is_assessed(algo) else "",
         unassessed(algo),
         # A recurrent network is not linear.
         "algo.optimizer=adam algo.lr=cosine:0.03:0" if "burn_in" in own else "",
@@ -158,11 +158,14 @@ def test_no_tensor_is_left_on_the_cpu(algo, captured):
     assert all(tensor.is_meta for tensor in [*outputs, *held])
 
 
+def is_assessed(algo):
+    return "assessment_episodes" in defaults(algo)["algo"]
+
+
 def until_assessed(algo):
     """Updates that wait for an assessment begin a whole episode after the warm-up."""
-    return " steps=80" if "assessment_episodes" in defaults(algo)["algo"] else ""
+    return " steps=80" if is_assessed(algo) else ""
 
 
 def unassessed(algo):
-    is_assessed = "assessment_episodes" in defaults(algo)["algo"]
-    return " algo.assessment_episodes=0" if is_assessed else ""
+    return " algo.assessment_episodes=0" if is_assessed(algo) else ""
