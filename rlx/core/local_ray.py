@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rlx.core.machine import usable_cpus
+from rlx.core.processes import STOP_SIGNALS
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DEDUP_LOGS": "0", "RAY_BACKEND_LOG_LEVEL": "warning"}
 _ONE_MACHINE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Ray then binds to loopback.
@@ -71,7 +72,7 @@ def _is_local(address: str | None) -> bool:
 @contextmanager
 def _shielded_from_signals() -> Iterator[None]:
     """Processes started here outlive a signal to the group, and Ray's own handler is undone."""
-    numbers = {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+    numbers = set(STOP_SIGNALS) - {signal.SIGINT}
     handler, mask = (
         signal.getsignal(signal.SIGTERM),
         signal.pthread_sigmask(signal.SIG_BLOCK, numbers),

@@ -1,24 +1,34 @@
 """What this process may really use: affinity masks and container limits included."""
 
 import ctypes
+import gc
 import math
 import os
 import platform
+import subprocess
+import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+CPU_INFO = Path("/proc/cpuinfo")
 DEFAULT_GPU = "RLX_DEFAULT_GPU"  # In a sweep job's environment: the index that `cuda` stands for.
+
+
+def allowed_cpus() -> list[int]:
+    """The numbers of the logical CPUs that this process may run on."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return sorted(os.sched_getaffinity(0) if has_affinity else range(os.cpu_count() or 1))
 
 
 def usable_cpus() -> int:
     """Physical cores: a second thread on one core only slows matrix multiplication."""
-    logical = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else logical
-    limits = [allowed, psutil.cpu_count(logical=False) or logical]
+    allowed = len(allowed_cpus())
+    limits = [allowed, psutil.cpu_count(logical=False) or allowed]
     for group in _cgroups("cpu"):
         old_style = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
         quota = _numbers(group / "cpu.max") or old_style
@@ -52,8 +62,27 @@ def keep_freed_memory() -> None:
         mallopt(mmap_threshold, 32 << 20)
 
 
+@contextmanager
+def without_gc() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def cpu_name() -> str:
-    return _cpu_info("model name") or platform.processor() or platform.machine()
+    """It tells CPU models apart, since a resume on another one may round differently."""
+    if sys.platform == "darwin":
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    if name := _cpu_info("model name"):
+        return name
+    if part := _cpu_info("CPU part"):  # Linux on Arm has only numbers.
+        return f"{platform.machine()}, implementer {_cpu_info('CPU implementer')}, part {part}"
+    return platform.processor() or platform.machine()
 
 
 def cpu_features() -> str:
@@ -61,8 +90,7 @@ def cpu_features() -> str:
 
 
 def _cpu_info(field: str) -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
+    lines = CPU_INFO.read_text().splitlines() if CPU_INFO.exists() else []
     return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
 
 
