@@ -1,8 +1,10 @@
 """The C++ that compiled steps run, against eager torch."""
 
 import itertools
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -180,3 +182,30 @@ def test_columns_that_nothing_reads_are_not_computed():
     Compiler(simplified).attach(owner)
     assert_close(owner.slope(state, action), Owner().slope(state, action.clone()))
     assert shapes == [(5, 8), (5, 3)]
+
+
+@needs_compiler
+@pytest.mark.slow
+def test_caches_with_spaces_in_their_paths_work_and_a_damaged_header_is_dropped(monkeypatch):
+    for name in ("RLX_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"):
+        (folder := Path(f"it's my {name}").absolute()).mkdir()
+        monkeypatch.setenv(name, str(folder))
+    code = (
+        "from tests.core.test_native import *; run, compiler = compiled(torch.{}); "
+        "run(torch.ones(2)); assert not compiler.eager"
+    )
+    for function in ("neg", "exp"):
+        subprocess.run([sys.executable, "-c", code.format(function)], check=True)
+    (header,) = Path().glob("*INDUCTOR*/rlx/*/prefix.h.*ch")
+    with header.open("r+b") as file:
+        file.truncate(header.stat().st_size // 2)
+    subprocess.run([sys.executable, "-c", code.format("sin")], check=True)
+
+
+@needs_compiler
+def test_a_step_that_the_compiler_rejects_says_why(monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("RLX_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("rlx.core.native.source._START", "#include <nowhere.h>\n")
+    run, compiler = compiled(torch.neg)
+    assert (run(torch.ones(1)).item(), compiler.eager) == (-1, {"run"})
+    assert re.search(r"runs eagerly.*error.*nowhere\.h", capsys.readouterr().err)

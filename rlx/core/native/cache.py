@@ -5,35 +5,38 @@ import os
 import pickle
 import platform
 import shutil
-import signal
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import torch
-from filelock import FileLock
 
 from rlx.core.errors import say
-from rlx.core.machine import cpu_features, cpu_name
-from rlx.core.native.program import Program
+from rlx.core.locks import locked
+from rlx.core.machine import cpu_features, cpu_name, granted_cpus, without_gc
+from rlx.core.native.program import LIBRARY, PLAN, Program
+from rlx.core.processes import block_stop_signals
 from rlx.core.tracing import Trace, storage_of
+
+_MOST_COMPILERS = 4  # At a time. Each takes up to a gigabyte.
 
 
 def load_or_build(trace: Trace) -> Program:
     """Compile the graph into a shared library, unless the cache has it."""
     entry = cache_folder() / _key(trace)
     entry.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(entry.with_suffix(".lock")):  # Jobs that start together compile it once.
+    with locked(entry.with_suffix(".lock")) as has_lock:  # Jobs that start together compile once.
         if entry.exists():
             try:
                 return Program(entry, trace)
             except (OSError, EOFError, pickle.UnpicklingError):
                 shutil.rmtree(entry, ignore_errors=True)  # Damaged; build it again.
         say(f"Compiling the step '{trace.name}'. Later runs with these settings reuse it.")
-        # Ctrl-C and a scheduler's signals go to the whole process group. A compiler started from
-        # a thread that blocks them survives, so the run reaches its next save in the same mode.
-        with ThreadPoolExecutor(1, initializer=_block_signals) as thread:
-            thread.submit(_build, trace, entry, torch.get_num_threads()).result()
+        if has_lock:  # Then these are from builds that were killed.
+            for leftover in entry.parent.glob(f".{entry.name}-*"):
+                shutil.rmtree(leftover, ignore_errors=True)
+        _build_thread(os.getpid()).submit(_build, trace, entry, torch.get_num_threads()).result()
         return Program(entry, trace)
 
 
@@ -51,30 +54,43 @@ def _key(trace: Trace) -> str:
     ]
     files = sorted(file for file in Path(__file__).parent.iterdir() if file.suffix in (".py", ".h"))
     compiler = [file.read_bytes() for file in files]
-    versions = torch.__version__, torch.version.git_version, platform.libc_ver()
-    # Code is built for this very CPU, and a cluster's nodes share one home folder.
-    cpu = cpu_name(), cpu_features(), torch.backends.cpu.get_cpu_capability()
-    parts = trace.module.code, layouts, compiler, versions, torch.get_num_threads(), cpu
+    parts = trace.module.code, layouts, compiler, torch.get_num_threads(), _machine()
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def _block_signals() -> None:
-    if hasattr(signal, "pthread_sigmask"):
-        stops = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
-        signal.pthread_sigmask(signal.SIG_BLOCK, stops)
+def _machine() -> str:
+    versions = torch.__version__, torch.version.git_version, platform.libc_ver()
+    # Code is built for this very CPU, and a cluster's nodes share one home folder.
+    return repr((versions, cpu_name(), cpu_features(), torch.backends.cpu.get_cpu_capability()))
 
 
+@cache
+def _build_thread(process: int) -> ThreadPoolExecutor:
+    """One thread for each process, which must last: torch 2.11 keeps a pointer into its memory.
+
+    Ctrl-C and a scheduler's signals go to the whole process group. A compiler started from a thread
+    that blocks them survives, so the run reaches its next save in the same mode.
+    """
+    return ThreadPoolExecutor(1, initializer=block_stop_signals)
+
+
+@without_gc()  # Importing and lowering make millions of objects, and hardly any garbage.
 def _build(trace: Trace, entry: Path, threads: int) -> None:
-    from rlx.core.native.lowering import lower  # Inductor takes seconds to import.
-    from rlx.core.native.source import build
+    from rlx.core.native import source  # These import Inductor, which takes seconds.
+    from rlx.core.native.toolchain import Toolchain, without_test_programs
 
-    prefix = f".{entry.name}-"
-    for leftover in entry.parent.glob(f"{prefix}*"):  # From a build that was killed.
-        shutil.rmtree(leftover, ignore_errors=True)
-    with tempfile.TemporaryDirectory(dir=entry.parent, prefix=prefix) as scratch:
-        staged = Path(scratch) / "entry"
+    scratch = tempfile.TemporaryDirectory(dir=entry.parent, prefix=f".{entry.name}-")
+    with scratch, without_test_programs():
+        toolchain = Toolchain(_machine())
+        toolchain.precompile_in_background()
+        from rlx.core.native.lowering import lower
+
+        staged = Path(scratch.name) / "entry"
         staged.mkdir()
-        build(lower(trace, threads), staged)
+        compilers = min(granted_cpus(), _MOST_COMPILERS)
+        files, plan = source.write(lower(trace, threads), staged, compilers)
+        toolchain.build(files, staged / LIBRARY)
+        (staged / PLAN).write_bytes(pickle.dumps(plan))
         try:
             staged.rename(entry)
         except OSError:

@@ -23,7 +23,10 @@ class View:
 
 @dataclass(frozen=True)
 class Kernel:
-    """C++ that defines a function `kernel`, which takes a pointer to each view."""
+    """C++ that defines a function `kernel`, which takes a pointer to each view.
+
+    Its body may read `thread_limit`, a parameter that `source` adds.
+    """
 
     source: str
     views: list[View]

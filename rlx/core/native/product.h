@@ -182,7 +182,7 @@ C10_NOINLINE void part(const float* a, const float* b, float* c) {
 
 // a is M x K, with the strides Am and Ak; b is K x N; c is contiguous. Threads share its longer side.
 template <int M, int N, int K, int Am, int Ak, int Bk, int Bn, int Threads>
-void product(const float* a, const float* b, float* c) {
+void product(const float* a, const float* b, float* c, int thread_limit) {
   constexpr int side = std::max(M, N), even = (side + Threads - 1) / Threads;
   constexpr int share = M >= N ? even : vectors(even) * kLanes;
   const auto run = [&](int at, auto size) {
@@ -195,7 +195,7 @@ void product(const float* a, const float* b, float* c) {
   if constexpr (share >= side) {
     run(0, std::integral_constant<int, side>());
   } else {
-#pragma omp parallel for num_threads(Threads) schedule(static)
+#pragma omp parallel for num_threads(std::min(Threads, thread_limit)) schedule(static)
     for (int own = 0; own < side; own += share)
       in_parts<side, share>([&](int at, auto size) {
         if (at == own) run(at, size);

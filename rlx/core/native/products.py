@@ -55,7 +55,7 @@ def as_kernel(call: Operator, threads: int) -> Kernel | None:
     threads = max(1, min(threads, work // _WORK_PER_THREAD))
     constants = ", ".join(map(str, (rows, columns, inner, *left.strides, *right.strides, threads)))
     head = "void kernel(const float* a, const float* b, float* c)"
-    return Kernel(f"{head} {{ rlx::product<{constants}>(a, b, c); }}", views)
+    return Kernel(f"{head} {{ rlx::product<{constants}>(a, b, c, thread_limit); }}", views)
 
 
 def _drop_unread_columns(graph: fx.Graph, product: Any) -> None:

@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 
 from rlx.core.native.draws import FILLS
 from rlx.core.native.plan import Operator, Plan, View
+from rlx.core.threads import thread_limit
 from rlx.core.tracing import Trace
 
 LIBRARY, PLAN = "step.so", "plan.pickle"
@@ -33,6 +34,8 @@ class Program:
         self._addresses = (ctypes.c_void_p * len(addresses))(*addresses)
         self._stages = [self._prepared(stage) for stage in self._plan.stages]
         self._results = [self._tensor(view) for view in self._plan.outputs]
+        operators = {stage.name for stage in self._plan.stages if isinstance(stage, Operator)}
+        self.uses_torch_kernels = bool(operators - FILLS.keys())  # Draws take one thread.
 
     def __call__(self, tensors: list[Tensor]) -> list[Tensor]:
         if tensors is not self._arguments:
@@ -47,7 +50,7 @@ class Program:
         if isinstance(stage, str):
             function = self._library[stage]
             function.restype = ctypes.c_char_p
-            return partial(function, self._addresses)
+            return partial(function, self._addresses, thread_limit)
         results = [None if view is None else self._tensor(view) for view in stage.results]
         if stage.name in FILLS:
             return getattr(results[0], FILLS[stage.name])

@@ -1,34 +1,27 @@
-"""Writes a recording as C++, and builds it."""
+"""Writes a recording as C++."""
 
-import pickle
 import re
-import shutil
-import uuid
-from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
-from torch._inductor.codecache import CppCodeCache
-
 from rlx.core.native.plan import Kernel, Operator, Plan, Recording, View, place_buffers
-from rlx.core.native.program import LIBRARY, PLAN
+from rlx.core.native.toolchain import PREFIX
 
-_PREFIX = "torch/csrc/inductor/cpp_prefix.h"
-_START = f"""#include <{_PREFIX}>
-#include <string>
-#ifdef _WIN32
-#define EXPORT extern "C" __declspec(dllexport)
-#else
-#define EXPORT extern "C"
-#endif
+_START = f"""{PREFIX}#include <string>
 struct Address {{
   char* byte;
   template <class T> operator T*() const {{ return reinterpret_cast<T*>(byte); }}
 }};
+"""
+_BEFORE_STAGES = """#ifdef _WIN32
+#define EXPORT extern "C" __declspec(dllexport)
+#else
+#define EXPORT extern "C"
+#endif
 static thread_local std::string failure;
 """
 # `buffers` holds the address of each input, and then the arena's. It returns an error's message.
-_STAGE = """EXPORT const char* {name}(char* const* buffers) {{
+_STAGE = """EXPORT const char* {name}(char* const* buffers, int thread_limit) {{
   try {{
     {calls}
   }} catch (const std::exception& error) {{
@@ -37,58 +30,85 @@ _STAGE = """EXPORT const char* {name}(char* const* buffers) {{
   return nullptr;
 }}
 """
+_PARALLEL = re.compile(r"#pragma omp parallel num_threads\((\d+)\)")
+# The time to compile, in characters of one of Inductor's kernels that take as long.
+_COST_OF_A_PRODUCT = 12_000
+_LEAST_COST_OF_A_FILE = 30_000
 
 
-class _Builder(CppCodeCache):
-    """With Inductor's compiler, flags and precompiled header."""
-
-    @classmethod
-    def _get_uncompiled_header(cls, device: str) -> str:
-        return _PREFIX
-
-
-def build(recording: Recording, folder: Path) -> None:
-    """Fill `folder` with what a `Program` loads."""
+def write(recording: Recording, folder: Path, most_files: int) -> tuple[list[Path], Plan]:
+    """Source files that can be compiled side by side, and the plan that calls their library."""
     places, arena_size = place_buffers(recording)
-    kernels = [call.source for call in recording.calls if isinstance(call, Kernel)]
-    names = {source: f"part{index}" for index, source in enumerate(dict.fromkeys(kernels))}
-    parts = "\n".join(
-        f"namespace {name} {{\n{_adapted(source)}\n}}" for source, name in names.items()
-    )
-    used = sorted(set(re.findall(r"\brlx::(\w+)", parts)))
-    text = [_START, *(Path(__file__).with_name(f"{name}.h").read_text() for name in used), parts]
+    kernels = {call.source: call for call in recording.calls if isinstance(call, Kernel)}
+    names = {source: f"part{index}" for index, source in enumerate(kernels)}
 
     def address(view: View) -> str:
         base = min(view.buffer, recording.inputs)
-        return f"Address{{buffers[{base}] + {places.get(view.buffer, 0) + view.offset}}}"
+        return f"{{buffers[{base}] + {places.get(view.buffer, 0) + view.offset}}}"
 
     stages: list[str | Operator] = []
+    entry = [_BEFORE_STAGES, *(f"{_head(names[k], kernel)};" for k, kernel in kernels.items())]
     for _, group in groupby(recording.calls, type):
         calls, name = [], f"stage{len(stages)}"
         for call in group:
             if isinstance(call, Operator):
                 stages.append(call)
             else:
-                calls.append(
-                    f"{names[call.source]}::kernel({', '.join(map(address, call.views))});"
-                )
+                arguments = ", ".join(["thread_limit", *map(address, call.views)])
+                calls.append(f"{names[call.source]}({arguments});")
         if calls:
             stages.append(name)
-            text.append(_STAGE.format(name=name, calls="\n    ".join(calls)))
+            entry.append(_STAGE.format(name=name, calls="\n    ".join(calls)))
 
-    (folder / "step.cpp").write_text(source := "\n".join(text))
-    # Unique, as Inductor would trust whatever a killed build of the same text had left behind.
-    built = Path(_Builder.load(f"{source}// {uuid.uuid4()}\n")._name)
-    shutil.copy(built, folder / LIBRARY)
-    with suppress(OSError):  # Windows keeps a library that is loaded.
-        built.with_suffix(".cpp").unlink()
-        built.unlink()
-    plan = Plan(stages, recording.outputs, recording.constants, places, arena_size)
-    (folder / PLAN).write_bytes(pickle.dumps(plan))
+    files = []
+    for index, share in enumerate(_divided(list(kernels), most_files)):
+        parts = "\n".join(_definition(names[source], kernels[source]) for source in share)
+        used = sorted(set(re.findall(r"\brlx::(\w+)", parts)))
+        headers = [Path(__file__).with_name(f"{name}.h").read_text() for name in used]
+        files.append(folder / f"step{index}.cpp")
+        files[-1].write_text("\n".join([_START, *headers, parts, *(entry if index == 0 else [])]))
+    return files, Plan(stages, recording.outputs, recording.constants, places, arena_size)
+
+
+def _divided(sources: list[str], most: int) -> list[list[str]]:
+    """Into shares that take about equally long to compile."""
+
+    def cost(*kernels: str) -> int:
+        return sum(_COST_OF_A_PRODUCT if "rlx::product" in k else len(k) for k in kernels)
+
+    count = max(1, min(most, cost(*sources) // _LEAST_COST_OF_A_FILE))
+    shares: list[list[str]] = [[] for _ in range(count)]
+    for source in sorted(sources, key=cost, reverse=True):
+        min(shares, key=lambda share: cost(*share)).append(source)
+    return shares
+
+
+def _head(name: str, kernel: Kernel) -> str:
+    parameters = [f"Address a{index}" for index in range(len(kernel.views))]
+    return f"C10_NOINLINE void {name}({', '.join(['int thread_limit', *parameters])})"
+
+
+def _definition(name: str, kernel: Kernel) -> str:
+    arguments = ", ".join(["thread_limit", *(f"a{index}" for index in range(len(kernel.views)))])
+    inner = f"namespace {name}_body {{\n{_adapted(kernel.source)}\n}}"
+    return f"{inner}\n{_head(name, kernel)} {{ {name}_body::kernel({arguments}); }}"
 
 
 def _adapted(source: str) -> str:
     """A kernel that was to be a library by itself, as a private function with rlx's tanh."""
     source = re.sub(r"\b(tmp\d+)\.tanh\(\)", r"rlx::tanh(\1)", source)
     source = re.sub(r'(?m)^#include .*$|extern "C"\s+(__declspec\(dllexport\))?', "", source)
-    return re.sub(r"\bvoid\s+kernel\(", "static C10_NOINLINE void kernel(", source)
+    source = re.sub(r"\bvoid\s+kernel\(", "static void kernel(int thread_limit, ", source)
+    return _for_any_thread_count(source)
+
+
+def _for_any_thread_count(source: str) -> str:
+    """Make each parallel region obey `thread_limit`, with the same result for any value of it."""
+    first, *rest = _PARALLEL.split(source)
+    regions = [first]
+    for count, body in zip(rest[::2], rest[1::2], strict=True):
+        # Where threads add into one sum, its rounding would depend on how many they are.
+        shares_a_sum = "[tid]" in body or "atomic_add" in body
+        threads = "1" if shares_a_sum else f"std::min({count}, thread_limit)"
+        regions.append(f"#pragma omp parallel num_threads({threads}){body}")
+    return "".join(regions)

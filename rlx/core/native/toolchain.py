@@ -1,0 +1,137 @@
+"""Runs the C++ compiler, with the flags that Inductor chooses for this machine.
+
+Inductor's own way to run it builds and loads several test programs first, waits for a precompiled
+header, uses one core, and fails on a path with a space.
+"""
+
+import hashlib
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch._inductor import config, cpu_vec_isa
+from torch._inductor.cpp_builder import CppBuilder, CppTorchDeviceOptions
+from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+from rlx.core.locks import locked
+from rlx.core.processes import is_posix
+
+PREFIX = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
+_HEADER = "prefix.h"
+
+
+class CompilerError(Exception):
+    pass
+
+
+@contextmanager
+def without_test_programs() -> Iterator[None]:
+    """Take AVX2 or AVX-512 from the CPU's flags, and none of the extensions for other dtypes."""
+
+    def forget() -> None:
+        cpu_vec_isa.valid_vec_isa_list.cache_clear()
+        for isa in cpu_vec_isa.supported_vec_isa_list:
+            getattr(type(isa).__bool__, "cache_clear", bool)()
+
+    try:
+        with (
+            config.patch({"cpp.vec_isa_ok": True}),
+            patch.object(cpu_vec_isa.VecISA, "check_build", lambda *_: False),
+        ):
+            yield
+    finally:
+        forget()  # The calling program's own torch.compile may want those extensions.
+
+
+class Toolchain:
+    """Make and use it `without_test_programs`. `machine` names the CPU and the versions."""
+
+    def __init__(self, machine: str) -> None:
+        self._isa = cpu_vec_isa.pick_vec_isa()
+        self._header: Path | None = None
+        if is_posix():
+            command, _ = self._command(_HEADER, [_HEADER], precompiling=True)
+            version = _run([command[0], "--version"], Path(torch.__file__).parent)
+            key = hashlib.sha256(repr((command, version, machine)).encode()).hexdigest()[:32]
+            self._header = Path(cache_dir(), "rlx", key, _HEADER)
+
+    def precompile_in_background(self) -> None:
+        """Nothing waits for the header: compiling without it is quicker than that."""
+        if self._header and not self._header.exists():
+            command, made = self._command(_HEADER, [_HEADER], precompiling=True)
+            arguments = command, made, self._header
+            threading.Thread(target=_precompile, args=arguments).start()
+
+    def build(self, sources: list[Path], library: Path) -> None:
+        """Compile `sources` side by side, and link them. All lie in the folder of `library`."""
+        try:
+            self._build(sources, library)
+        except CompilerError:
+            if not (self._header and self._header.exists()):
+                raise
+            self._header.unlink(missing_ok=True)  # The precompiled one may be what is damaged.
+            self._header = None
+            self._build(sources, library)
+
+    def _build(self, sources: list[Path], library: Path) -> None:
+        folder = library.parent
+        units = [self._command(file.stem, [file.name], compile_only=True) for file in sources]
+        header = ["-include", str(self._header)] if self._header and self._header.exists() else []
+        with ThreadPoolExecutor(len(units)) as pool:
+            list(pool.map(lambda unit: _run(unit[0] + header, folder), units))
+        objects = [made for _, made in units]
+        command, linked = self._command(library.stem, objects)
+        if sys.platform == "linux":  # The small libtorch brings it, and is far quicker to read.
+            command = [word for word in command if word not in ("-ltorch_cpu", "-ltorch_python")]
+            command.insert(1, "-Wl,--no-as-needed")
+        _run(command, folder)
+        (folder / linked).replace(library)
+        for name in objects:
+            (folder / name).unlink()
+
+    def _command(self, name: str, sources: list[str], **mode: Any) -> tuple[list[str], str]:
+        """A command for the working directory, and the file that it makes there."""
+        options = CppTorchDeviceOptions(vec_isa=self._isa, device_type="cpu", **mode)
+        if is_posix():
+            folders = options.get_libraries_dirs()
+            folders[:] = map(shlex.quote, folders)
+        builder = CppBuilder(name, sources, options)
+        words = shlex.split(builder.get_command_line())
+        # Debugging information would add a tenth to the time.
+        return [word for word in words if word != "-g1"], builder.get_target_file_path()
+
+
+def _precompile(command: list[str], made: str, header: Path) -> None:
+    """`header` appears last, so where it exists, the precompiled one beside it is whole."""
+    with suppress(OSError, CompilerError):  # Also the lock's timeout. Steps compile without it.
+        header.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            locked(header.with_suffix(".lock"), timeout=0),
+            tempfile.TemporaryDirectory(dir=header.parent) as scratch,
+        ):
+            Path(scratch, _HEADER).write_text(PREFIX)
+            _run(command, Path(scratch))
+            for name in (made, _HEADER):
+                Path(scratch, name).replace(header.with_name(name))
+
+
+def _run(command: list[str], folder: Path) -> str:
+    environment = os.environ | {"LC_ALL": "C"}  # So that an error is called one.
+    result = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace"
+    )
+    if result.returncode:
+        lines = (result.stderr + result.stdout).strip().splitlines()
+        first = next((line for line in lines if "error" in line.lower()), lines[0] if lines else "")
+        raise CompilerError(f"{command[0]} ended with status {result.returncode}. {first}")
+    return result.stdout
