@@ -55,7 +55,7 @@ class Strategy(Evolver):
         offsets, self.offsets = self.offsets, self.offsets.new_zeros(0)
         self.refit(offsets, fitness)
         self.updates += 1
-        self.metrics.add("fitness_max", torch.tensor(fitness.max(), device=self.device).float())
+        self.metrics.add("fitness_max", torch.tensor(float(fitness.max()), device=self.device))
         self.metrics.add("std", offsets.square().mean().sqrt())
 
     def mean(self) -> Tensor:

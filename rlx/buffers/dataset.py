@@ -15,6 +15,7 @@ from rlx.core.protocols import BufferContext, OfflineDemand
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.settings import Settings
 from rlx.core.spec import Array, Columns
+from rlx.core.transfers import to_device
 
 _MOST_SCORED = 5000  # Held-out steps, as they are scored for every log row.
 
@@ -54,7 +55,7 @@ class Dataset(Passing):
         fields = self._drawer.fields(numbers)
         if self._labels is not None:
             rows = torch.from_numpy(numbers - self._start)
-            fields["label"] = self._labels[rows].to(self._device)
+            fields["label"] = to_device(self._labels[rows], self._device)
         return fields
 
 

@@ -8,6 +8,7 @@ from rlx.buffers.storage import Ring
 from rlx.buffers.windows import windows
 from rlx.core.batch import Obs, Transitions, obs_from
 from rlx.core.spec import Array, EnvSpec
+from rlx.core.transfers import all_to_device, to_device
 from rlx.ops.images import shifted
 
 
@@ -34,7 +35,7 @@ class Drawer:
         is_whole = windows(self._ring, start, gap + 1).inside[:, -1]
         later = np.where(is_whole, start + gap * self._ring.num_envs, start)
         before, after = (obs_from(self.fields(at, self._leaves)) for at in (start, later))
-        return before, after, torch.tensor(is_whole, device=self._device)
+        return before, after, to_device(torch.tensor(is_whole, device="cpu"), self._device)
 
     def pick(self, count: int) -> Array:
         held = self._ring.transitions()
@@ -44,7 +45,7 @@ class Drawer:
 
     def fields(self, numbers: Array, names: list[str] | None = None) -> dict[str, Tensor]:
         fields = self._ring.gather(names or self._names, numbers % self._ring.cells)
-        return {name: field.to(self._device) for name, field in fields.items()}
+        return all_to_device(fields, self._device)
 
 
 def as_transitions(fields: dict[str, Tensor]) -> Transitions:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from rlx.buffers.rows import Rows, Sparse
 from rlx.core.spec import Array, Columns, ObsLeaf
+from rlx.core.transfers import to_device
 
 
 class Frames:
@@ -71,6 +72,6 @@ class Frames:
             began = began[early // self._depth]
             within = (self._kept + (sources.ravel()[early] - began) // self._envs).clip(0)
             places = early, np.arange(len(early)), within
-            into, *source = (torch.from_numpy(place).to(stacks.device) for place in places)
+            into, *source = (to_device(torch.from_numpy(place), stacks.device) for place in places)
             stacks[into] = self._starts.at(began)[tuple(source)]
         return stacks.view(len(numbers), *self._leaf.shape)

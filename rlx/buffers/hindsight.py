@@ -11,6 +11,7 @@ from rlx.buffers.windows import Windows
 from rlx.core.errors import UsageError, say
 from rlx.core.protocols import Goals
 from rlx.core.spec import Array
+from rlx.core.transfers import to_device
 
 _ACHIEVED, _DESIRED = "next_obs/achieved_goal", "next_obs/desired_goal"
 HOST_FIELDS = (_ACHIEVED, _DESIRED)  # The env's functions take them as NumPy arrays.
@@ -28,9 +29,9 @@ class NewGoals:
     def write_to(self, fields: dict[str, Tensor]) -> None:
         for name in fields.keys() & {"obs/desired_goal", _DESIRED}:
             field = fields[name]
-            goals = torch.from_numpy(self.goals).to(field.device)
+            goals = to_device(torch.from_numpy(self.goals), field.device)
             stacked = goals if goals.ndim == field.ndim else goals.unsqueeze(1)
-            field[torch.from_numpy(self.rows).to(field.device)] = stacked
+            field[to_device(torch.from_numpy(self.rows), field.device)] = stacked
 
 
 class Hindsight:

@@ -14,6 +14,7 @@ from rlx.core.addon import Addon
 from rlx.core.batch import Batch, obs_from
 from rlx.core.protocols import BufferContext, ReplayDemand
 from rlx.core.spec import Array
+from rlx.core.transfers import all_to_device
 
 _ONE_STEP = "one_step:"  # Before the names of the fields that differ when nothing is folded.
 
@@ -55,9 +56,7 @@ class Pipeline:
             goals.write_to(short)
         if short:
             fields |= {_ONE_STEP + name: field for name, field in short.items()}
-        if self._uploads:
-            fields = {name: tensor.to(self._device) for name, tensor in fields.items()}
-        return fields
+        return all_to_device(fields, self._device) if self._uploads else fields
 
     def _outcome(self, window: Windows, tray: Tray) -> dict[str, Tensor]:
         reward, discount, last = fold(window, self._demand.gamma)

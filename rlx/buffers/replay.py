@@ -23,6 +23,7 @@ from rlx.core.randomness import Stream, derive_seed
 from rlx.core.schedule import Probability
 from rlx.core.settings import AnyCase, Count, Fraction, NonNegative, Settings
 from rlx.core.spec import LAST_STEP, Array, Columns
+from rlx.core.transfers import to_device
 
 
 class ReplayConfig(Settings):
@@ -160,12 +161,12 @@ class Replay:
                 pipeline.read(numbers, self._rng) for pipeline, numbers in reads if len(numbers)
             ]
             fields = {name: torch.cat([share[name] for share in shares]) for name in shares[0]}
-            is_demo = torch.tensor(start < 0, device=self._device)
+            is_demo = to_device(torch.tensor(start < 0, device="cpu"), self._device)
         if self._shift:
             shift_images(fields, self._shift)
         parts = weights, *fields.values()
         if self._latest is None or not all(map(is_, parts, self._latest[0])):
-            self._latest = parts, as_batch(fields, weights.to(self._device), is_demo)
+            self._latest = parts, as_batch(fields, to_device(weights, self._device), is_demo)
         return self._latest[1]
 
     def experience(self) -> Drawer:

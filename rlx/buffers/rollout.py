@@ -14,6 +14,7 @@ from rlx.core.protocols import BufferContext, Demand, PopulationDemand, RolloutD
 from rlx.core.schedule import Schedule
 from rlx.core.settings import Settings
 from rlx.core.spec import Columns
+from rlx.core.transfers import all_to_device
 
 
 class Passing:
@@ -61,7 +62,9 @@ class RolloutBuffer(Passing):
         if self._latest:
             self._latest.seek(0)
             self._latest.append(chunk)
-        fields = {name: torch.tensor(array, device=self._device) for name, array in chunk.items()}
+        fields = all_to_device(
+            {k: torch.tensor(array, device="cpu") for k, array in chunk.items()}, self._device
+        )
         if self._reward_model:
             fields["reward"] = self._reward_model(as_transitions(fields))
         self._waiting.append(as_rollout(fields if self._keeps_bonus else with_bonus(fields)))

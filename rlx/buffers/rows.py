@@ -6,6 +6,7 @@ from torch import Tensor
 
 from rlx.buffers.tray import FRESH, Tray
 from rlx.core.spec import Array, Columns
+from rlx.core.transfers import all_to_device, to_device
 
 
 class Rows:
@@ -53,12 +54,16 @@ class Rows:
         while done < count:
             slot = self._stop % self.length
             fitting = min(count - done, self.length - slot)
+            uploads = {}
             for name in self._slots:
                 rows = columns[name] if fitting == count else columns[name][done : done + fitting]
                 if name in self._arrays:
                     self._arrays[name][slot : slot + fitting] = rows  # A tenth of torch's overhead.
                 else:
-                    self._slots[name][slot : slot + fitting] = torch.from_numpy(rows)
+                    uploads[name] = torch.from_numpy(rows)
+            if uploads:
+                for name, tensor in all_to_device(uploads, self._device).items():
+                    self._slots[name][slot : slot + fitting] = tensor
             self._stop += fitting
             done += fitting
 
@@ -74,7 +79,7 @@ class Rows:
         if self._is_on_host:  # NumPy has less overhead.
             return {name: tray.put(name, self._cell_arrays[name].take(cells, 0)) for name in names}
         index = torch.from_numpy(cells)
-        placed = index.to(self._device)
+        placed = to_device(index, self._device)
         return {
             k: self._cells[k].index_select(0, index if k in self.host else placed) for k in names
         }
@@ -99,12 +104,13 @@ class Sparse:
         if self._end + len(numbers) > len(self._numbers):
             self._move(room=(self._end - self._begin + len(numbers)) * 3 // 2)
         new = slice(self._end, self._end + len(numbers))
-        self._numbers[new], self._values[new] = numbers, torch.from_numpy(values)
+        self._numbers[new] = numbers
+        self._values[new] = to_device(torch.from_numpy(values), self._values.device)
         self._end = new.stop
 
     def at(self, numbers: Array) -> Tensor:
         positions = torch.from_numpy(self._positions(numbers))
-        return self._values.index_select(0, positions.to(self._values.device))
+        return self._values.index_select(0, to_device(positions, self._values.device))
 
     def between(self, start: int, stop: int) -> Array:
         return self._values[self._positions(start) : self._positions(stop)].numpy(force=True).copy()

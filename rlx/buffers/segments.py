@@ -17,6 +17,7 @@ from rlx.core.randomness import Stream, derive_seed
 from rlx.core.schedule import Schedule
 from rlx.core.settings import Count, Settings
 from rlx.core.spec import Columns
+from rlx.core.transfers import all_to_device
 
 
 class SegmentsConfig(Settings):
@@ -75,5 +76,6 @@ class Segments:
     def _stretches(self, starts: np.ndarray) -> Rollout:
         ring = self.table
         numbers = starts + ring.num_envs * np.arange(self._demand.chunk_steps)[:, None]
-        fields = ring.gather(self._names, numbers.ravel() % ring.cells).items()
-        return as_rollout({k: v.unflatten(0, numbers.shape).to(self._device) for k, v in fields})
+        fields = ring.gather(self._names, numbers.ravel() % ring.cells)
+        fields = all_to_device(fields, self._device)
+        return as_rollout({k: v.unflatten(0, numbers.shape) for k, v in fields.items()})

@@ -13,6 +13,7 @@ from rlx.buffers.windows import fold, windows
 from rlx.core.batch import Sequences, obs_from
 from rlx.core.protocols import SequenceDemand
 from rlx.core.spec import Array, Columns, EnvSpec
+from rlx.core.transfers import all_to_device
 
 
 class Sequencer:
@@ -60,7 +61,7 @@ class Sequencer:
             "is_burn_in": back[:-1] <= burn_in,
         }
         fields |= {name: torch.tensor(array, device="cpu") for name, array in arrays.items()}
-        fields = {name: tensor.contiguous().to(device) for name, tensor in fields.items()}
+        fields = all_to_device({k: tensor.contiguous() for k, tensor in fields.items()}, device)
         return Sequences(obs_from(fields), *(fields[name] for name in Sequences._fields[1:]))
 
     def _gather(self, names: list[str], numbers: Array) -> dict[str, Tensor]:

@@ -13,6 +13,7 @@ from rlx.core.errors import RunError
 from rlx.core.protocols import Envs
 from rlx.core.spec import Array, all_finite
 from rlx.core.steps import borrowing
+from rlx.core.transfers import all_to_device
 
 
 class Acting:
@@ -21,10 +22,9 @@ class Acting:
         # Observations pass through memory that torch allocated: its alignment is always the same,
         # and BLAS rounds differently when alignment differs.
         staged = {name: torch.tensor(array, device="cpu") for name, array in envs.obs.items()}
-        placed = {name: tensor.to(agent.device) for name, tensor in staged.items()}
         self._staging = [(staged[name].numpy(), array) for name, array in envs.obs.items()]
-        self._uploads = [(placed[k], staged[k]) for k in staged if placed[k] is not staged[k]]
-        self._obs = obs_from(placed)
+        self._uploads = {} if agent.device.type == "cpu" else staged
+        self._obs = obs_from(staged)
         self._action: Tensor | None = None
         self._actions: Array = np.zeros(0)
 
@@ -32,9 +32,10 @@ class Acting:
         """The actions for what the envs show now, valid until the next call; and the carry."""
         for staged, array in self._staging:
             staged[...] = array
-        for placed, tensor in self._uploads:
-            placed.copy_(tensor)
-        action, carry = self._act(self._obs, carry)
+        obs = self._obs
+        if self._uploads:
+            obs = obs_from(all_to_device(self._uploads, self._agent.device))
+        action, carry = self._act(obs, carry)
         if action is not self._action or not all_finite(self._actions):
             self._actions = checked_actions(action, self._shape)
             self._action = action if action.is_cpu else None  # Then the array is a view of it.

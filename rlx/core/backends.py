@@ -1,8 +1,10 @@
-"""Three ways to run a traced step: as C++, as a CUDA graph, or node by node."""
+"""Two ways to run a traced step: as C++, or node by node. `cuda_graphs` has the third."""
 
 import os
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -24,28 +26,20 @@ def interpret(trace: Trace) -> Flat:
     return run
 
 
-def cuda_graph(trace: Trace) -> Flat:
-    """Record the graph's kernels once, and replay them with one launch."""
-    eager, inputs = interpret(trace), trace.example
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(3):  # cuBLAS and the allocator set themselves up on first use.
-            eager(inputs)
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        outputs = eager(inputs)
-
-    def run(tensors: list[Tensor]) -> list[Tensor]:
-        for fixed, tensor in zip(inputs, tensors, strict=True):
-            fixed.copy_(tensor)
-        graph.replay()
-        return outputs
-
-    return run
-
-
 def has_cpp_compiler() -> bool:
-    usual = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
-    return shutil.which(os.environ.get("CXX", usual)) is not None
+    return shutil.which(_compiler()) is not None
+
+
+def lacks_openmp() -> bool:
+    """Apple's compiler comes without it. This looks for its header where Inductor does."""
+    if sys.platform != "darwin":
+        return False
+    prefixes = [os.environ.get("OMP_PREFIX"), os.environ.get("CONDA_PREFIX"), *torch.__path__]
+    prefixes += ["/opt/homebrew/opt/libomp", "/usr/local/opt/libomp"]
+    folders = [f"-I{Path(prefix, 'include')}" for prefix in prefixes if prefix]
+    command = [_compiler(), *folders, "-E", "-x", "c++", "-"]
+    return subprocess.run(command, input=b"#include <omp.h>\n", capture_output=True).returncode != 0
+
+
+def _compiler() -> str:
+    return os.environ.get("CXX", {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++"))

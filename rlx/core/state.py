@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
 from enum import Enum
 from functools import partial
@@ -18,6 +18,7 @@ from rlx.core.settings import Settings
 
 _SCALARS = (bool, int, float, str, bytes, type(None))
 _PLAIN_DICTS = "__plain__"
+_ON_HOST = "__host__"
 
 
 class Stateful:
@@ -25,6 +26,9 @@ class Stateful:
 
     Settings, frozen dataclasses and functions are taken as fixed. Any other attribute that cannot
     be saved is an error, unless a class names it in `transient`.
+
+    A saved tensor with no live one to go into is put on torch's default device, unless it was on
+    the CPU when that was another. So save and load with the run's device as the default.
     """
 
     transient: ClassVar[tuple[str, ...]] = ()
@@ -34,7 +38,10 @@ class Stateful:
         state = {name: _state_of(value, f"{owner}.{name}") for name, value in parts.items()}
         # An object's state is a dict too, so the dicts that are only dicts are named.
         plain = [name for name, value in parts.items() if type(value) is dict and _is_data(value)]
-        return state | ({_PLAIN_DICTS: plain} if plain else {})
+        is_on_cpu = torch.get_default_device().type == "cpu"
+        on_host = [] if is_on_cpu else list(_cpu_tensors(parts, ""))
+        notes = {_PLAIN_DICTS: plain, _ON_HOST: on_host}
+        return state | {key: names for key, names in notes.items() if names}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         owner, parts = type(self).__name__, self.parts()
@@ -42,13 +49,14 @@ class Stateful:
             raise UsageError(f"The checkpoint has no {owner}.{min(missing)}; the code has changed.")
         state = dict(state)
         plain = state.pop(_PLAIN_DICTS, ())
+        on_host = {owner + path for path in state.pop(_ON_HOST, ())}
         for name, saved in state.items():
             if parts.get(name) is None and isinstance(saved, Mapping) and name not in plain:
                 raise UsageError(
                     f"The checkpoint's {owner}.{name} is gone: either the code has changed, or "
                     "it is an object that __init__ must make."
                 )
-            setattr(self, name, _load(parts.get(name), saved, f"{owner}.{name}"))
+            setattr(self, name, _load(parts.get(name), saved, f"{owner}.{name}", on_host))
 
     def parts(self) -> dict[str, Any]:
         """The attributes that are saved."""
@@ -92,7 +100,15 @@ def _state_of(value: Any, path: str) -> Any:
     )
 
 
-def _load(live: Any, saved: Any, path: str) -> Any:
+def _cpu_tensors(value: Any, path: str) -> Iterator[str]:
+    if isinstance(value, Tensor) and value.is_cpu:
+        yield path
+    elif isinstance(value, Mapping | list | tuple | deque):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _cpu_tensors(item, f"{path}.{key}")
+
+
+def _load(live: Any, saved: Any, path: str, on_host: set[str]) -> Any:
     """Put `saved` into `live`, in place where that is possible, and return the result."""
     if hasattr(live, "load_state_dict"):
         try:
@@ -113,14 +129,18 @@ def _load(live: Any, saved: Any, path: str) -> Any:
             raise UsageError(f"{path} has shape {shapes}.")
         live.detach().copy_(saved)
         return live
-    if isinstance(live, dict) and isinstance(saved, Mapping):
-        loaded = {key: _load(live.get(key), item, f"{path}.{key}") for key, item in saved.items()}
+    if isinstance(saved, Tensor):
+        return saved.to("cpu" if path in on_host else torch.get_default_device(), copy=True)
+    if isinstance(saved, Mapping):
+        live = live if isinstance(live, dict) else {}
+        loaded = {k: _load(live.get(k), item, f"{path}.{k}", on_host) for k, item in saved.items()}
         live.clear()
         live.update(loaded)
         return live
-    if isinstance(live, list | tuple | deque) and isinstance(saved, list):
+    if isinstance(saved, list):
+        live = live if isinstance(live, list | tuple | deque) else []
         known = list(live) if len(live) == len(saved) else [None] * len(saved)
-        items = [_load(old, new, f"{path}[]") for old, new in zip(known, saved, strict=True)]
+        items = [_load(old, saved[i], f"{path}.{i}", on_host) for i, old in enumerate(known)]
         if isinstance(live, tuple):
             return live._make(items) if hasattr(live, "_make") else tuple(items)
         live.clear()

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar, cast
 from torch import Tensor
 
 from rlx.core.capture import Backend, capture
-from rlx.core.errors import say
+from rlx.core.errors import RunError, say
 from rlx.core.tracing import Flat
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -31,13 +31,54 @@ class Compiler:
     """Swaps an object's steps for captured ones, and remembers any that stayed eager."""
 
     def __init__(self, backend: Backend, eager: Iterable[str] = ()) -> None:
-        self.backend = backend
+        self.backend: Backend | None = backend
         self.eager = set(eager)
-        self.seconds = 0.0  # Spent on tracing, building and loading.
+        self.uses_torch_kernels = bool(self.eager)  # Whether any step does, compiled or not.
+        self._steps: list[_CapturedStep] = []
+        # The seconds spent before, and the step in work with its start. The display's thread reads
+        # this too, so it changes all at once.
+        self._time: tuple[float, str | None, float] = 0.0, None, 0.0
+
+    @property
+    def seconds(self) -> float:
+        """Spent on tracing, building and loading, up to this moment."""
+        spent, name, began = self._time
+        return spent + (time.monotonic() - began if name else 0.0)
+
+    @property
+    def current_step(self) -> str | None:
+        """The one that is being compiled now."""
+        return self._time[1]
 
     def attach(self, owner: object) -> None:
         for name, _ in inspect.getmembers(type(owner), lambda m: getattr(m, "is_step", False)):
-            setattr(owner, name, _CapturedStep(owner, name, self))
+            self._steps.append(_CapturedStep(owner, name, self))
+            setattr(owner, name, self._steps[-1])
+
+    def compile(self, name: str, function: Flat, example: list[Tensor]) -> Flat | None:
+        """`function` as the backend runs it, or nothing if the step is to stay eager."""
+        if name in self.eager or self.backend is None:
+            return None
+        self._time = self.seconds, name, time.monotonic()
+        try:
+            run = capture(function, example, self.backend, name)
+        except RunError:
+            raise
+        except Exception as error:  # Private torch APIs can fail in any way, and eager still works.
+            reason = " ".join(traceback.format_exception_only(error)[0].split())[:400]
+            say(f"The step '{name}' runs eagerly, as it could not be compiled: {reason}")
+            self.eager.add(name)
+            run = None
+        finally:
+            self._time = self.seconds, None, 0.0
+        self.uses_torch_kernels |= getattr(run, "uses_torch_kernels", True)
+        return run
+
+    def close(self) -> None:
+        """Free all that was compiled now, and not in the middle of some later run."""
+        for captured in self._steps:
+            captured.forget()
+        self.backend = None
 
 
 def is_compilable(kind: type) -> bool:
@@ -87,6 +128,10 @@ class _CapturedStep:
         version, tensors = self._find(args, {})
         return version.borrow(tensors) if version else self._method(*args)
 
+    def forget(self) -> None:
+        for held in (self._versions, self._known, self._first_arguments):
+            held.clear()
+
     def _find(self, args: Any, kwargs: Any) -> tuple[_Version | None, list[Tensor]]:
         if _CapturedStep.capturing:
             return None, []
@@ -112,20 +157,12 @@ class _CapturedStep:
                 result_layout = _flatten(self._method(*args, **kwargs), results)
             return [result.detach() for result in results]
 
-        if self._name in self._compiler.eager:
-            return None
-        _CapturedStep.capturing, began = True, time.monotonic()
+        _CapturedStep.capturing = True
         try:
-            run = capture(flat, example, self._compiler.backend, self._name)
-        except Exception as error:  # Private torch APIs: whatever goes wrong, eager still works.
-            reason = traceback.format_exception_only(error)[0].strip().splitlines()[0][:200]
-            say(f"The step '{self._name}' runs eagerly, as it could not be compiled: {reason}")
-            self._compiler.eager.add(self._name)
-            return None
+            run = self._compiler.compile(self._name, flat, example)
         finally:
             _CapturedStep.capturing = False
-            self._compiler.seconds += time.monotonic() - began
-        return _Version(run, result_layout)
+        return _Version(run, result_layout) if run else None
 
 
 def _is_fixed(tree: Any) -> bool:

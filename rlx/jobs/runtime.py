@@ -13,6 +13,7 @@ import torch
 from rlx.build.agents import not_compilable
 from rlx.core import backends
 from rlx.core.agent import Agent
+from rlx.core.cuda_graphs import CudaGraphs
 from rlx.core.errors import UsageError, say
 from rlx.core.machine import DEFAULT_GPU, cpu_name, granted_cpus, keep_freed_memory, usable_cpus
 from rlx.core.protocols import Demand, pretrain_steps
@@ -85,7 +86,7 @@ def choose_compiler(
             _refuse_if_demanded(config, obstacle)
         say(f"Running eagerly, which is slower: {obstacle}.")
         return None
-    backend = backends.cuda_graph if device.type == "cuda" else backends.cpp
+    backend = CudaGraphs() if device.type == "cuda" else backends.cpp
     return Compiler(backend, earlier.runtime.get("eager_steps", ()) if kept else ())
 
 
@@ -137,6 +138,10 @@ def torch_settings(device: torch.device) -> Iterator[None]:
             if not torch.are_deterministic_algorithms_enabled():
                 undo.callback(torch.use_deterministic_algorithms, False)
                 torch.use_deterministic_algorithms(True, warn_only=True)
+                # That mode also fills every torch.empty, and so commits a whole buffer at once.
+                mode, name = torch.utils.deterministic, "fill_uninitialized_memory"
+                undo.callback(setattr, mode, name, getattr(mode, name))
+                setattr(mode, name, False)
         yield
 
 
@@ -158,4 +163,6 @@ def _obstacle_to_compiling(config: RunConfig, device: torch.device) -> str | Non
         return "steps are not compiled on MPS"
     if device.type == "cpu" and not backends.has_cpp_compiler():
         return "there is no C++ compiler (install your system's usual one, such as g++, or set CXX)"
+    if device.type == "cpu" and backends.lacks_openmp():
+        return "the C++ compiler lacks OpenMP (brew install libomp, or set OMP_PREFIX)"
     return None

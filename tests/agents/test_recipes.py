@@ -5,12 +5,12 @@ import pytest
 import torch
 
 import rlx
-from rlx.core import backends
 from rlx.core.batch import obs_from
 from rlx.core.state import snapshot
 from rlx.core.steps import Compiler
 from rlx.nn import Target
 from tests import toys
+from tests.devices import CudaRules, as_a_graph_would
 from tests.helpers import (
     EACH_KIND,
     TIERED,
@@ -130,7 +130,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
 @pytest.mark.parametrize("captured", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("algo", TIERED)
 def test_no_tensor_is_left_on_the_cpu(algo, captured):
-    """The meta device refuses to mix with the CPU, as a GPU does, and needs no hardware."""
+    """On the meta device, under CUDA's rules. A captured step must also be fit for a graph."""
     action = (
         "hybrid" if takes(algo, "unbounded") else "boxes" if takes(algo, "bounded") else "choices"
     )
@@ -139,10 +139,11 @@ def test_no_tensor_is_left_on_the_cpu(algo, captured):
     evolves = "population" in defaults(algo)["algo"]
     if not (evolves or is_offline(algo)):
         options += " addon=[rnd,ngu] addon.rnd.batch_size=8 addon.ngu.batch_size=8"
-    with built(small(algo, options, "model.normalize_obs=true"), device="meta") as parts:
-        agent, compiler = parts.learner.agent, Compiler(backends.interpret)
-        if captured:
-            compiler.attach(agent)
+    arguments = small(algo, options, "model.normalize_obs=true")
+    with built(arguments, device="meta") as parts, CudaRules():
+        agent, compiler = parts.learner.agent, Compiler(as_a_graph_would)
+        for part in parts.learner.metered if captured else ():
+            compiler.attach(part)
         parts.collector.random_until = 1000  # A meta tensor has no values to act on.
         while not (evolves or parts.learner.clock.done):
             parts.learner.turn()
