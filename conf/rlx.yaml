@@ -91,7 +91,10 @@ checkpoint:
 
 wandb:
   mode: auto
-  project: rlx
-  entity: null
-  group: null
-  tags: []
+  project: ${oc.env:WANDB_PROJECT,rlx}
+  entity: ${oc.env:WANDB_ENTITY,null}
+  group: ${oc.env:WANDB_RUN_GROUP,null}
+  name: ${oc.env:WANDB_NAME,null}
+  job_type: ${oc.env:WANDB_JOB_TYPE,null}
+  tags: ${rlx_words:WANDB_TAGS}
+  upload_best: false # best/ as an artifact, when the run ends.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from rlx.core.schedule import Schedule
 from rlx.core.spec import Array, Columns, EnvSpec
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from rlx.core.batch import Obs, Transitions
 
 Row = dict[str, float]  # One line of metrics.jsonl.
+# A run is `stopped` by its callback, and `preempted` by a signal or its time limit.
+Ending = Literal["finished", "stopped", "preempted", "failed"]
 
 
 @dataclass
@@ -263,4 +265,4 @@ class Splitting(Buffer, Protocol):
 class Logger(Protocol):
     def log(self, row: Row) -> None: ...
 
-    def close(self, succeeded: bool) -> None: ...
+    def close(self, ending: Ending) -> None: ...

@@ -9,6 +9,7 @@ from rlx.core.nested import differing_keys
 _FREE_KEYS = {"steps", "minutes", "device", "threads", "compile", "env.resume", "env.workers"}
 _FREE_KEYS |= {"eval.every", "eval.episodes", "eval.max_steps", "wandb.mode", "wandb.tags"}
 _FREE_KEYS |= {"ray.address", "buffer.beta", "eval.video", "eval.video_episodes"}
+_FREE_KEYS |= {"wandb.name", "wandb.job_type", "wandb.upload_best"}
 _MOVABLE = {"demos", "teacher"}  # Their checksums must stay the same.
 _FREE_SECTIONS = ("log.", "checkpoint.")
 

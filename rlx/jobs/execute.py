@@ -5,7 +5,6 @@ import secrets
 import shlex
 import shutil
 import subprocess
-from collections.abc import Callable
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -19,21 +18,20 @@ from rlx.config.files import write_config
 from rlx.core.device import RandomStreams
 from rlx.core.errors import RlxError, UsageError, say
 from rlx.core.files import link_or_copy, replace_file, replacing_folder, reporting_disk_errors
+from rlx.core.hangs import reporting_hangs
 from rlx.core.imports import module_folders, require_extra
 from rlx.core.nested import differing_keys, dotted, merged
-from rlx.core.protocols import Clock, Logger
+from rlx.core.protocols import Clock, Ending, Logger
 from rlx.core.run_config import RunConfig
 from rlx.core.state import pack
-from rlx.jobs import runtime
+from rlx.core.threads import adapting_to_load
+from rlx.jobs import mirrors, runtime
 from rlx.jobs.changes import check_changes
 from rlx.jobs.library import Library
 from rlx.jobs.plan import Caller, Plan, Run
 from rlx.jobs.weights import init_from
 from rlx.loggers.console import open_console
-from rlx.loggers.curve import CurveLogger
-from rlx.loggers.guard import Guarded
-from rlx.loggers.tensorboard import TensorBoardLogger
-from rlx.loggers.wandb import WandbLogger
+from rlx.loggers.wandb import id_from_environment
 from rlx.nn import models
 from rlx.trainer.checkpoints import FORMAT_VERSION, Checkpoint
 from rlx.trainer.folder import RunFolder
@@ -43,7 +41,8 @@ from rlx.trainer.signals import StopRequest
 
 def execute(plan: Plan, caller: Caller) -> Run:
     with ExitStack() as cleanup:
-        run = _Execution(plan, caller, cleanup)  # Every refusal comes before the folder is made.
+        with reporting_hangs(caller.stop.received):
+            run = _Execution(plan, caller, cleanup)  # Every refusal comes before any folder.
         if plan.is_new:
             cleanup.enter_context(plan.folder.locked())
         run.open_folder()
@@ -110,6 +109,7 @@ class _Execution:
             runtime.announce_changes(self._runtime, earlier)
         pack(learner.state_dict())  # State that cannot be saved is refused now, not hours later.
         if self._compiler is not None:
+            cleanup.callback(self._compiler.close)
             for part in learner.metered:
                 self._compiler.attach(part)
 
@@ -123,9 +123,9 @@ class _Execution:
         if not plan.is_new:
             new = dotted(plan.values)
             changed = {key: new.get(key) for key in differing_keys(record["config"], plan.values)}
-            record["resumes"].append(
-                {"command": self._caller.command, "step": self._clock.step, "changed": changed}
-            )
+            kept = len(folder.metrics.lines_through(self._trainer.last_row))
+            resume = {"command": self._caller.command, "step": self._clock.step, "rows": kept}
+            record["resumes"].append(resume | {"changed": changed})
         elif plan.checkpoint is not None:
             self._copy_history(plan.checkpoint)
             record |= {"forked_from": str(plan.checkpoint.path), "forked_at": self._clock.step}
@@ -140,13 +140,21 @@ class _Execution:
         mode = "compiled" if runs_on["compile"] else "eager"
         verb = f"Resuming at step {self._clock.step:,}" if self._plan.checkpoint else "Training"
         threads = f"{runs_on['threads']} thread{'s' * (runs_on['threads'] > 1)}"
-        tell = (lambda message: None) if self._caller.is_quiet else say
+        tell = (lambda message: None) if self._caller.is_job else say
         tell(f"{verb}: {self._title}, {runs_on['device']}, {threads}, {mode}, in {folder.path}")
         trainer.callback, trainer.loggers = self._caller.callback, self._open_loggers()
-        status = "failed"
+        ending: Ending = "failed"
         try:
-            status = "finished" if trainer.run(self._caller.stop) else "stopped"
-            folder.update_record(status=status, step=self._clock.step, **self._runtime_now())
+            with (
+                reporting_hangs(self._caller.stop.received),
+                adapting_to_load(runs_on["threads"], self._uses_torch_kernels),
+            ):
+                status = "finished" if trainer.run(self._caller.stop) else "stopped"
+            # Finished only below: a run that is killed while W&B takes its last rows is resumed.
+            so_far = "running" if status == "finished" else status
+            folder.update_record(status=so_far, step=self._clock.step, **self._runtime_now())
+            interrupted: Ending = "stopped" if trainer.stop_asked_by_callback else "preempted"
+            ending = "finished" if status == "finished" else interrupted
         except (Exception, SystemExit) as error:
             with suppress(RlxError):  # The disk may be what failed.
                 reason = f"{type(error).__name__}: {error}"
@@ -156,9 +164,10 @@ class _Execution:
             raise
         finally:
             for logger in reversed(trainer.loggers):
-                logger.close(succeeded=status != "failed")
+                logger.close(ending)
         where = shlex.quote(str(folder.path))
         if status == "finished":
+            folder.update_record(status=status)
             tell(f"Finished at step {self._clock.step:,}. To score it: rlx eval {where}")
         else:
             tell(f"Saved at step {self._clock.step:,}. To continue: rlx resume {where}")
@@ -170,7 +179,7 @@ class _Execution:
 
     @property
     def _title(self) -> str:
-        return f"{self._config.algo['name']} on {self._config.env.id}, seed {self._config.seed}"
+        return mirrors.title_of(self._config)
 
     def _earlier(self, state: dict[str, Any] | None) -> runtime.Earlier:
         plan = self._plan
@@ -200,6 +209,9 @@ class _Execution:
     def _compiling(self) -> float:
         return self._compiler.seconds if self._compiler else 0.0
 
+    def _uses_torch_kernels(self) -> bool:
+        return self._compiler is None or self._compiler.uses_torch_kernels
+
     def _runtime_now(self) -> dict[str, Any]:
         """A step that fails to compile does so at its first call, well after the start."""
         return self._runtime | {
@@ -215,13 +227,16 @@ class _Execution:
         }
 
     def _new_record(self) -> dict[str, Any]:
+        # Jobs and forks would all share the one id that the environment names.
+        is_alone = not self._caller.is_job and self._plan.checkpoint is None
         return {
             "format": FORMAT_VERSION,
             "status": "running",
             "command": self._caller.command,
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "git_commit": _git_commit(),
-            "wandb_id": secrets.token_hex(6),
+            "wandb_id": (is_alone and id_from_environment()) or secrets.token_hex(6),
+            "swept": self._caller.swept,
             "resumes": [],
             "module_folders": module_folders(),
             "started_with": self._plan.values,
@@ -240,20 +255,13 @@ class _Execution:
             )
 
     def _open_loggers(self) -> list[Logger]:
-        folder, title, config = self._folder, self._title, self._config
-        rows, values, run_id = folder.metrics.rows, self._plan.values, folder.record()["wandb_id"]
-        mirrors: dict[str, Callable[[], Logger]] = {}
-        if config.wandb.mode != "disabled":
-            mirrors["W&B"] = lambda: WandbLogger(
-                config.wandb, run_id, title, values, folder.path, folder.video
-            )
-        if config.log.tensorboard:
-            mirrors["TensorBoard"] = lambda: TensorBoardLogger(folder.tensorboard, rows())
-        mirrors["curve.png"] = lambda: CurveLogger(folder.curve_file, title, rows)
-        if not self._caller.is_quiet:
-            mirrors["The console"] = lambda: open_console(title, self._clock, rows())
+        def console() -> Logger:
+            history = self._folder.metrics.rows()
+            return open_console(self._title, self._clock, history, self._compiler)
+
         with self._trainer.learner.streams.aside():
-            return [Guarded(name, open_logger) for name, open_logger in mirrors.items()]
+            shown = None if self._caller.is_job else console
+            return mirrors.open_loggers(self._folder, self._plan.values, shown)
 
 
 def _git_commit() -> str | None:

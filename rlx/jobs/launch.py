@@ -16,6 +16,7 @@ from rlx.core.nested import dotted, merged
 from rlx.core.run_config import RunConfig
 from rlx.envs.names import resolve
 from rlx.jobs.changes import check_changes
+from rlx.jobs.mirrors import complete_wandb
 from rlx.jobs.plan import Caller, Plan, Run
 from rlx.trainer.checkpoints import Checkpoint
 from rlx.trainer.folder import Folder, RunFolder
@@ -25,7 +26,7 @@ def start(job: Job, caller: Caller) -> Run:
     """Run `job`; or continue it, if its folder holds it already."""
     folder, values = RunFolder(job.folder), pinned(job.values)
     if folder.exists():
-        require_same_config(folder.record()["started_with"], values, folder)
+        require_same_config(folder.record()["started_with"], values, folder, job.overrides)
         return _continue(folder, (), caller)
     folder.require_unused()
     if job.tuned:
@@ -125,6 +126,7 @@ def _continue(folder: RunFolder, changes: Sequence[str], caller: Caller) -> Run:
         steps = RunConfig.parse(values).steps
         if record["status"] == "finished" and record["budget"] <= steps <= record["step"]:
             say(f"{folder.path} finished at step {record['step']:,}. A larger steps= extends it.")
+            complete_wandb(folder, values, any(key.startswith("wandb.") for key in typed))
             return Run(folder.path, "finished", record["step"])
         folder.recover()
         checkpoint = folder.latest_whole()
@@ -163,12 +165,15 @@ def _keys(texts: Sequence[str]) -> frozenset[str]:
 
 
 def require_same_config(
-    saved: Mapping[str, Any], values: Mapping[str, Any], folder: Folder
+    saved: Mapping[str, Any], values: Mapping[str, Any], folder: Folder, typed: Sequence[str]
 ) -> None:
+    """`typed` has the overrides that `values` came from."""
     before, now = dotted(saved), dotted(json.loads(json.dumps(values)))
     # A key that only one side has came with another release, unless it is in an open mapping.
     open_keys = {k for k in before.keys() ^ now.keys() if k.startswith(("env.kwargs", "eval.env"))}
     keys = sorted((before.keys() & now.keys()) | open_keys)
+    # W&B's keys follow environment variables, and the run keeps those that it began with.
+    keys = [key for key in keys if not key.startswith("wandb.") or key in _keys(typed)]
     if differing := [k for k in keys if before.get(k) != now.get(k)]:
         lines = [f"  {k}: {before.get(k)} there, {now.get(k)} here" for k in differing[:8]]
         problem = f"{folder.path} holds a {folder.kind} with another config."

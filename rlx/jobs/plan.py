@@ -20,7 +20,8 @@ class Caller:
     stop: StopRequest
     callback: Callable[[Row], Any] | None = None
     began: float = field(default_factory=time.monotonic)
-    is_quiet: bool = False  # A sweep shows the progress of its jobs itself.
+    is_job: bool = False  # Of a sweep or study, which shows its progress for it.
+    swept: str = ""  # The settings that set such a job apart from the others.
 
 
 @dataclass(frozen=True)

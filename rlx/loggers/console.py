@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 from datetime import timedelta
 from itertools import pairwise
+from typing import Protocol
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -14,7 +15,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rlx.core.protocols import Clock, Logger, Row
+from rlx.core.protocols import Clock, Ending, Logger, Row
 
 _SECONDS_BETWEEN_LINES = 5
 _CURVE_HEIGHT = 5
@@ -22,10 +23,20 @@ _CURVE_BINS = 240
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 
 
-def open_console(title: str, clock: Clock, history: Iterable[Row]) -> Logger:
+class Compiling(Protocol):
+    @property
+    def seconds(self) -> float: ...
+
+    @property
+    def current_step(self) -> str | None: ...
+
+
+def open_console(
+    title: str, clock: Clock, history: Iterable[Row], compiler: Compiling | None
+) -> Logger:
     console = Console()
     if console.is_interactive and not console.is_jupyter:
-        return LiveDisplay(console, title, clock, history)
+        return LiveDisplay(console, title, clock, history, compiler)
     return PlainLines(clock)
 
 
@@ -68,15 +79,22 @@ class PlainLines:
         print("  ".join(parts), flush=True)
         self._printed_at = time.monotonic()
 
-    def close(self, succeeded: bool) -> None:
+    def close(self, ending: Ending) -> None:
         pass
 
 
 class LiveDisplay:
     """Redraws from a thread of its own, so it costs the loop nothing and moves between rows."""
 
-    def __init__(self, console: Console, title: str, clock: Clock, history: Iterable[Row]) -> None:
-        self._console, self._title, self._clock = console, title, clock
+    def __init__(
+        self,
+        console: Console,
+        title: str,
+        clock: Clock,
+        history: Iterable[Row],
+        compiler: Compiling | None = None,
+    ) -> None:
+        self._console, self._title, self._clock, self._compiler = console, title, clock, compiler
         self._latest: Row = {}
         self._bins = [(0.0, 0)] * _CURVE_BINS  # The sum and count of returns, along the budget.
         self._positions: deque[tuple[float, int]] = deque(maxlen=20)
@@ -92,7 +110,7 @@ class LiveDisplay:
             total, count = self._bins[index]
             self._bins[index] = total + row["train/return"], count + 1
 
-    def close(self, succeeded: bool) -> None:
+    def close(self, ending: Ending) -> None:
         self._live.stop()
 
     def _render(self) -> RenderableType:
@@ -112,12 +130,11 @@ class LiveDisplay:
         return Panel(shown, title=Text(self._title), title_align="left", width=width)
 
     def _progress(self) -> Table:
-        step, budget, now = self._clock.step, self._clock.budget, time.monotonic()
-        self._positions.append((now, step))
-        then, earlier = self._positions[0]
-        speed = (step - earlier) / (now - then) if step > earlier else 0
+        step, budget = self._clock.step, self._clock.budget
         status = f"{step:,}/{budget:,}"
-        if speed:
+        if self._compiler and (name := self._compiler.current_step):
+            status += f"  compiling '{name}'"
+        elif speed := self._speed(step):
             left = _duration(max(0, budget - step) / speed)
             status += f"  {speed:,.0f} steps/s  {left} left"
         line = Table.grid(expand=True, padding=(0, 2))
@@ -125,6 +142,13 @@ class LiveDisplay:
         line.add_column(no_wrap=True)
         line.add_row(ProgressBar(budget, step), status)
         return line
+
+    def _speed(self, step: int) -> float:
+        """Over the last few seconds, without those spent on compiling."""
+        now = time.monotonic() - (self._compiler.seconds if self._compiler else 0)
+        self._positions.append((now, step))
+        then, earlier = self._positions[0]
+        return (step - earlier) / (now - then) if step > earlier else 0
 
     def _curve(self, width: int) -> list[Text]:
         """Training returns so far, as columns of blocks across the whole width."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rlx.core.files import replace_file
-from rlx.core.protocols import Row
+from rlx.core.protocols import Ending, Row
 
 _REDRAW_SECONDS = 60
 _MOST_POINTS = 400
@@ -23,7 +23,7 @@ class CurveLogger:
         if time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
             self._draw()
 
-    def close(self, succeeded: bool) -> None:
+    def close(self, ending: Ending) -> None:
         self._draw()
 
     def _draw(self) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from rlx.core.errors import say
-from rlx.core.protocols import Logger, Row
+from rlx.core.protocols import Ending, Logger, Row
 
 
 class Guarded:
@@ -24,10 +24,10 @@ class Guarded:
         except Exception as error:
             self._fail(error)
 
-    def close(self, succeeded: bool) -> None:
+    def close(self, ending: Ending) -> None:
         try:
             if self._logger is not None:
-                self._logger.close(succeeded)
+                self._logger.close(ending)
         except Exception as error:
             self._fail(error)
 

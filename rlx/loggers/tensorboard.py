@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from rlx.core.protocols import Row
+from rlx.core.protocols import Ending, Row
 
 
 class TensorBoardLogger:
@@ -23,5 +23,5 @@ class TensorBoardLogger:
             if key != "step":
                 self._writer.add_scalar(key, value, row["step"])
 
-    def close(self, succeeded: bool) -> None:
+    def close(self, ending: Ending) -> None:
         self._writer.close()

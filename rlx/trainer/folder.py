@@ -3,16 +3,17 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, ClassVar
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from rlx.core.errors import UsageError, say
 from rlx.core.files import json_bytes, recover_folders, remove_folder, replace_file
+from rlx.core.locks import is_locked, locked
 from rlx.trainer.checkpoints import Checkpoint, DamagedCheckpoint, require_known_format
 from rlx.trainer.metrics_file import MetricsFile
 
@@ -32,28 +33,18 @@ class Folder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when its holder dies, so none goes stale."""
-        lock = FileLock(self.path / ".lock")
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0.5)  # Outlasts `is_in_use`.
-        except Timeout:
-            raise UsageError(f"Another process is training in {self.path}.") from None
-        except OSError as error:
-            raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from None
-        try:
+        with ExitStack() as held:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                held.enter_context(locked(self.path / ".lock", 0.5))  # Outlasts `is_in_use`.
+            except Timeout:
+                raise UsageError(f"Another process is training in {self.path}.") from None
+            except OSError as error:
+                raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from None
             yield
-        finally:
-            lock.release()
 
     def is_in_use(self) -> bool:
-        try:
-            with FileLock(self.path / ".lock", timeout=0):
-                return False
-        except Timeout:
-            return True
-        except OSError:
-            return False
+        return is_locked(self.path / ".lock")
 
     def record(self) -> dict[str, Any]:
         try:
@@ -85,6 +76,7 @@ class RunFolder(Folder):
         self.checkpoints = path / "checkpoints"
         self.best = path / "best"
         self.tensorboard = path / "tensorboard"
+        self.wandb_progress = path / "wandb.json"
         self.metrics = MetricsFile(path / "metrics.jsonl")
 
     def status(self, record: Mapping[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, cast
@@ -118,14 +119,22 @@ class Learner:
                     raise RunError(f"Training diverged: {owner}.{name} is NaN or infinite.")
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {name: part.state_dict() for name, part in self._parts().items()}
-        return parts | {name: getattr(self.clock, name) for name in _CLOCK_STATE}
+        state = {}
+        for name, part in self._parts().items():
+            with self._default_device_of(part):
+                state[name] = part.state_dict()
+        return state | {name: getattr(self.clock, name) for name in _CLOCK_STATE}
 
     def load_state_dict(self, state: Mapping[str, Any], with_buffer: bool = True) -> None:
         vars(self.clock).update({name: state[name] for name in _CLOCK_STATE})
         for name, part in self._parts().items():
             if with_buffer or part is not self.buffer:
-                part.load_state_dict(state[name])
+                with self._default_device_of(part):
+                    part.load_state_dict(state[name])
+
+    def _default_device_of(self, part: object) -> AbstractContextManager[Any]:
+        """The one that it was built with. An env keeps the user's own."""
+        return self.agent.device if part in self.metered else nullcontext()
 
     def _learn(self, batches: Iterable[Any]) -> None:
         agent, buffer, before = self.agent, self.buffer, self.agent.updates
@@ -153,9 +162,11 @@ class Learner:
 
     def _begin_anew(self) -> None:
         """In place, as compiled steps hold on to the tensors. The record of the run goes on."""
-        state, fresh = self.agent.state_dict(), self._course.fresh_agent().state_dict()
-        kept = {name: copy.deepcopy(state[name]) for name in ("updates", "metrics", "rates")}
-        self.agent.load_state_dict(fresh | kept)
+        successor = self._course.fresh_agent()
+        with self._default_device_of(self.agent):
+            state = self.agent.state_dict()
+            kept = {name: copy.deepcopy(state[name]) for name in ("updates", "metrics", "rates")}
+            self.agent.load_state_dict(successor.state_dict() | kept)
         cast(Replaying, self.buffer).forget()
         self.clock.origin = self.clock.step
         self.collector.random_until = self.clock.step + self._course.demand.warmup

@@ -63,7 +63,7 @@ class Trainer:
         self._latest: Checkpoint | None = None
         self._began, self._saved_at = began, time.monotonic()
         self._stopwatch = Stopwatch(began, compiling)
-        self._stop_asked_by_callback = False
+        self.stop_asked_by_callback = False
         self.loggers: Sequence[Logger] = ()
         self.callback: Callable[[Row], Any] | None = None
 
@@ -111,7 +111,7 @@ class Trainer:
                 now = time.monotonic()
                 # One turn at least, or a limit shorter than start-up would never get anywhere.
                 out_of_time = now >= deadline and has_turned
-                if stop.signal or out_of_time or self._stop_asked_by_callback:
+                if stop.signal or out_of_time or self.stop_asked_by_callback:
                     break
                 if self._save_is_due(now):
                     self.save()
@@ -211,4 +211,4 @@ class Trainer:
             logger.log(row)
         if self.callback is not None:
             answer = self.callback(dict(row))
-            self._stop_asked_by_callback = answer is not None and not answer
+            self.stop_asked_by_callback = answer is not None and not answer

@@ -1,4 +1,5 @@
 import io
+from types import SimpleNamespace
 
 import pytest
 from rich.console import Console
@@ -9,7 +10,7 @@ from rlx.loggers.console import LiveDisplay
 
 def screen(width, history, title="sac on [bold]Odd"):
     console = Console(file=io.StringIO(), width=width)
-    LiveDisplay(console, title, Clock(budget=1000, step=500), history).close(True)
+    LiveDisplay(console, title, Clock(budget=1000, step=500), history).close("finished")
     return console.file.getvalue()
 
 
@@ -28,3 +29,23 @@ def test_the_display_shows_progress_returns_and_a_rising_curve():
 def test_the_display_fits_any_terminal_and_any_returns(width, returns):
     history = [{"step": 400 * index, "train/return": value} for index, value in enumerate(returns)]
     assert 0 < max(map(len, screen(width, history).splitlines())) <= width
+
+
+def test_the_display_says_that_it_compiles_and_leaves_that_out_of_its_estimate(monkeypatch):
+    now, clock = SimpleNamespace(monotonic=lambda: 0), Clock(budget=1000)
+    monkeypatch.setattr("rlx.loggers.console.time", now)
+    compiler = SimpleNamespace(seconds=0, current_step=None)
+    console = Console(file=io.StringIO(), width=100)
+    display = LiveDisplay(console, "", clock, [], compiler)
+    display.close("finished")
+
+    def shown(seconds, step, compiling, name):
+        now.monotonic, clock.step = lambda: seconds, step
+        compiler.seconds, compiler.current_step = compiling, name
+        with console.capture() as captured:
+            console.print(display._render())
+        return captured.get()
+
+    during = shown(11, 100, 10, "learn")
+    assert ("compiling 'learn'" in during, "left" in during) == (True, False)
+    assert "100 steps/s  0:00:08 left" in shown(32, 200, 30, None)

@@ -1,4 +1,4 @@
-"""What W&B really wrote, read back from its offline files."""
+"""What W&B really wrote, read back from its offline files. test_wandb_server.py goes online."""
 
 import json
 import struct
@@ -43,6 +43,7 @@ def test_config_and_metrics_reach_one_run_across_a_resume(capsys):
     starts = [entry.run for entry in written if entry.HasField("run")]
     assert len(files) == 2
     assert {start.run_id for start in starts} == {record("run")["wandb_id"]}
+    assert all(start.resume for start in starts)  # Or syncing one would replace the other.
     assert (starts[0].project, starts[0].run_group, starts[0].tags) == ("p", "g", ["a", "7"])
     config = items(starts[0].config.update)
     assert (config["seed"], config["algo"]["gamma"], config["env"]["id"]) == (
@@ -65,19 +66,3 @@ def test_training_goes_on_when_wandb_raises(method, monkeypatch, capsys):
     train("dqn", "wandb.mode=offline")
     assert capsys.readouterr().err.count("W&B failed (ConnectionError: unplugged)") == 1
     assert_same_run("run", train("dqn", folder="without").path)
-
-
-def test_an_unreachable_server_leaves_the_run_offline(monkeypatch, capsys):
-    real_init, modes = wandb.init, []
-
-    def init(mode, **settings):
-        modes.append(mode)
-        if mode == "online":
-            raise wandb.errors.CommError("timed out")
-        return real_init(mode=mode, **settings)
-
-    monkeypatch.setattr(wandb, "login", lambda **_: True)
-    monkeypatch.setattr(wandb, "init", init)
-    train("dqn", "wandb.mode=auto")
-    assert modes == ["online", "offline"]
-    assert "could not be reached" in capsys.readouterr().err
