@@ -1,9 +1,11 @@
 """Envs as people write them. Tests name them as env=tests.toys:Name."""
 
+import ctypes
 import os
 import random
 import sys
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -202,10 +204,39 @@ class Unsavable(Curriculum):
 
 
 class Slow(gym.Wrapper):
-    """Takes TOY_PAUSE seconds a step, so that a test can act in the middle of a run."""
+    """Takes TOY_PAUSE seconds a step, so that a test can act in the middle of a run.
+
+    A file called `hurry` ends that, also in a process that has already started.
+    """
 
     def step(self, action):
-        time.sleep(float(os.environ.get("TOY_PAUSE", 0)))
+        if "TOY_PAUSE" in os.environ and not Path("hurry").exists():
+            time.sleep(float(os.environ["TOY_PAUSE"]))
+        return self.env.step(action)
+
+
+class Chatty(gym.Wrapper):
+    def step(self, action):
+        print("a step", flush=True)
+        return self.env.step(action)
+
+
+class Stuck(gym.Wrapper):
+    """At its 70th step it does what TOY_STUCK says, after making a file called `stuck`."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 70 and (how := os.environ.get("TOY_STUCK")):
+            Path("stuck").touch()
+            if how == "segfault":
+                ctypes.string_at(0)
+            # PyDLL keeps the interpreter's lock, so no Python code runs in any thread.
+            library = {"c": ctypes.CDLL, "gil": ctypes.PyDLL}[how](None)
+            mutex = ctypes.create_string_buffer(64)
+            for _ in range(2):
+                library.pthread_mutex_lock(mutex)
         return self.env.step(action)
 
 

@@ -34,6 +34,7 @@ from rlx.core.protocols import (
 from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import RunConfig
 from rlx.core.spec import Columns
+from rlx.core.transfers import all_to_device
 from rlx.envs.group import EnvGroup
 from rlx.nn import Policy
 from rlx.trainer.learner import Course, Learner
@@ -112,7 +113,7 @@ def _normalizer_of(agent: Agent) -> Callable[[Columns], None]:
     features, names = agent.policy.features, [leaf.name for leaf in agent.spec.obs if leaf.is_real]
 
     def observe(chunk: Columns) -> None:
-        columns = {name: torch.tensor(chunk[name], device=agent.device) for name in names}
-        features.observe(obs_from(columns))
+        columns = {name: torch.tensor(chunk[name], device="cpu") for name in names}
+        features.observe(obs_from(all_to_device(columns, agent.device)))
 
     return observe

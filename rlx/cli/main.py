@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from rlx.cli import usage
 from rlx.core.errors import UsageError, nearest, report_failure
+from rlx.core.hangs import tracing_crashes
+from rlx.core.output import surviving_closed_output
 from rlx.core.version import __version__
 
 _HANDLERS = {
@@ -20,7 +22,8 @@ _HANDLERS = {
 
 
 def run() -> None:
-    sys.exit(main(sys.argv[1:]))
+    with surviving_closed_output(), tracing_crashes():
+        sys.exit(main(sys.argv[1:]))
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 import secrets
 import time
@@ -16,7 +17,7 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path, get_args_parser
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import OmegaConf
+from omegaconf import ListConfig, OmegaConf
 
 from rlx.core.errors import UsageError, nearest
 from rlx.core.imports import search_folder
@@ -27,6 +28,7 @@ def create_hydra(folders: Sequence[Path]) -> Hydra:
         version.setbase("1.3")
     OmegaConf.register_new_resolver("rlx_slug", _slug, replace=True)
     OmegaConf.register_new_resolver("rlx_stamp", _stamp, replace=True, use_cache=True)
+    OmegaConf.register_new_resolver("rlx_words", _words, replace=True)
     search_path = create_config_search_path(None)
     # Ahead of Hydra's own, to replace its output folders and logging.
     search_path.prepend("main", "pkg://rlx.conf")
@@ -82,3 +84,9 @@ def _slug(name: object) -> str:
 
 def _stamp() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+def _words(variable: str) -> ListConfig:
+    """The comma-separated words of an environment variable."""
+    words = os.environ.get(variable, "").split(",")
+    return OmegaConf.create([word.strip() for word in words if word.strip()])

@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlx.config.files import to_values
 from rlx.config.hydra_setup import create_hydra
+from rlx.config.slurm_queue import SlurmQueue
 from rlx.core.imports import require_extra
 
 _EXTRAS = {"submitit": "slurm", "ray": "ray"}
@@ -76,7 +77,9 @@ def _waiting_for_all(target: str) -> Iterator[None]:
 
     with ExitStack() as patches:
         if "hydra_submitit_launcher" in target:
-            job = importlib.import_module("submitit").Job
+            submitit = importlib.import_module("submitit")
+            patches.enter_context(patch.object(submitit.SlurmJob, "watcher", SlurmQueue()))
+            job = submitit.Job
             patches.enter_context(
                 patch.object(job, "results", tolerant(job.results, lambda r: [r]))
             )

@@ -16,6 +16,8 @@ from rlx.core.nested import merged
 _OPEN = re.compile(r"(env\.kwargs|env\.images|eval\.env)[.=]")
 # A path that Hydra's grammar would trip over, and that is no list, sweep or quotation.
 _PATH = re.compile(r"(demos|teacher|init_from|out)=([^,'\"\\\[(][^,'\"\\(]*)")
+# A run that was stored before these keys existed can still be given them.
+_ADDED_KEYS = {"wandb.name", "wandb.job_type", "wandb.upload_best"}
 
 
 def expand(override: str) -> str:
@@ -50,7 +52,8 @@ def apply(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]
         key = override.key_or_group
         if override.is_sweep_override() or override.is_delete():
             raise UsageError(f"'{override.input_line}' must set one key to one value here.")
-        if not override.is_force_add() and not has_key(result, key):
+        is_known = has_key(result, key) or (key in _ADDED_KEYS and "wandb" in result)
+        if not override.is_force_add() and not is_known:
             raise no_such_key(key, values)
         change: Any = override.value()
         for part in reversed(key.split(".")):

@@ -96,6 +96,11 @@ def _minari(folder: Path) -> Source:
     def sheets() -> Iterator[Sheet]:
         try:
             storage = MinariStorage.read(folder)
+            if metadata.get("jpeg_encoding", True) and _has_image(storage.observation_space):
+                say(
+                    f"Minari has stored the images of {folder} as JPEG, so they differ from the "
+                    "env's own. For exact ones, record the dataset with jpeg_encoding=False."
+                )
             for episode in storage.get_episodes(range(storage.total_episodes)):
                 name, infos = f"{folder}, episode {episode.pop('id')}", episode.pop("infos") or {}
                 masks = {"action_mask": infos["action_mask"]} if "action_mask" in infos else {}
@@ -104,3 +109,11 @@ def _minari(folder: Path) -> Source:
             raise UsageError(f"Minari cannot read {folder}: {error}") from None
 
     return Source(str(folder), int(metadata["total_steps"]), sheets)
+
+
+def _has_image(space: Any) -> bool:
+    from minari.dataset import minari_storage
+
+    if (parts := getattr(space, "spaces", None)) is not None:
+        return any(map(_has_image, parts.values() if isinstance(parts, Mapping) else parts))
+    return bool(minari_storage.is_image_space(space))

@@ -5,12 +5,15 @@ import pickle
 import select
 import signal
 import sys
-import threading
 import time
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
+
+from rlx.core.hangs import killed_if_orphaned, telling_where, tracing_crashes
+from rlx.core.output import surviving_closed_output
+from rlx.core.processes import STOP_SIGNALS
 
 CLOSING_SECONDS = 10  # For a worker to close its envs, once nobody is left to serve.
 _AWAKE_SECONDS = 0.002
@@ -19,13 +22,18 @@ _AWAKE_SECONDS = 0.002
 def main() -> None:
     # A scheduler signals every process of a job, and the run needs its envs in order to save.
     # Unlike SIG_IGN, a handler is not passed on to programs that the env starts.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     with suppress(AttributeError, OSError):
         # Or waking this process takes the core from the run before it has woken the others.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    threading.Thread(target=_exit_after_parent, daemon=True).start()
-    with Connection(int(sys.argv[1])) as connection, suppress(EOFError, ConnectionError):
+    with (
+        killed_if_orphaned(CLOSING_SECONDS),  # An env that is stuck in a step would never notice.
+        surviving_closed_output(),
+        tracing_crashes(),
+        Connection(int(sys.argv[1])) as connection,
+        suppress(EOFError, ConnectionError),
+    ):
         _serve(connection)
 
 
@@ -37,10 +45,11 @@ def _serve(connection: Connection) -> None:
             _stay_awake_for(connection)
             message = connection.recv()
             try:
-                if host is None:
-                    host, answer = _make_host(*message), []
-                else:
-                    answer = getattr(host, message[0])(*message[1:])
+                with telling_where():
+                    if host is None:
+                        host, answer = _make_host(*message), []
+                    else:
+                        answer = getattr(host, message[0])(*message[1:])
                 reply = pickle.dumps((answer, None))
             except BaseException as error:
                 reply = pickle.dumps((None, (_pickled(error), traceback.format_exc())))
@@ -75,10 +84,3 @@ def _pickled(error: BaseException) -> bytes | None:
         return pickle.dumps(error)
     except Exception:
         return None
-
-
-def _exit_after_parent() -> None:
-    """An env that is stuck in a step would never notice."""
-    os.read(0, 1)
-    time.sleep(CLOSING_SECONDS)
-    os._exit(1)

@@ -11,6 +11,7 @@ from multiprocessing import Pipe
 from typing import Any
 
 from rlx.core.errors import RunError
+from rlx.core.processes import require_posix
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array
 from rlx.envs.definitions import unimportable
@@ -25,6 +26,7 @@ class Workers:
     """Implements `Host`. Each process holds a run of consecutive envs, and steps them in turn."""
 
     def __init__(self, config: EnvConfig, seed: int, info: Sequence[str]) -> None:
+        require_posix("env.workers")
         code = unimportable(config)
         ends = [config.num_envs * index // config.workers for index in range(config.workers + 1)]
         self._workers: list[_Worker] = []

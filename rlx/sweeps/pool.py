@@ -12,6 +12,7 @@ from typing import Any
 
 from rlx.core.errors import say
 from rlx.core.machine import DEFAULT_GPU, granted_cpus
+from rlx.core.processes import is_posix
 from rlx.sweeps.task import ERROR_FILE, Task, note_failure
 
 POLL_SECONDS = 0.05
@@ -39,10 +40,16 @@ class Worker:
         self.was_stopped = False
 
     def stop(self) -> None:
-        """Ask it to save and exit. SIGTERM, because a second SIGINT would skip the save."""
+        """Ask it to save and exit."""
         if not self.was_stopped:
             self.was_stopped = True
-            self._process.terminate()
+            if is_posix():  # SIGTERM, because a second SIGINT would skip the save.
+                self._process.terminate()
+                return
+            assert self._process.stdin is not None
+            with suppress(OSError):  # Windows has no signal that a process can catch.
+                self._process.stdin.write(b"\n")
+                self._process.stdin.flush()
 
     def has_ended(self) -> bool:
         return self._process.poll() is not None

@@ -1,6 +1,8 @@
 """Runs a sweep's jobs through a Hydra launcher, and follows them through their folders."""
 
+import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -37,7 +39,10 @@ def run_all(
         try:
             run = partial(_run_remotely, list(messages.values()))
             for number, error in launchers.launch(settings, folder, len(messages), run).items():
-                note_failure(folder / list(messages)[number], f"{type(error).__name__}: {error}")
+                task, parent = Task.read(list(messages.values())[number])
+                job = RunFolder(parent / task.name)
+                if not (job.is_in_use() or task.is_finished(parent)):  # The launcher can be wrong.
+                    note_failure(job.path, f"{type(error).__name__}: {error}")
         except Exception as error:
             errors.append(error)
 
@@ -81,6 +86,7 @@ def _run_remotely(messages: list[dict[str, Any]], number: int) -> None:
     message = messages[number]
     if not Path(message["parent"], "sweep.json").exists():
         raise RunError(f"This node cannot see {message['parent']}. Use a shared file system.")
+    _hide_gpus_not_granted(Task.read(message)[0])
     while True:
         with catching_signals() as stop:
             status = run_task(message, stop, time.monotonic())
@@ -89,3 +95,10 @@ def _run_remotely(messages: list[dict[str, Any]], number: int) -> None:
         # submitit requeues the job on SIGUSR2. It lets SIGTERM pass, and the run then goes on.
         for received in stop.received:
             signal.raise_signal(received)
+
+
+def _hide_gpus_not_granted(task: Task) -> None:
+    """Ray shows every GPU to a job that has asked for none, so all would take the first."""
+    ray = sys.modules.get("ray")
+    if ray and ray.is_initialized() and not ray.get_gpu_ids() and task.config().device == "auto":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""

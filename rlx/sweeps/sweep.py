@@ -148,7 +148,7 @@ def _same_sweep(folder: SweepFolder, record: dict[str, Any]) -> dict[str, Any]:
             f"{folder.path} holds a sweep of other jobs. Choose another hydra.sweep.dir."
         )
     for before, now in zip(tasks_of(saved), tasks_of(record), strict=True):
-        launch.require_same_config(before.values, now.values, folder)
+        launch.require_same_config(before.values, now.values, folder, now.overrides)
     return saved | {key: record[key] for key in ("jobs", "launcher")}
 
 

@@ -1,5 +1,7 @@
 """One job of a sweep or study, as plain data that another process can run."""
 
+import os
+import re
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,10 +17,13 @@ from rlx.core.nested import merged
 from rlx.core.run_config import RunConfig
 from rlx.jobs import launch
 from rlx.jobs.plan import Caller
+from rlx.loggers.wandb_mode import asked_mode
 from rlx.trainer.folder import RunFolder
 from rlx.trainer.signals import StopRequest
 
 ERROR_FILE = "error.txt"
+# Ray's workers have their node's environment, not that of the sweep. None of these is a secret.
+_PASSED_ON = ("WANDB_MODE", "WANDB_BASE_URL", "WANDB_NOTES", "WANDB_ERROR_REPORTING")
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,9 @@ class Task:
     def of(cls, job: Job, name: str, label: str, group: str) -> Self:
         """`group` is its W&B group, unless the job names one."""
         values = launch.pinned(job.values)
-        values = merged(values, {"wandb": {"group": values["wandb"]["group"] or group}})
+        wandb = RunConfig.parse(values).wandb
+        settled = {"group": wandb.group or group, "mode": asked_mode(wandb.mode)}
+        values = merged(values, {"wandb": settled})
         return cls(name, label, values, list(job.overrides), [])
 
     @classmethod
@@ -50,8 +57,15 @@ class Task:
         values = overrides.apply(self.values, self.changes)
         return Job(values, parent / self.name, (*self.overrides, *self.changes), {})
 
+    def swept(self) -> str:
+        """The overrides in its label, other than the seed."""
+        return re.sub(r"(^| )seed=\S+", "", self.label).strip() if "=" in self.label else ""
+
+    def config(self) -> RunConfig:
+        return RunConfig.parse(overrides.apply(self.values, self.changes))
+
     def budget(self) -> int:
-        return RunConfig.parse(overrides.apply(self.values, self.changes)).steps
+        return self.config().steps
 
     def status(self, parent: Path) -> str:
         """What its run last recorded; `waiting` if it has not begun, or has been extended since."""
@@ -68,7 +82,8 @@ class Task:
     def message(self, parent: Path, origin: Mapping[str, Any]) -> dict[str, Any]:
         """What `run_task` takes. `origin` has the `command` and its `module_folders`."""
         origin = {key: origin[key] for key in ("command", "module_folders")}
-        return {"task": asdict(self), "parent": str(parent)} | origin
+        variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        return {"task": asdict(self), "parent": str(parent), "environment": variables} | origin
 
 
 def note_failure(folder: Path, text: str) -> None:
@@ -81,7 +96,8 @@ def run_task(message: Mapping[str, Any], stop: StopRequest, began: float) -> int
     """Start or continue a task, and return an exit status. An error also goes to its folder."""
     task, parent = Task.read(message)
     folder = RunFolder(parent / task.name)
-    caller = Caller(message["command"], stop, began=began, is_quiet=True)
+    caller = Caller(message["command"], stop, began=began, is_job=True, swept=task.swept())
+    os.environ.update(message.get("environment", {}))  # A job from rlx 0.1 may still be queued.
     try:
         launch.find_user_code(message)
         if folder.exists():

@@ -1,4 +1,7 @@
-"""The process of one local job. It reads its task from stdin, and stops when that closes."""
+"""The process of one local job.
+
+It reads its task from stdin. It stops when stdin gives a further byte, or ends.
+"""
 
 import json
 import os
@@ -7,7 +10,11 @@ import sys
 import threading
 import time
 
+from rlx.core.hangs import killed_if_orphaned
+from rlx.core.output import discard
 from rlx.trainer.signals import StopRequest, catching_signals
+
+_SECONDS_TO_SAVE = 300  # Once the sweep has died. A job that takes longer is taken to be stuck.
 
 
 def main() -> int:
@@ -17,14 +24,14 @@ def main() -> int:
 
         message = json.loads(sys.stdin.readline())
         threading.Thread(target=_stop_with_parent, args=[stop], daemon=True).start()
-        return run_task(message, stop, began)
+        with killed_if_orphaned(_SECONDS_TO_SAVE):
+            return run_task(message, stop, began)
 
 
 def _stop_with_parent(stop: StopRequest) -> None:
-    os.read(0, 1)  # Returns when the parent closes the pipe, as it does by dying.
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    for descriptor in (1, 2):
-        os.dup2(nowhere, descriptor)
+    if os.read(0, 1) == b"":  # The pipe has closed, as it does when the parent dies.
+        for descriptor in (1, 2):
+            discard(descriptor)
     stop.received.append(signal.SIGTERM)
 
 

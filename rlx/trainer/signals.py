@@ -3,14 +3,18 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from types import FrameType
 
 from rlx.core.errors import say
+from rlx.core.hangs import tracing_crashes
+from rlx.core.output import surviving_closed_output
+from rlx.core.processes import STOP_SIGNALS
+from rlx.core.watchdog import SECOND_CTRL_C_AFTER
 
-_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _SHOW_CURSOR = b"\x1b[?25h"
 
 
@@ -38,24 +42,38 @@ class StopRequest:
 
 @contextmanager
 def catching_signals(is_quiet: bool = False) -> Iterator[StopRequest]:
+    """Every way to train enters this, so it also covers a closed console and a native crash."""
     request = StopRequest()
+    first_ctrl_c: float | None = None
+    # From a thread, since the handler may interrupt a print; and only once it is true.
+    words = "Saving after this step. Ctrl-C again exits at once."
+    notice = threading.Timer(SECOND_CTRL_C_AFTER, say, [words])
 
     def handle(number: int, frame: FrameType | None) -> None:
-        if number == signal.SIGINT and number in request.received:
-            os.write(2, _SHOW_CURSOR + b"\n" if os.isatty(2) else b"")
-            os._exit(128 + number)
+        nonlocal first_ctrl_c
         request.received.append(number)
-        if number == signal.SIGINT and not is_quiet:
-            # From a thread, since the handler may have interrupted a print.
-            notice = "Saving after this step. Ctrl-C again exits at once."
-            threading.Thread(target=say, args=[notice]).start()
+        if number != signal.SIGINT:
+            return
+        if first_ctrl_c is None:
+            first_ctrl_c = time.monotonic()
+            if not is_quiet:
+                notice.start()
+        elif time.monotonic() - first_ctrl_c >= SECOND_CTRL_C_AFTER:
+            with suppress(OSError):
+                os.write(2, _SHOW_CURSOR + b"\n" if os.isatty(2) else b"")
+            os._exit(128 + number)
 
     # Only the main thread may handle signals; a run in another one goes without.
-    names = _NAMES if threading.current_thread() is threading.main_thread() else ()
-    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
-    previous = {number: signal.signal(number, handle) for number in numbers}
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    previous = {n: signal.signal(n, handle) for n in numbers if not _is_under_nohup(n)}
     try:
-        yield request
+        with surviving_closed_output(), tracing_crashes():
+            yield request
     finally:
+        notice.cancel()
         for number, handler in previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
+
+
+def _is_under_nohup(number: signal.Signals) -> bool:
+    return number.name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN

@@ -112,7 +112,7 @@ def resume(folder: StudyFolder, changes: Sequence[str], is_dry_run: bool) -> Non
     record["settings"] = overrides.apply(record["settings"], own)
     study = Study(folder, record)
     # Trials are composed from the config files, which must still say what they said.
-    launch.require_same_config(record["base"], launch.pinned(study.job([]).values), folder)
+    launch.require_same_config(record["base"], launch.pinned(study.job([]).values), folder, ())
     _carry_out(study, is_dry_run)
 
 
@@ -135,7 +135,7 @@ def _usual_ranges(command: TrainCommand, base: Job, fixed: Sequence[str]) -> lis
 
 def _require_same_study(folder: StudyFolder, record: dict[str, Any]) -> None:
     saved = folder.record()
-    launch.require_same_config(saved["base"], record["base"], folder)
+    launch.require_same_config(saved["base"], record["base"], folder, record["fixed"])
     fixed = [key for key in StudySettings.model_fields if key not in _MAY_CHANGE]
     differs = any(saved["settings"][key] != record["settings"][key] for key in fixed)
     if differs or saved["ranges"] != record["ranges"]:

@@ -244,6 +244,30 @@ def test_d4rls_hdf5_and_minari_datasets_give_the_same_steps(monkeypatch):
         read(folder)
 
 
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+@pytest.mark.parametrize("jpeg", [True, False])
+def test_minaris_lossy_images_are_announced(jpeg, data_format, capsys):
+    from minari.data_collector.episode_buffer import EpisodeBuffer
+    from minari.dataset.minari_storage import MinariStorage
+
+    space = gym.spaces.Dict(camera=Box(0, 255, (48, 48, 3), np.uint8))
+    (folder := Path("data").absolute()).mkdir()
+    storage = MinariStorage.new(
+        folder, space, BOUNDARY.action_space, data_format=data_format, jpeg_encoding=jpeg
+    )
+    storage.update_metadata({"minari_version": "0.5.4"})
+    frames = np.zeros((2, 48, 48, 3), np.uint8)
+    frames[:, 10:20, 10:20, 0] = 255
+    steps = {"actions": np.zeros((1, 2), np.float32), "rewards": [0.0]}
+    ends = {"terminations": [True], "truncations": [False]}
+    storage.update_episodes([EpisodeBuffer(observations={"camera": frames}, **steps, **ends)])
+    assert [sheet.rows for sheet in files.open_source(folder).sheets()] == [1]
+    is_exact = np.array_equal(
+        next(iter(storage.get_episodes([0])))["observations"]["camera"], frames
+    )
+    assert ("as JPEG" in capsys.readouterr().err, is_exact) == (jpeg, not jpeg)
+
+
 @pytest.mark.slow
 def test_a_million_transitions_load_in_seconds_and_little_more_than_their_size():
     command = [sys.executable, ROOT / "scripts" / "bench_demos.py", "--json"]

@@ -11,7 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from rlx.config.compose import TrainCommand
 from rlx.core.local_ray import ray_running
+from rlx.sweeps import remote
+from rlx.sweeps.task import Task
 from tests.helpers import RLX, assert_same_run, logged_step, process, record, small, train, wait_for
 from tests.sweeps.test_sweep import HERE, PACED, assert_none_left
 
@@ -119,3 +122,43 @@ def test_a_local_ray_finds_the_users_env_and_outlives_jobs_that_die(monkeypatch)
     assert "2 of 4 jobs failed" in result.stderr, result.stderr
     assert_same_run("sweep/3", train("sac", options, "env.kwargs.at=999 seed=1").path)
     assert_none_left()
+
+
+def message_for(*options):
+    task = Task.of(TrainCommand(small("sac", *options)).job(), "0", "", "sweep")
+    Path("sweep.json").touch()
+    return task.message(Path.cwd(), {"command": "", "module_folders": []})
+
+
+@pytest.mark.parametrize("is_set_at_the_start", [True, False])
+def test_wandb_mode_reaches_a_job_that_has_another_environment(is_set_at_the_start, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled" if is_set_at_the_start else "")
+    task, parent = Task.read(message_for("wandb.mode=auto steps=30"))
+    monkeypatch.setenv("WANDB_MODE", "" if is_set_at_the_start else "disabled")
+    message = task.message(parent, {"command": "", "module_folders": []})
+    monkeypatch.setenv("WANDB_MODE", "offline")  # The node's.
+    remote._run_remotely([message], 0)
+    assert (record("0")["status"], Path("0/wandb").exists()) == ("finished", False)
+
+
+@pytest.mark.parametrize(
+    ("granted", "device", "visible"), [([], "auto", ""), ([1], "auto", "1"), ([], "cuda", "1")]
+)
+def test_a_ray_job_chooses_no_gpu_that_it_was_not_granted(granted, device, visible, monkeypatch):
+    ray = types.SimpleNamespace(is_initialized=lambda: True, get_gpu_ids=lambda: granted)
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    remote._run_remotely([message_for(f"device={device} steps=30")], 0)
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == visible
+
+
+def test_a_launchers_error_is_not_noted_for_a_job_that_has_finished(cli, monkeypatch):
+    def launch(settings, folder, count, run):
+        run(0)
+        return dict.fromkeys(range(count), RuntimeError("no result"))
+
+    monkeypatch.setattr(remote.launchers, "launch", launch)
+    arguments = small("sac", "seed=0,1 steps=30 hydra/launcher=submitit_local")
+    status, _, err = cli("train -m", arguments, HERE)
+    assert (status, "1 of 2 jobs failed" in err) == (1, True)
+    assert [file.parent.name for file in Path("sweep").rglob("error.txt")] == ["1"]

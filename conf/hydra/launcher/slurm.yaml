@@ -1,4 +1,5 @@
-# One Slurm job for each run. Near its time limit, or when preempted, it saves and is requeued.
+# One Slurm job for each run. Near its time limit it saves and is requeued. When preempted it saves,
+# and the cluster's PreemptMode decides whether it is requeued.
 defaults:
   - submitit_slurm
 
