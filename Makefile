@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test test-slow test-gpu bench lint format
+.PHONY: train test test-slow test-gpu test-slurm test-versions offline-kit bench lint format
 
 train: ARGS ?= algo=sac env=HalfCheetah steps=50_000 eval.every=5000 eval.episodes=5
 train: $(VENV)/.has-core
@@ -17,11 +17,26 @@ test-slow: $(VENV)/.has-dev
 test-gpu: $(VENV)/.has-dev
 	$(BIN)/pytest -m gpu $(ARGS)
 
-# make bench DEVICE=cuda, or PEERS="sbx rltools"
+# As root, with slurm-wlm, munge and iproute2 installed. Its Slurm sees no network but loopback.
+# The second address is for getaddrinfo, which with 127.0.0.1 alone finds no IPv4.
+test-slurm: $(VENV)/.has-dev
+	unshare --net --uts sh -c 'hostname localhost && ip link set lo up && \
+		ip address add 127.0.0.2/8 dev lo && exec $(BIN)/pytest -m slurm tests/sweeps $(ARGS)'
+
+test-versions:
+	$(PYTHON) scripts/check_versions.py --environments $(VENV)/versions $(ARGS)
+
+# make offline-kit KIT_PYTHON=3.13
+KIT_PYTHON ?= 3.12
+offline-kit:
+	$(PYTHON) scripts/offline_kit.py --python $(KIT_PYTHON) $(ARGS)
+
+# make bench DEVICE=cuda, or PEERS="sbx rltools". With ARGS, it leaves out the busy processes.
 DEVICE ?= cpu
 bench: $(VENV)/.has-bench $(PEERS:%=$(VENV)/peers/%/.ready)
 	$(BIN)/python scripts/bench.py --device $(DEVICE) \
 		$(foreach peer,$(PEERS),--$(peer) $(VENV)/peers/$(peer)/bin/python) $(ARGS)
+	$(if $(filter cpu,$(DEVICE)),$(if $(ARGS),,$(BIN)/python scripts/bench_load.py))
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -25,14 +25,18 @@ TITLES = {"rlx": "rlx", "sb3": "SB3", "sbx": "SBX", "rltools": "RLtools"}
 MOST_THREADS = min(usable_cpus(), 8)
 
 
-def measure(name: str, python: str, algo: str, threads: int, device: str) -> tuple[float, float]:
+def measure(
+    name: str, python: str, algo: str, threads: str, device: str, timeout: float | None = None
+) -> tuple[float, float]:
     """Env steps per second, and the seconds from launch until timing began."""
     script = Path(__file__).absolute().with_name("contestants.py")
     with tempfile.TemporaryDirectory() as folder:
-        command = [python, str(script), name, algo, str(threads), device]
+        command = [python, str(script), name, algo, threads, device]
         environment = os.environ | {"WANDB_ERROR_REPORTING": "false"}
         launched = time.time()
-        child = subprocess.run(command, capture_output=True, text=True, cwd=folder, env=environment)
+        child = subprocess.run(
+            command, capture_output=True, text=True, cwd=folder, env=environment, timeout=timeout
+        )
     if child.returncode or "runs eagerly" in child.stderr:
         raise SystemExit(f"{name} failed on {algo}:\n{child.stderr}")
     began, ended = json.loads(child.stdout.rpartition("TIMES")[2].splitlines()[0])
@@ -76,7 +80,7 @@ def compare(algo: str, pythons: dict[str, str], repeats: int, device: str) -> li
     limits = []
     for _ in range(repeats):
         for name, threads in ((name, threads) for threads in counts for name in names):
-            speed, lead = measure(name, pythons[name], algo, threads, device)
+            speed, lead = measure(name, pythons[name], algo, str(threads), device)
             results.setdefault((name, threads), []).append((speed, lead))
             note = f"{algo} {name} threads={threads}: {speed:,.0f} steps/s after {lead:.1f} s"
             print(note, file=sys.stderr)

@@ -4,6 +4,7 @@ It runs in the contestant's own environment, so it imports nothing else of rlx's
 """
 
 import importlib
+import importlib.util
 import json
 import os
 import sys
@@ -59,7 +60,9 @@ WORKLOADS = {
 }
 
 
-def time_rlx(algo: str, threads: int, device: str, start: int, stop: int) -> tuple[float, float]:
+def time_rlx(
+    algo: str, threads: int | str, device: str, start: int, stop: int
+) -> tuple[float, float]:
     import rlx
 
     workload, seen = WORKLOADS[algo], {}
@@ -71,7 +74,7 @@ def time_rlx(algo: str, threads: int, device: str, start: int, stop: int) -> tup
         rlx.train(
             *f"algo={algo} env={workload.env} preset=none {workload.rlx} steps={stop}".split(),
             *f"device={device} threads={threads} compile=true eval.every=0".split(),
-            "wandb.mode=offline",
+            f"wandb.mode={'offline' if importlib.util.find_spec('wandb') else 'disabled'}",
             f"hydra.run.dir={folder}/run",
             callback=note_time,
         )
@@ -134,10 +137,11 @@ CONTESTANTS: dict[str, Callable[..., tuple[float, float]]] = {
 
 if __name__ == "__main__":
     name, algo, threads, device = sys.argv[1:]
+    count = threads if threads == "auto" else int(threads)  # Only rlx has `auto`.
     start = WORKLOADS[algo].timed_from
     stop = start + WORKLOADS[algo].timed_steps[name]
     print(
         "\nTIMES",
-        json.dumps(CONTESTANTS[name](algo, int(threads), device, start, stop)),
+        json.dumps(CONTESTANTS[name](algo, count, device, start, stop)),
         flush=True,
     )

@@ -60,7 +60,7 @@ def train(name: str) -> None:
             from bench import MOST_THREADS, measure
 
             peer_speeds.append(
-                round(measure("sb3", sys.executable, "sac", MOST_THREADS, "cpu")[0], 1)
+                round(measure("sb3", sys.executable, "sac", str(MOST_THREADS), "cpu")[0], 1)
             )
     record = folder.record()
     head = {"arguments": arguments, "hardware": record["hardware"], "versions": record["versions"]}
