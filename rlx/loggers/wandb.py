@@ -16,11 +16,12 @@ from typing import Any
 from rlx.core.errors import say
 from rlx.core.protocols import Ending, Row
 from rlx.core.run_config import WandbConfig
-from rlx.loggers.wandb_mode import server_fault, wanted_mode
+from rlx.loggers.wandb_mode import server_fault, summary_on_server, wanted_mode
 from rlx.loggers.wandb_progress import SUMMARY_KEY, Progress
 
 _PATIENCE = 30  # Seconds to wait for the server, at the start and at the end.
 _TRIES_AT_THE_START = 3
+_SECONDS_TO_CONFIRM = 10  # The server may show a summary a little after it has taken it.
 _SECONDS_BETWEEN_RECONNECTS = 300
 
 
@@ -97,6 +98,7 @@ class WandbLogger:
         self._run, rows = self._init("online"), list(self._source.rows())
         summary = dict(self._run.summary) if self._run.resumed else {}
         has = self._progress.on_server(summary, rows)
+        self._progress.note_entity(self._run.entity)
         if has >= self._progress.rows or not self._progress.segments:
             self._progress.note(has, [])
         self._send_from(has, rows)
@@ -109,9 +111,13 @@ class WandbLogger:
         self._set_aside_other_segments()  # They were cut short, and the new one has their rows.
         self._run = self._init("offline")
         self._send_from(progress.rows, list(self._source.rows()))
+        say(f"W&B is offline. To upload: {self._upload_command()}")
+
+    def _upload_command(self) -> str:
+        if self._progress.entity:  # It was online before, and only the server knows what arrived.
+            return f"rlx resume {shlex.quote(str(self._source.folder))} wandb.mode=online"
         pattern = "" if self._root == self._source.folder.absolute() else f"-{self._source.id}*"
-        segments = shlex.quote(str(self._root / "wandb")) + f"/offline-run-*{pattern}"
-        say(f"W&B is offline. To upload: wandb sync {segments}")
+        return f"wandb sync {shlex.quote(str(self._root / 'wandb'))}/offline-run-*{pattern}"
 
     def _init(self, mode: Any) -> Any:
         import wandb
@@ -125,7 +131,7 @@ class WandbLogger:
             config=self._source.config,
             dir=self._root,
             project=settings.project or "rlx",
-            entity=settings.entity or None,
+            entity=settings.entity or self._progress.entity,
             group=settings.group or None,
             job_type=settings.job_type or None,
             tags=settings.tags or None,
@@ -167,7 +173,7 @@ class WandbLogger:
 
     def _finish(self, ending: Ending) -> None:
         run, progress = self._run, self._progress
-        is_offline, segment = run.offline, Path(run.dir).parent.name
+        is_offline, segment, path = run.offline, Path(run.dir).parent.name, run.path
         is_whole = ending not in ("finished", "stopped") or self._upload_best()
         if ending == "preempted":
             run.mark_preempting()  # With a status other than 0, W&B then shows it as preempted.
@@ -176,14 +182,25 @@ class WandbLogger:
         except TimeoutError:
             is_whole = False
         self._run = None
-        if not is_whole:
+        if not (is_whole and (is_offline or self._is_confirmed(path))):
             command = f"rlx resume {shlex.quote(str(self._source.folder))}"
-            say(f"W&B has not received the end of this run. To send it later: {command}")
+            say(f"W&B has not confirmed the end of this run. To send it later: {command}")
         elif is_offline:
             progress.note(self._rows, [*progress.segments, segment])
         else:
             progress.note(self._rows, [])
             self._set_aside_other_segments()
+
+    def _is_confirmed(self, path: str) -> bool:
+        """After an answer such as 401, W&B's client drops all further rows and still ends well."""
+        deadline = time.monotonic() + _SECONDS_TO_CONFIRM
+        while self._rows and (summary := summary_on_server(path)) is not None:
+            if self._progress.on_server(summary, list(self._source.rows())) >= self._rows:
+                return True
+            if time.monotonic() >= deadline:
+                break
+            time.sleep(0.5)
+        return not self._rows
 
     def _upload_best(self) -> bool:
         """False if it is due, and the server is away."""

@@ -1,7 +1,8 @@
-"""Whether to log to W&B's server, to its offline files, or not at all."""
+"""Which mode W&B logs in, and questions to its server."""
 
 import os
 import time
+from typing import Any
 
 from rlx.core.errors import say
 
@@ -60,3 +61,14 @@ def server_fault(tries: int = 1) -> str | None:
             return None
         fault = f"{settings.base_url} answers {status}"
     return fault
+
+
+def summary_on_server(path: str) -> dict[str, Any] | None:
+    """The summary of the run `entity/project/id`, if the server gives it."""
+    import wandb
+
+    try:
+        api = wandb.Api({"entity": path.partition("/")[0]}, timeout=_SECONDS_TO_ANSWER)
+        return dict(api.run(path).summary_metrics)
+    except (wandb.Error, ValueError):
+        return None

@@ -34,6 +34,7 @@ class Server:
     def __init__(self):
         self.runs, self.artifacts, self.uploads = defaultdict(Run), [], {}
         self.status, self.port, self._http = 200, 0, None
+        self.has_refused_rows = threading.Event()
         self.start()
 
     @property
@@ -88,6 +89,10 @@ class Server:
         bucket |= {"summaryMetrics": (run.lines(SUMMARY) or ["{}"])[-1], "wandbConfig": '{"t": 1}'}
         return {"model": {"id": "project", "name": run.fields["project"], "bucket": bucket}}
 
+    def Run(self, variables):
+        bucket = self.RunResumeStatus(variables)["model"]["bucket"]
+        return {"project": {"run": bucket | {"state": "finished", "projectId": "1"}}}
+
     def CreateRunFiles(self, variables):
         files = [{"name": name, "uploadUrl": f"{self.url}/{name}"} for name in variables["files"]]
         return {"createRunFiles": {"runID": variables["run"], "uploadHeaders": [], "files": files}}
@@ -124,6 +129,8 @@ class _Handler(BaseHTTPRequestHandler):
             body = gzip.decompress(body)
         status, reply = server.status, b"{}"
         if status != 200:
+            if self.path.endswith("/file_stream"):
+                server.has_refused_rows.set()
             reply = b"<html>\n<body>Service Unavailable</body>\n</html>"
         elif self.command == "PUT":
             server.uploads[self.path[1:]] = body

@@ -52,7 +52,7 @@ def assert_has_every_row(server, path="run"):
 
 
 def follow_advice(notices):
-    command = re.findall(r"To upload: (wandb sync .*)", notices)[-1]
+    command = re.findall(r"To upload: (.*)", notices)[-1]
     subprocess.run(f"{sys.executable} -m {command}", shell=True, check=True, capture_output=True)
 
 
@@ -80,7 +80,9 @@ def test_rows_that_replace_abandoned_ones_are_sent_also_after_a_gap(server):
     assert mirrored(server).rows() == before + [row for row in metrics() if row["step"] > 80]
 
 
-@pytest.mark.parametrize(("fault", "words"), [(503, "answers 503"), (None, "does not answer")])
+@pytest.mark.parametrize(
+    ("fault", "words"), [(503, "answers 503"), pytest.param(None, "does not answer", marks=slow)]
+)
 def test_a_run_that_starts_in_an_outage_logs_offline_and_syncs_whole(server, fault, words, capsys):
     server.status = fault
     if fault is None:
@@ -109,7 +111,7 @@ def test_an_init_that_fails_after_all_leaves_the_run_offline(server, status, mon
     assert not list(Path("run/wandb").glob("offline-run-*"))  # Nothing is left to upload twice.
 
 
-@pytest.mark.parametrize("seconds", [0, 300])
+@pytest.mark.parametrize("seconds", [0, pytest.param(300, marks=slow)])
 def test_a_server_that_comes_back_gets_the_rows_that_it_missed(server, seconds, monkeypatch):
     monkeypatch.setattr(logger, "_SECONDS_BETWEEN_RECONNECTS", seconds)
     server.status, is_there = 503, {}
@@ -134,6 +136,44 @@ def test_a_server_that_goes_away_until_the_end_is_completed_later(server, monkey
     segments = list(Path("run/wandb").glob("run-*"))
     resume("run")
     assert list(Path("run/wandb").glob("run-*")) == segments
+
+
+def test_rows_that_the_server_refused_once_are_sent_later(server, monkeypatch, capsys):
+    monkeypatch.setenv("WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL", "0.5")
+    monkeypatch.setattr(logger, "_SECONDS_TO_CONFIRM", 0)
+
+    def refuse(row):
+        if row["step"] == 100:
+            server.status = 401
+            assert server.has_refused_rows.wait(60)
+            server.status = 200
+
+    train_with(refuse)
+    assert len(mirrored(server).rows()) < len(metrics())
+    assert "has not confirmed the end" in capsys.readouterr().err
+    resume("run")
+    assert mirrored(server).rows() == metrics()
+    assert "has not confirmed" not in capsys.readouterr().err
+
+
+@slow
+def test_an_offline_resume_after_a_kill_is_uploaded_without_repeats(server, capsys):
+    train("dqn", AUTO, stop_at=100)
+    noted = json.loads(Path("run/wandb.json").read_text())
+    Path("run/wandb.json").write_text(json.dumps(noted | {"position": [0, 0]}))  # As a kill does.
+    server.status = 503
+    resume("run")
+    server.status = 200
+    follow_advice(capsys.readouterr().err)
+    assert mirrored(server).rows() == metrics()
+
+
+def test_a_run_stays_with_the_entity_that_it_first_logged_to(server, monkeypatch):
+    train("dqn", AUTO, stop_at=100)
+    wandb.teardown()
+    monkeypatch.setenv("WANDB_ENTITY", "other")
+    resume("run")
+    assert mirrored(server).fields["entity"] == "lab"
 
 
 @pytest.mark.parametrize("mode", ["online", "offline"])
