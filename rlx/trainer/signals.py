@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import count
 from types import FrameType
 
 from rlx.core.errors import say
@@ -44,21 +45,22 @@ class StopRequest:
 def catching_signals(is_quiet: bool = False) -> Iterator[StopRequest]:
     """Every way to train enters this, so it also covers a closed console and a native crash."""
     request = StopRequest()
-    first_ctrl_c: float | None = None
-    # From a thread, since the handler may interrupt a print; and only once it is true.
-    words = "Saving after this step. Ctrl-C again exits at once."
-    notice = threading.Timer(SECOND_CTRL_C_AFTER, say, [words])
+    ctrl_cs, is_past_copies = count(), False
+    # From a thread, since the handler may interrupt a print; and not if the save is that quick.
+    notice = threading.Timer(0.1, say, ["Saving after this step. Ctrl-C again exits at once."])
 
     def handle(number: int, frame: FrameType | None) -> None:
-        nonlocal first_ctrl_c
+        nonlocal is_past_copies
         request.received.append(number)
         if number != signal.SIGINT:
             return
-        if first_ctrl_c is None:
-            first_ctrl_c = time.monotonic()
+        if next(ctrl_cs) == 0:  # In one operation, since a copy may interrupt this handler.
+            # Copies are taken here. After a long call into C, one would look like a second Ctrl-C.
+            time.sleep(SECOND_CTRL_C_AFTER)
+            is_past_copies = True
             if not is_quiet:
                 notice.start()
-        elif time.monotonic() - first_ctrl_c >= SECOND_CTRL_C_AFTER:
+        elif is_past_copies:
             with suppress(OSError):
                 os.write(2, _SHOW_CURSOR + b"\n" if os.isatty(2) else b"")
             os._exit(128 + number)

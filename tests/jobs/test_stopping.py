@@ -5,6 +5,7 @@ import pty
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -50,6 +51,19 @@ def test_a_ctrl_c_that_arrives_twice_saves(monkeypatch):
             time.sleep(0.02)
         assert child.wait(60) == 130
     assert_saved_and_resumes_exactly(monkeypatch)
+
+
+def test_a_copy_of_ctrl_c_that_comes_during_a_long_call_into_c_is_still_a_copy():
+    program = """
+import ctypes, signal, threading
+from rlx.trainer.signals import catching_signals
+with catching_signals() as stop:
+    threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+    signal.raise_signal(signal.SIGINT)
+    ctypes.CDLL(None).usleep(700_000)
+print(len(stop.received))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"2\n"
 
 
 @slow
