@@ -12,6 +12,7 @@ from rlx.core.device import RandomStreams
 from rlx.core.errors import UsageError
 from rlx.core.imports import locate_target, require_extra
 from rlx.core.nested import without
+from rlx.core.processes import require_posix
 from rlx.core.protocols import (
     Demand,
     OfflineDemand,
@@ -65,6 +66,7 @@ def demand_of(config: RunConfig) -> Demand:
         raise UsageError(
             f"ray.actors is {config.ray.actors}, for a population of {demand.members}."
         )
+    require_posix("ray.actors")
     require_extra("ray", "ray.actors", "ray")
     return replace(demand, chunk_steps=config.ray.chunk_steps)
 

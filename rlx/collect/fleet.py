@@ -14,7 +14,6 @@ from typing import Any
 from rlx.collect.shell import Shell
 from rlx.core.errors import RunError, say
 from rlx.core.local_ray import joined_or_started
-from rlx.core.processes import require_posix
 from rlx.core.run_config import RayConfig
 
 Request = dict[str, Any]  # Plain data, with the `version` of the weights to use.
@@ -38,7 +37,6 @@ class Fleet:
     """Ray starts when the first answer is wanted. `shell` says how to make an actor there."""
 
     def __init__(self, config: RayConfig, shell: Callable[[bool], tuple[Any, ...]]) -> None:
-        require_posix("ray.actors")
         self._config, self._shell = config, shell
         self._actors = [_Actor({}) for _ in range(config.actors)]
         self._weights: dict[int, Any] = {}  # By version.

@@ -30,12 +30,13 @@ def locked(path: Path, timeout: float = -1) -> Iterator[bool]:
         lock.release()
 
 
-def is_locked(path: Path) -> bool:
+def is_locked(path: Path) -> bool | None:
+    """None where there are no locks to tell by."""
     try:
         with _lock(path).acquire(timeout=0):
             return False
     except OSError as error:
-        return isinstance(error, Timeout)
+        return None if error.errno in _UNSUPPORTED else isinstance(error, Timeout)
 
 
 def _lock(path: Path) -> FileLock:

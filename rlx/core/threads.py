@@ -10,7 +10,6 @@ until it is back, and the run is many times slower than on one thread. So rlx wa
 
 import ctypes
 import math
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -75,7 +74,7 @@ class _SleepingWaits:
     """While it is on, OpenMP's threads sleep where they would spin.
 
     GNU OpenMP reads its wait policy only when it is loaded. But it also stops spinning whenever it
-    has more threads than the machine has cores, so a team of idle threads is the switch.
+    has more threads than the process has cores, so a team of idle threads is the switch.
     """
 
     def __init__(self) -> None:
@@ -91,7 +90,7 @@ class _SleepingWaits:
 
     @staticmethod
     def _hold_team(release: threading.Event) -> None:
-        _run_on_team("free", None, (os.cpu_count() or 1) + 1)  # free(NULL) does nothing.
+        _run_on_team("free", None, len(allowed_cpus()) + 1)  # free(NULL) does nothing.
         release.wait()  # The team ends with this thread.
 
 

@@ -10,14 +10,17 @@ _ALIGNMENT = 256  # Bytes. cuBLAS chooses its kernels by their operands' alignme
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """`tensor` itself, if it is there already. Otherwise it may be changed as soon as this ends."""
-    is_there = not tensor.is_cpu or device.type == "cpu"
-    return tensor if is_there else _upload({"": tensor}, device)[""]
+    return _upload({"": tensor}, device)[""] if _must_travel(tensor, device) else tensor
 
 
 def all_to_device(tensors: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
     """`to_device` for each, in one copy."""
-    on_host = {} if device.type == "cpu" else {k: t for k, t in tensors.items() if t.is_cpu}
+    on_host = {k: t for k, t in tensors.items() if _must_travel(t, device)}
     return {**tensors, **(_upload(on_host, device) if on_host else {})}
+
+
+def _must_travel(tensor: Tensor, device: torch.device) -> bool:
+    return tensor.is_cpu and device.type != "cpu"
 
 
 def _upload(tensors: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:

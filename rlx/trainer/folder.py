@@ -43,7 +43,8 @@ class Folder:
                 raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from None
             yield
 
-    def is_in_use(self) -> bool:
+    def is_in_use(self) -> bool | None:
+        """None on a file system without locks."""
         return is_locked(self.path / ".lock")
 
     def record(self) -> dict[str, Any]:
@@ -81,7 +82,7 @@ class RunFolder(Folder):
 
     def status(self, record: Mapping[str, Any]) -> str:
         """`running`, `finished`, `stopped`, `failed`, or `killed` if it never said."""
-        is_dead = record["status"] == "running" and not self.is_in_use()
+        is_dead = record["status"] == "running" and self.is_in_use() is False
         return "killed" if is_dead else str(record["status"])
 
     def require_unused(self) -> None:

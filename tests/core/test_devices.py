@@ -16,7 +16,7 @@ from rlx.core.state import Stateful, snapshot
 from rlx.core.steps import Compiler, step
 from rlx.core.tracing import storage_of
 from tests.devices import CudaRules, as_a_graph_would
-from tests.helpers import built, leaves, small, train
+from tests.helpers import assert_same_run, built, leaves, small, train
 
 META = torch.device("meta")
 
@@ -79,6 +79,15 @@ def test_one_block_carries_tensors_of_any_dtype_and_layout():
     assert all(
         tensor.storage_offset() * tensor.element_size() % 256 == 0 for tensor in placed.values()
     )
+
+
+@pytest.mark.parametrize(
+    ("algo", "options"), [("sac", ""), ("dqn", "buffer=prioritized env=tests.games:Dot")]
+)
+def test_a_run_whose_tensors_travel_in_blocks_gives_the_same_result(algo, options, monkeypatch):
+    direct = train(algo, options, folder="direct")
+    monkeypatch.setattr(transfers, "_must_travel", lambda *_: True)
+    assert_same_run(train(algo, options).path, direct.path)
 
 
 def test_a_graphs_input_is_copied_exactly_when_it_may_have_changed():

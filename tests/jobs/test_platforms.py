@@ -10,6 +10,7 @@ import pytest
 import rlx
 from rlx.core import backends, locks, machine
 from rlx.sweeps import pool
+from rlx.trainer.folder import RunFolder
 from tests.helpers import assert_same_run, logged_step, record, resume, small, train, wait_for
 
 
@@ -20,7 +21,14 @@ def test_without_flock_a_run_goes_on_and_leaves_no_lock_behind(number, monkeypat
 
     monkeypatch.setattr(fcntl, "flock", flock)
     locks._say_unlocked.cache_clear()
-    train("sac", stop_at=100)
+    folder, statuses = RunFolder(Path("run")), set()
+
+    def watch(row):
+        statuses.add(folder.status(folder.record()))
+        return row["step"] < 100
+
+    rlx.train(*small("sac"), "hydra.run.dir=run", callback=watch)
+    assert statuses == {"running"}
     Path("run/.lock").write_text("1\nanother-node\n")  # As filelock's own fallback would leave it.
     resume("run")
     assert capsys.readouterr().err.count("has no locks") == 1

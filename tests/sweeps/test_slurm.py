@@ -70,8 +70,9 @@ def cluster(tmp_path_factory, monkeypatch):
         slurm("scancel", "--full", "--signal=KILL", "--user=root")
 
 
-def resumes(job):
-    return len(record(f"sweep/{job}")["resumes"])
+def saved_when_told(job):
+    """Each is told before its first regular checkpoint."""
+    return 80 <= record(f"sweep/{job}")["resumes"][0]["step"] < 1000
 
 
 def holder_of(job):
@@ -85,7 +86,12 @@ def test_a_sweep_that_slurm_interrupts_in_every_way_equals_a_local_one(cluster, 
     monkeypatch.setenv("WANDB_BASE_URL", server.url)
     monkeypatch.setenv("WANDB_API_KEY", "k" * 40)
     monkeypatch.setenv("TOY_PAUSE", "0.2")
-    arguments = small("sac", PACED, "steps=2000 eval.episodes=1 eval.every=500 seed=0,1,2,3,4")
+    arguments = small(
+        "sac",
+        PACED,
+        "checkpoint.every=1000",
+        "steps=2000 eval.episodes=1 eval.every=500 seed=0,1,2,3,4",
+    )
     launcher = ["hydra/launcher=slurm", "wandb.mode=online"]
     launcher += ["hydra.launcher.timeout_min=3", "hydra.launcher.signal_delay_s=60"]
     timed_out, requeued, cancelled, killed, suspended = jobs = range(5)
@@ -111,8 +117,7 @@ def test_a_sweep_that_slurm_interrupts_in_every_way_equals_a_local_one(cluster, 
     assert "2 of 5 jobs failed" in output, output
     assert "CANCELLED" in Path(f"sweep/{cancelled}/error.txt").read_text()
     assert "FAILED" in Path(f"sweep/{killed}/error.txt").read_text()
-    # Each of these saved when it was told, and not only at its last regular checkpoint.
-    assert all(resumes(job) >= 1 for job in (timed_out, requeued, cancelled))
+    assert all(map(saved_when_told, (timed_out, requeued, cancelled)))
     assert not Path(f"sweep/{timed_out}/metrics.abandoned.jsonl").exists()
     for file in Path("sweep/.submitit").rglob("*.err"):
         assert "Traceback" not in file.read_text(), file.read_text()
