@@ -16,6 +16,8 @@ from rlx.core.nested import merged
 _OPEN = re.compile(r"(env\.kwargs|env\.images|eval\.env)[.=]")
 # A path that Hydra's grammar would trip over, and that is no list, sweep or quotation.
 _PATH = re.compile(r"(demos|teacher|init_from|out)=([^,'\"\\\[(][^,'\"\\(]*)")
+# Names, which stay as typed also where Hydra would read a number.
+_NAMES = re.compile(r"(wandb\.(?:project|entity|group|name|job_type|tags)=)([\w.+,\[\]-]+)")
 # A run that was stored before these keys existed can still be given them.
 _ADDED_KEYS = {"wandb.name", "wandb.job_type", "wandb.upload_best"}
 
@@ -26,9 +28,17 @@ def expand(override: str) -> str:
         return "addon=[]"
     if (path := _PATH.fullmatch(override)) and re.search(r"[~=\s]|[^ -~]", path[2]):
         return f"{path[1]}='{path[2]}'"
+    if names := _NAMES.fullmatch(override):
+        return names[1] + re.sub(r"[\w.+-]+", _as_typed, names[2])
     if _OPEN.match(override):
         return f"++{override}"
     return re.sub(r"^algo\.optimizer=(?!\{)", "algo.optimizer.name=", override)
+
+
+def _as_typed(word: re.Match[str]) -> str:
+    value = OverridesParser.create().parse_override(f"key={word[0]}").value()
+    is_changed = isinstance(value, bool) or (value is not None and str(value) != word[0])
+    return f"'{word[0]}'" if is_changed else word[0]
 
 
 def parse(overrides: Iterable[str], loader: ConfigLoader | None = None) -> list[Override]:

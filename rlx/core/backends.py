@@ -27,7 +27,9 @@ def interpret(trace: Trace) -> Flat:
 
 
 def has_cpp_compiler() -> bool:
-    return shutil.which(_compiler()) is not None
+    if (path := shutil.which(_compiler())) is None or sys.platform == "win32":
+        return path is not None
+    return subprocess.run([path, "--version"], capture_output=True).returncode == 0
 
 
 def lacks_openmp() -> bool:

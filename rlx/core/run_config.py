@@ -180,6 +180,8 @@ class RunConfig(Settings):
             raise ValueError("init_skill has no effect without init_from")
         if self.ray.actors and self.env.workers:
             raise ValueError("env.workers cannot combine with ray.actors; use more actors")
+        if self.wandb.upload_best and not self.eval.every:
+            raise ValueError("wandb.upload_best needs evaluations, and eval.every is 0")
         if self.eval.video and not self.eval.every:
             raise ValueError("eval.video has no effect with eval.every=0")
         return self

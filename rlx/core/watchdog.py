@@ -17,8 +17,9 @@ SECOND_CTRL_C_AFTER = 0.5
 _SECONDS_TO_EXIT = 2  # For the parent to act on a second Ctrl-C by itself.
 _POLL_SECONDS = 0.1
 _STUCK = (
-    "rlx: {seconds:g} s after {name}, the run has not reached a point where it can save. It will "
-    "save if it gets there. To end it now and keep its last checkpoint: kill -9 {pid}\n"
+    "rlx: {seconds:g} s after {name}, the run has not reached a point where it can save. It may "
+    "be compiling, or stuck. It will save if it gets there. To end it now and lose the steps since "
+    "its last checkpoint: kill -9 {pid}\n"
     "rlx: This is where it is:\n"
 )
 

@@ -7,11 +7,10 @@ from rlx.core.errors import UsageError
 from rlx.core.nested import differing_keys
 
 _FREE_KEYS = {"steps", "minutes", "device", "threads", "compile", "env.resume", "env.workers"}
-_FREE_KEYS |= {"eval.every", "eval.episodes", "eval.max_steps", "wandb.mode", "wandb.tags"}
+_FREE_KEYS |= {"eval.every", "eval.episodes", "eval.max_steps"}
 _FREE_KEYS |= {"ray.address", "buffer.beta", "eval.video", "eval.video_episodes"}
-_FREE_KEYS |= {"wandb.name", "wandb.job_type", "wandb.upload_best"}
 _MOVABLE = {"demos", "teacher"}  # Their checksums must stay the same.
-_FREE_SECTIONS = ("log.", "checkpoint.")
+_FREE_SECTIONS = ("log.", "checkpoint.", "wandb.")
 
 
 def check_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
@@ -23,7 +22,8 @@ def check_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[s
         if not (is_free or has_moved or _is_rate(key, before)):
             raise UsageError(
                 f"{key} cannot change when a run resumes. These can: the algorithm's rates and "
-                f"other scheduled values, log.*, checkpoint.*, {', '.join(sorted(_FREE_KEYS))}.\n"
+                f"other scheduled values, log.*, checkpoint.*, wandb.*, "
+                f"{', '.join(sorted(_FREE_KEYS))}.\n"
                 "For anything else, start a new run from this one's weights with init_from=RUN."
             )
     return keys

@@ -31,7 +31,7 @@ from rlx.jobs.library import Library
 from rlx.jobs.plan import Caller, Plan, Run
 from rlx.jobs.weights import init_from
 from rlx.loggers.console import open_console
-from rlx.loggers.wandb import id_from_environment
+from rlx.loggers.wandb_mode import id_from_environment
 from rlx.nn import models
 from rlx.trainer.checkpoints import FORMAT_VERSION, Checkpoint
 from rlx.trainer.folder import RunFolder
@@ -142,6 +142,8 @@ class _Execution:
         threads = f"{runs_on['threads']} thread{'s' * (runs_on['threads'] > 1)}"
         tell = (lambda message: None) if self._caller.is_job else say
         tell(f"{verb}: {self._title}, {runs_on['device']}, {threads}, {mode}, in {folder.path}")
+        if eager := ", ".join(runs_on["eager_steps"]):
+            say(f"These steps stay eager, as before: {eager}. compile=true tries them again.")
         trainer.callback, trainer.loggers = self._caller.callback, self._open_loggers()
         ending: Ending = "failed"
         try:
@@ -229,13 +231,14 @@ class _Execution:
     def _new_record(self) -> dict[str, Any]:
         # Jobs and forks would all share the one id that the environment names.
         is_alone = not self._caller.is_job and self._plan.checkpoint is None
+        named_id = id_from_environment(self._config.wandb) if is_alone else None
         return {
             "format": FORMAT_VERSION,
             "status": "running",
             "command": self._caller.command,
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "git_commit": _git_commit(),
-            "wandb_id": (is_alone and id_from_environment()) or secrets.token_hex(6),
+            "wandb_id": named_id or secrets.token_hex(6),
             "swept": self._caller.swept,
             "resumes": [],
             "module_folders": module_folders(),

@@ -9,7 +9,7 @@ from typing import Any
 
 from rlx.config import overrides
 from rlx.config.compose import Job
-from rlx.config.files import read_config
+from rlx.config.files import read_config, write_config
 from rlx.core.errors import UsageError, nearest, say
 from rlx.core.imports import search_folder
 from rlx.core.nested import dotted, merged
@@ -126,7 +126,11 @@ def _continue(folder: RunFolder, changes: Sequence[str], caller: Caller) -> Run:
         steps = RunConfig.parse(values).steps
         if record["status"] == "finished" and record["budget"] <= steps <= record["step"]:
             say(f"{folder.path} finished at step {record['step']:,}. A larger steps= extends it.")
-            complete_wandb(folder, values, any(key.startswith("wandb.") for key in typed))
+            if is_asked_for := any(key.startswith("wandb.") for key in typed):
+                kept = saved | {"wandb": values["wandb"]}
+                folder.update_record(config=kept)
+                write_config(folder.config_file, kept)
+            complete_wandb(folder, values, is_asked_for)
             return Run(folder.path, "finished", record["step"])
         folder.recover()
         checkpoint = folder.latest_whole()
@@ -173,7 +177,9 @@ def require_same_config(
     open_keys = {k for k in before.keys() ^ now.keys() if k.startswith(("env.kwargs", "eval.env"))}
     keys = sorted((before.keys() & now.keys()) | open_keys)
     # W&B's keys follow environment variables, and the run keeps those that it began with.
-    keys = [key for key in keys if not key.startswith("wandb.") or key in _keys(typed)]
+    # rlx 0.1 stored a name such as 1.10 as a number.
+    set_anew = {key for key in _keys(typed) if type(before.get(key)) not in (int, float)}
+    keys = [key for key in keys if not key.startswith("wandb.") or key in set_anew]
     if differing := [k for k in keys if before.get(k) != now.get(k)]:
         lines = [f"  {k}: {before.get(k)} there, {now.get(k)} here" for k in differing[:8]]
         problem = f"{folder.path} holds a {folder.kind} with another config."

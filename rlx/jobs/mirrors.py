@@ -1,5 +1,6 @@
 """Opens the loggers that mirror a run's metrics.jsonl."""
 
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -23,32 +24,39 @@ def open_loggers(
 ) -> list[Logger]:
     config, rows = RunConfig.parse(values), folder.metrics.rows
     mirrors: dict[str, Callable[[], Logger]] = {}
-    if asked_mode(config.wandb.mode) != "disabled":
-        mirrors["W&B"] = lambda: WandbLogger(config.wandb, _source(folder, values))
     if config.log.tensorboard:
         mirrors["TensorBoard"] = lambda: TensorBoardLogger(folder.tensorboard, rows())
     mirrors["curve.png"] = lambda: CurveLogger(folder.curve_file, title_of(config), rows)
     if console:
         mirrors["The console"] = console
-    return [Guarded(name, open_logger) for name, open_logger in mirrors.items()]
+    to_wandb = [] if asked_mode(config.wandb.mode) == "disabled" else [_open_wandb(folder, values)]
+    return [*to_wandb, *(Guarded(name, open_logger) for name, open_logger in mirrors.items())]
 
 
 def complete_wandb(folder: RunFolder, values: dict[str, Any], is_asked_for: bool) -> None:
     """For a finished run: send what W&B is known to lack, or all that it lacks if asked to."""
-    settings = RunConfig.parse(values).wandb
-    if asked_mode(settings.mode) == "disabled":
+    if asked_mode(RunConfig.parse(values).wandb.mode) == "disabled":
         return
-    source = _source(folder, values)
-    is_behind = source.progress.is_known and source.progress.rows < len(list(source.rows()))
-    if is_behind or is_asked_for:
-        Guarded("W&B", lambda: WandbLogger(settings, source)).close("finished")
+    progress = _source(folder, values).progress
+    is_behind = progress.is_known and progress.rows < len(list(folder.metrics.rows()))
+    if is_behind or progress.is_unconfirmed or is_asked_for:
+        _open_wandb(folder, values).close("finished")
+
+
+def _open_wandb(folder: RunFolder, values: dict[str, Any]) -> Logger:
+    settings = RunConfig.parse(values).wandb
+    advice = f" To send them once that is fixed: rlx resume {shlex.quote(str(folder.path))}"
+    return Guarded("W&B", lambda: WandbLogger(settings, _source(folder, values)), advice)
 
 
 def _source(folder: RunFolder, values: dict[str, Any]) -> Source:
     record = folder.record()
+    fork = f"from step {record['forked_at']:,}" if "forked_at" in record else None
     return Source(
         id=record["wandb_id"],
-        name=", ".join(filter(None, [title_of(RunConfig.parse(values)), record.get("swept")])),
+        name=", ".join(
+            filter(None, [title_of(RunConfig.parse(values)), record.get("swept"), fork])
+        ),
         config=values,
         folder=folder.path,
         best=folder.best,

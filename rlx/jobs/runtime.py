@@ -113,7 +113,7 @@ def announce_changes(now: Mapping[str, Any], earlier: Earlier) -> None:
     if earlier.runtime:
         before = {**earlier.runtime, **earlier.runtime["versions"]}
         after = {**now, **now["versions"]}
-        keys = ["device", "hardware", "threads", "compile", *now["versions"]]
+        keys = ["device", "hardware", "threads", "compile", "eager_steps", *now["versions"]]
         if changes := [
             f"{k} from {before.get(k)} to {after[k]}" for k in keys if before.get(k) != after[k]
         ]:
@@ -162,6 +162,8 @@ def _obstacle_to_compiling(config: RunConfig, device: torch.device) -> str | Non
     if device.type == "mps":
         return "steps are not compiled on MPS"
     if device.type == "cpu" and not backends.has_cpp_compiler():
+        if named := os.environ.get("CXX"):
+            return f"there is no C++ compiler at CXX={named} (it must name one program that runs)"
         return "there is no C++ compiler (install your system's usual one, such as g++, or set CXX)"
     if device.type == "cpu" and backends.lacks_openmp():
         return "the C++ compiler lacks OpenMP (brew install libomp, or set OMP_PREFIX)"

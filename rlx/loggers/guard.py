@@ -9,8 +9,8 @@ from rlx.core.protocols import Ending, Logger, Row
 class Guarded:
     """Opens a logger, and drops it with one line of explanation when it first raises."""
 
-    def __init__(self, name: str, open_logger: Callable[[], Logger]) -> None:
-        self._name, self._has_failed = name, False
+    def __init__(self, name: str, open_logger: Callable[[], Logger], advice: str = "") -> None:
+        self._name, self._advice, self._has_failed = name, advice, False
         self._logger: Logger | None = None
         try:
             self._logger = open_logger()
@@ -34,7 +34,8 @@ class Guarded:
     def _fail(self, error: Exception) -> None:
         if not self._has_failed:
             self._has_failed = True
-            reason = f"{type(error).__name__}: {error}"
+            reason = " ".join(f"{type(error).__name__}: {error}".split())
             say(
                 f"{self._name} failed ({reason}). The run goes on, and metrics.jsonl has every row."
+                f"{self._advice}"
             )

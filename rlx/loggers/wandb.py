@@ -5,7 +5,6 @@ A segment is what one `wandb.init` logs. All of a run's segments have its one id
 
 import os
 import shlex
-import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -39,17 +38,13 @@ class Source:
     progress: Progress
 
 
-def id_from_environment() -> str | None:
-    """WANDB_RUN_ID, unless a run of the calling program has taken it."""
-    is_taken = getattr(sys.modules.get("wandb"), "run", None) is not None
-    return None if is_taken else os.environ.get("WANDB_RUN_ID")
-
-
 class WandbLogger:
     def __init__(self, settings: WandbConfig, source: Source) -> None:
         self._settings, self._source, self._progress = settings, source, source.progress
         self._root = Path(os.environ.get("WANDB_DIR") or source.folder).absolute()
+        self._progress.write()  # So that a resume sends the rows, if W&B fails to start.
         self._wants_server = wanted_mode(settings.mode) == "online"
+        self._progress.is_unconfirmed = self._wants_server
         if not self._wants_server:  # Or W&B would still set up its own telemetry.
             os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         self._run: Any = None
@@ -86,6 +81,8 @@ class WandbLogger:
             try:
                 self._open_online()
                 return
+            except wandb.errors.UsageError:  # A setting is wrong, and would be offline too.
+                raise
             except wandb.Error as error:
                 fault = " ".join(str(error).split())[:200]
                 self._wants_server = not isinstance(error, wandb.errors.AuthenticationError)
@@ -98,9 +95,10 @@ class WandbLogger:
         self._run, rows = self._init("online"), list(self._source.rows())
         summary = dict(self._run.summary) if self._run.resumed else {}
         has = self._progress.on_server(summary, rows)
-        self._progress.note_entity(self._run.entity)
+        self._progress.entity, self._progress.is_unconfirmed = self._run.entity, True
         if has >= self._progress.rows or not self._progress.segments:
-            self._progress.note(has, [])
+            self._progress.rows, self._progress.segments = has, []
+        self._progress.write()
         self._send_from(has, rows)
         say(f"W&B: {self._run.url}")
 
@@ -134,7 +132,7 @@ class WandbLogger:
             entity=settings.entity or self._progress.entity,
             group=settings.group or None,
             job_type=settings.job_type or None,
-            tags=settings.tags or None,
+            tags=[tag for tag in settings.tags if tag] or None,
             reinit="create_new",  # Leaves alone any W&B run of the calling program.
             settings=wandb.Settings(
                 silent=True,
@@ -188,6 +186,7 @@ class WandbLogger:
         elif is_offline:
             progress.note(self._rows, [*progress.segments, segment])
         else:
+            progress.is_unconfirmed = False
             progress.note(self._rows, [])
             self._set_aside_other_segments()
 

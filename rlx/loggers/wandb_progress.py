@@ -24,22 +24,24 @@ class Progress:
         self.rows, self.is_known = 0, False
         self.segments: list[str] = []  # The folders that those rows still wait in.
         self.entity: str | None = None  # Whose run it is on the server, once it has been online.
+        self.is_unconfirmed = False  # Whether the server is meant to have rows that it may lack.
         with suppress(OSError, ValueError, KeyError, TypeError):  # Then every row is sent.
             noted = json.loads(file.read_bytes())
             self.rows, self.segments = self._still_valid(noted["position"]), noted["segments"]
-            self.is_known, self.entity = True, noted["entity"]
+            self.entity, self.is_unconfirmed = noted["entity"], noted["is_unconfirmed"]
+            self.is_known = True
 
     def position(self, rows: int) -> list[int]:
         return [len(self._resumes), rows]
 
     def note(self, rows: int, segments: Sequence[str]) -> None:
         self.rows, self.segments, self.is_known = rows, list(segments), True
-        noted = {"position": self.position(rows), "segments": self.segments, "entity": self.entity}
-        replace_file(self._file, json_bytes(noted))
+        self.write()
 
-    def note_entity(self, entity: str) -> None:
-        self.entity = entity
-        self.note(self.rows, self.segments)
+    def write(self) -> None:
+        noted: dict[str, Any] = {"position": self.position(self.rows), "segments": self.segments}
+        noted |= {"entity": self.entity, "is_unconfirmed": self.is_unconfirmed}
+        replace_file(self._file, json_bytes(noted))
 
     def on_server(self, summary: Mapping[str, Any], rows: Sequence[Row]) -> int:
         """How many of `rows` a resumed W&B run has, by its `summary`."""

@@ -32,6 +32,8 @@ class Entry:
     def refresh(self) -> None:
         for row in RunFolder(self.folder).metrics.last_rows():
             self.latest |= row
+        if self.status == "stopped":  # It may have saved after its last row.
+            self.latest["step"] = max([self.latest.get("step", 0), *RunFolder(self.folder).steps()])
 
     def cells(self) -> list[str]:
         latest = self.latest

@@ -32,11 +32,12 @@ def test_a_resumed_run_keeps_its_mode_unless_told_otherwise(long_run, capsys):
     assert "compile from True to False" in capsys.readouterr().err
 
 
-def test_without_a_compiler_auto_explains_and_true_refuses(monkeypatch, capsys):
+@pytest.mark.parametrize("name", ["no-such-compiler", "false", "env g++"])
+def test_without_a_compiler_auto_explains_and_true_refuses(name, monkeypatch, capsys):
     monkeypatch.setattr(runtime, "_UPDATES_THAT_REPAY_COMPILING", 1)
-    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("CXX", name)
     assert record(train("sac").path)["compile"] is False
-    assert capsys.readouterr().err.count("no C++ compiler") == 1
+    assert capsys.readouterr().err.count(f"no C++ compiler at CXX={name}") == 1
     with pytest.raises(rlx.UsageError, match=r"compile=true cannot be met: there is no C\+\+"):
         train("sac", "compile=true", folder="other")
 
@@ -49,8 +50,11 @@ def test_a_step_that_fell_back_stays_eager_after_a_resume(long_run, capsys):
     assert record(train("sac", stop_at=1).path)["eager_steps"] == ["act", "learn"]
     assert capsys.readouterr().err.count("the compiler crashed") == 2
     resume("run")
-    assert "the compiler crashed" not in capsys.readouterr().err
+    notices = capsys.readouterr().err
+    assert ("crashed" in notices, "stay eager, as before: act, learn" in notices) == (False, True)
     assert_same_run("run", train("sac", "compile=false", folder="eager").path)
+    resume("run", "compile=true", "steps=260")
+    assert "eager_steps from ['act', 'learn'] to []" in capsys.readouterr().err
 
 
 def test_a_users_model_is_compiled_only_if_it_opts_in(long_run, capsys):

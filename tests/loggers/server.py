@@ -69,6 +69,8 @@ class Server:
         user = {"id": "user", "entity": "lab", "username": "lab", "flags": "{}"}
         return {"viewer": user | {"teams": {"edges": []}}}
 
+    GetDefaultEntity = Viewer
+
     def UpsertBucket(self, variables):
         name = variables.get("name") or variables["id"]
         run = self.runs[name]
@@ -90,6 +92,8 @@ class Server:
         return {"model": {"id": "project", "name": run.fields["project"], "bucket": bucket}}
 
     def Run(self, variables):
+        if variables["name"] not in self.runs:
+            return {"project": None}
         bucket = self.RunResumeStatus(variables)["model"]["bucket"]
         return {"project": {"run": bucket | {"state": "finished", "projectId": "1"}}}
 

@@ -68,7 +68,8 @@ def test_resumes_and_a_fork_each_have_their_whole_history_once(server):
     assert len(server.runs) == 2
     for path in ("run", fork):
         assert mirrored(server, path).rows() == metrics(path)
-    assert mirrored(server).fields["displayName"] == "dqn on CartPole-v1, seed 0"
+    names = [mirrored(server, path).fields["displayName"] for path in ("run", fork)]
+    assert names == ["dqn on CartPole-v1, seed 0", "dqn on CartPole-v1, seed 0, from step 40"]
 
 
 def test_rows_that_replace_abandoned_ones_are_sent_also_after_a_gap(server):
@@ -228,7 +229,48 @@ def test_wandbs_variables_count_unless_a_key_is_set_and_a_run_keeps_them(server,
         train("dqn", AUTO, "wandb.project=other")
 
 
+def test_a_run_that_ended_in_an_outage_is_sent_by_a_plain_resume(server):
+    server.status = 503
+    train("dqn", AUTO)
+    train("dqn", AUTO, "wandb.mode=offline", folder="private")
+    server.status = 200
+    for path in ("run", "private"):
+        resume(path)
+    assert [run.rows() for run in server.runs.values()] == [metrics()]
+
+
+@pytest.mark.parametrize("name", ["same", "a/b"])
+def test_a_run_id_that_is_taken_or_invalid_is_replaced(server, name, monkeypatch, capsys):
+    for path in ("first", "run"):
+        monkeypatch.setenv("WANDB_RUN_ID", name)
+        train("dqn", AUTO, "steps=60", folder=path)
+    assert "gets a new W&B id" in capsys.readouterr().err
+    assert (record("first")["wandb_id"] == name) == (name == "same")
+    assert [run.rows() for run in server.runs.values()] == [metrics("first"), metrics()]
+
+
+def test_a_refused_project_name_can_be_corrected_after_the_run(server, capsys):
+    train("dqn", AUTO, "wandb.project=lab/p")
+    (notice,) = [line for line in capsys.readouterr().err.splitlines() if "W&B" in line]
+    assert "Invalid project name" in notice
+    resume("run", "wandb.project=p")
+    assert mirrored(server).rows() == metrics()
+    resume("run", "steps=260")
+    assert (mirrored(server).fields["project"], mirrored(server).rows()) == ("p", metrics())
+
+
+@pytest.mark.parametrize(("tags", "expected"), [("", []), ("a,,b,", ["a", "b"])])
+def test_names_arrive_as_typed_and_empty_tags_are_left_out(server, tags, expected, monkeypatch):
+    monkeypatch.setenv("WANDB_TAGS", tags)
+    train("dqn", AUTO, "steps=40 wandb.name=1.10 wandb.group=2026_12_29 wandb.job_type=true")
+    fields = mirrored(server).fields
+    names = [fields[key] for key in ("displayName", "groupName", "jobType")]
+    assert (names, fields.get("tags", [])) == (["1.10", "2026_12_29", "true"], expected)
+
+
 def test_the_best_policy_is_uploaded_only_on_request(server):
+    with pytest.raises(rlx.UsageError, match="needs evaluations"):
+        train("dqn", AUTO, "wandb.upload_best=true eval.every=0")
     train("dqn", AUTO, folder="without")
     assert server.artifacts == []
     train("dqn", AUTO, "wandb.upload_best=true")

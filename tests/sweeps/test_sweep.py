@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from rlx.sweeps.board import Entry
 from rlx.sweeps.pool import shares
 from tests.helpers import (
     RLX,
@@ -185,3 +186,10 @@ def test_cores_are_divided_evenly_and_gpus_in_turn():
         ["1", "1"],
         ["1", "0"],
     ]
+
+
+def test_a_stopped_job_shows_the_step_that_it_saved_at():
+    run = train("sac", "log.every=60", stop_at=60)
+    Path("run/checkpoints/60").rename("run/checkpoints/70")  # As after a signal between two rows.
+    (entry := Entry("0", "", run.path, 240, "stopped")).refresh()
+    assert "step 70/240" in entry.line()
