@@ -42,6 +42,7 @@ def assert_saved_and_resumes_exactly(monkeypatch):
     assert_same_run(resume("run").path, train("sac", PACED, folder="whole").path)
 
 
+@slow
 def test_a_ctrl_c_that_arrives_twice_saves(monkeypatch):
     monkeypatch.setenv("TOY_PAUSE", "0.05")
     with process(*command(PACED)) as child:
@@ -88,6 +89,7 @@ def test_a_closed_pipe_drops_only_the_console(options):
     assert (child.returncode, record("run")["status"], logged_step("run")) == (0, "finished", 240)
 
 
+@slow
 def test_a_closed_terminal_saves(monkeypatch):
     monkeypatch.setenv("TOY_PAUSE", "0.05")
     monkeypatch.setenv("TERM", "xterm")
@@ -113,10 +115,8 @@ def test_under_nohup_a_hangup_stops_nothing():
     assert run.status == "finished"
 
 
-@pytest.mark.parametrize(
-    ("how", "workers"),
-    [("gil", 0), *(pytest.param(*c, marks=slow) for c in [("c", 0), ("gil", 1)])],
-)
+@slow
+@pytest.mark.parametrize(("how", "workers"), [("gil", 0), ("c", 0), ("gil", 1)])
 def test_a_run_that_hangs_says_where_and_a_second_ctrl_c_ends_it(how, workers, monkeypatch):
     monkeypatch.setenv("TOY_STUCK", how)
     with process(*command(STUCK, f"env.workers={workers}")) as child:

@@ -81,9 +81,9 @@ def test_rows_that_replace_abandoned_ones_are_sent_also_after_a_gap(server):
     assert mirrored(server).rows() == before + [row for row in metrics() if row["step"] > 80]
 
 
-@pytest.mark.parametrize(
-    ("fault", "words"), [(503, "answers 503"), pytest.param(None, "does not answer", marks=slow)]
-)
+@pytest.mark.parametrize(("fault", "words"), [(503, "answers 503"), (None, "does not answer")])
+@slow
+@pytest.mark.versions
 def test_a_run_that_starts_in_an_outage_logs_offline_and_syncs_whole(server, fault, words, capsys):
     server.status = fault
     if fault is None:
@@ -112,7 +112,9 @@ def test_an_init_that_fails_after_all_leaves_the_run_offline(server, status, mon
     assert not list(Path("run/wandb").glob("offline-run-*"))  # Nothing is left to upload twice.
 
 
-@pytest.mark.parametrize("seconds", [0, pytest.param(300, marks=slow)])
+@pytest.mark.parametrize("seconds", [0, 300])
+@slow
+@pytest.mark.versions
 def test_a_server_that_comes_back_gets_the_rows_that_it_missed(server, seconds, monkeypatch):
     monkeypatch.setattr(logger, "_SECONDS_BETWEEN_RECONNECTS", seconds)
     server.status, is_there = 503, {}
@@ -139,6 +141,8 @@ def test_a_server_that_goes_away_until_the_end_is_completed_later(server, monkey
     assert list(Path("run/wandb").glob("run-*")) == segments
 
 
+@slow
+@pytest.mark.versions
 def test_rows_that_the_server_refused_once_are_sent_later(server, monkeypatch, capsys):
     monkeypatch.setenv("WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL", "0.5")
     monkeypatch.setattr(logger, "_SECONDS_TO_CONFIRM", 0)
@@ -229,6 +233,8 @@ def test_wandbs_variables_count_unless_a_key_is_set_and_a_run_keeps_them(server,
         train("dqn", AUTO, "wandb.project=other")
 
 
+@slow
+@pytest.mark.versions
 def test_a_run_that_ended_in_an_outage_is_sent_by_a_plain_resume(server):
     server.status = 503
     train("dqn", AUTO)
