@@ -17,7 +17,7 @@ from contestants import WORKLOADS
 
 from rlx.core.machine import cpu_name, usable_cpus
 
-STEPS = {"sac": 1810, "ppo": 2048, "dqn": 1100}  # Just past the first updates.
+STEPS = {"sac": 1810, "ppo": 4096, "dqn": 1100}  # By then, every step has run compiled.
 
 
 def start(tree: Path, algo: str, caches: Path, name: str) -> float:

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from rlx.core.capture import Backend
-from rlx.core.native.cache import load_or_build
+from rlx.core.native.cache import build_in_background, load_or_build
 from rlx.core.tracing import Flat, Trace
 
 cpp: Backend = load_or_build
+# For the backends that are slow to build: how to begin that in the background.
+PREPARE = {cpp: build_in_background}
 
 
 def interpret(trace: Trace) -> Flat:

@@ -12,7 +12,9 @@ from rlx.core.tracing import Flat, Trace, Tracer, storage_of
 Backend = Callable[[Trace], Flat]
 
 
-def capture(function: Flat, example: list[Tensor], backend: Backend, name: str) -> Flat:
+def capture(
+    function: Flat, example: list[Tensor], backend: Callable[[Trace], Flat | None], name: str
+) -> Flat | None:
     """`function` as `backend` runs it, checked against one eager call. Leaves no mark on state."""
     streams = RandomStreams(example[0].device if example else torch.get_default_device())
 
@@ -43,7 +45,8 @@ def capture(function: Flat, example: list[Tensor], backend: Backend, name: str) 
         expected = [result.clone() for result in results]
         after = [tensor.clone() for tensor, _ in tracer.written]
     with rehearsal(tracer):
-        run = backend(trace)
+        if (run := backend(trace)) is None:
+            return None
     with rehearsal(tracer):
         for actual, wanted in zip(run(fresh()), expected, strict=True):
             _check_close(actual, wanted, torch.zeros_like(wanted))

@@ -69,6 +69,10 @@ def without_gc() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():
+            # This moves the new objects to the oldest generation, without walking them three times.
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 

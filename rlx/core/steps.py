@@ -4,14 +4,14 @@ import inspect
 import time
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, TypeVar, cast
 
 from torch import Tensor
 
 from rlx.core.capture import Backend, capture
 from rlx.core.errors import RunError, say
-from rlx.core.tracing import Flat
+from rlx.core.tracing import Flat, Trace
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -35,6 +35,8 @@ class Compiler:
         self.eager = set(eager)
         self.uses_torch_kernels = bool(self.eager)  # Whether any step does, compiled or not.
         self._steps: list[_CapturedStep] = []
+        self._prepare: Callable[[Trace], None] | None = None
+        self._is_early: Callable[[], bool] = bool
         # The seconds spent before, and the step in work with its start. The display's thread reads
         # this too, so it changes all at once.
         self._time: tuple[float, str | None, float] = 0.0, None, 0.0
@@ -55,13 +57,28 @@ class Compiler:
             self._steps.append(_CapturedStep(owner, name, self))
             setattr(owner, name, self._steps[-1])
 
+    def postpone(self, is_early: Callable[[], bool], prepare: Callable[[Trace], None]) -> None:
+        """While `is_early`, steps run eagerly, and `prepare` begins to compile each meanwhile.
+
+        Eager steps round differently, so `is_early` must follow from a run's saved state alone.
+        """
+        self._is_early, self._prepare = is_early, prepare
+
+    def is_early(self) -> bool:
+        return self._is_early()
+
+    def prepare(self, name: str, function: Flat, example: list[Tensor]) -> None:
+        if self._prepare and name not in self.eager:
+            with self._timing(name), suppress(Exception):  # `compile` will meet it and report it.
+                capture(function, example, self._prepare, name)
+
     def compile(self, name: str, function: Flat, example: list[Tensor]) -> Flat | None:
         """`function` as the backend runs it, or nothing if the step is to stay eager."""
         if name in self.eager or self.backend is None:
             return None
-        self._time = self.seconds, name, time.monotonic()
         try:
-            run = capture(function, example, self.backend, name)
+            with self._timing(name):
+                run = capture(function, example, self.backend, name)
         except RunError:
             raise
         except Exception as error:  # Private torch APIs can fail in any way, and eager still works.
@@ -69,8 +86,6 @@ class Compiler:
             say(f"The step '{name}' runs eagerly, as it could not be compiled: {reason}")
             self.eager.add(name)
             run = None
-        finally:
-            self._time = self.seconds, None, 0.0
         self.uses_torch_kernels |= getattr(run, "uses_torch_kernels", True)
         return run
 
@@ -78,7 +93,15 @@ class Compiler:
         """Free all that was compiled now, and not in the middle of some later run."""
         for captured in self._steps:
             captured.forget()
-        self.backend = None
+        self.backend = self._prepare = None
+
+    @contextmanager
+    def _timing(self, name: str) -> Iterator[None]:
+        self._time = self.seconds, name, time.monotonic()
+        try:
+            yield
+        finally:
+            self._time = self.seconds, None, 0.0
 
 
 def is_compilable(kind: type) -> bool:
@@ -116,6 +139,7 @@ class _CapturedStep:
         self._owner, self._name, self._compiler = owner, name, compiler
         self._method = getattr(owner, name)
         self._versions: dict[Hashable, _Version | None] = {}
+        self._prepared: set[Hashable] = set()
         # Acting and replay pass the same objects each time, which need no flattening again.
         self._known: dict[tuple[int, ...], tuple[_Version, list[Tensor]]] = {}
         self._first_arguments: list[Any] = []  # Of each version. Holding them reserves their ids.
@@ -135,18 +159,27 @@ class _CapturedStep:
     def _find(self, args: Any, kwargs: Any) -> tuple[_Version | None, list[Tensor]]:
         if _CapturedStep.capturing:
             return None, []
-        if not kwargs and (known := self._known.get(tuple(map(id, args)))):
+        is_early = self._compiler.is_early()
+        if not (kwargs or is_early) and (known := self._known.get(tuple(map(id, args)))):
             return known
         tensors: list[Tensor] = []
         layout = _flatten(args, tensors), _flatten(kwargs, tensors) if kwargs else (dict, (), ())
+        if is_early:
+            if layout not in self._prepared:
+                self._prepared.add(layout)
+                self._capture(layout, tensors, self._compiler.prepare)
+            return None, []
         if layout not in self._versions:
-            version = self._versions[layout] = self._capture(layout, tensors)
+            version = self._capture(layout, tensors, self._compiler.compile)
+            self._versions[layout] = version
             if version and not kwargs and _is_fixed(args):
                 self._known[tuple(map(id, args))] = version, tensors
                 self._first_arguments.append(args)
         return self._versions[layout], tensors
 
-    def _capture(self, layout: Any, example: list[Tensor]) -> _Version | None:
+    def _capture(
+        self, layout: Any, example: list[Tensor], compile_: Callable[..., Flat | None]
+    ) -> _Version | None:
         result_layout: Any = None
 
         def flat(tensors: list[Tensor]) -> list[Tensor]:
@@ -159,7 +192,7 @@ class _CapturedStep:
 
         _CapturedStep.capturing = True
         try:
-            run = self._compiler.compile(self._name, flat, example)
+            run = compile_(self._name, flat, example)
         finally:
             _CapturedStep.capturing = False
         return _Version(run, result_layout) if run else None

@@ -110,8 +110,7 @@ class _Execution:
         pack(learner.state_dict())  # State that cannot be saved is refused now, not hours later.
         if self._compiler is not None:
             cleanup.callback(self._compiler.close)
-            for part in learner.metered:
-                self._compiler.attach(part)
+            runtime.attach_compiler(self._compiler, learner, config, parts.demand)
 
     def open_folder(self) -> None:
         plan, folder = self._plan, self._folder

@@ -20,13 +20,14 @@ from rlx.core.protocols import Demand, pretrain_steps
 from rlx.core.run_config import RunConfig
 from rlx.core.steps import Compiler
 from rlx.core.version import __version__
+from rlx.trainer.learner import Learner
 
 _MAY_DIFFER = "The run goes on, but its result may differ from an unbroken one's."
 _MOST_THREADS = 8
 # Batch rows times weights; below it, a thread costs more than it adds.
 _WORK_PER_THREAD = 2_000_000
 # Compiling saves about a millisecond an update, and a twentieth of that an action. A cold build
-# takes half a minute or so.
+# takes a quarter of a minute or so.
 _UPDATES_THAT_REPAY_COMPILING = 15_000
 
 
@@ -88,6 +89,17 @@ def choose_compiler(
         return None
     backend = CudaGraphs() if device.type == "cuda" else backends.cpp
     return Compiler(backend, earlier.runtime.get("eager_steps", ()) if kept else ())
+
+
+def attach_compiler(
+    compiler: Compiler, learner: Learner, config: RunConfig, demand: Demand
+) -> None:
+    """Until the first update, steps run eagerly, so that all of them compile side by side."""
+    for part in learner.metered:
+        compiler.attach(part)
+    if compiler.backend and (prepare := backends.PREPARE.get(compiler.backend)):
+        last = demand.warmup + demand.chunk_steps * config.total_envs  # If no update is counted.
+        compiler.postpone(lambda: not learner.agent.updates and learner.clock.step <= last, prepare)
 
 
 def check_machine(config: RunConfig) -> None:

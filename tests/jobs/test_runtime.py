@@ -57,6 +57,25 @@ def test_a_step_that_fell_back_stays_eager_after_a_resume(long_run, capsys):
     assert "eager_steps from ['act', 'learn'] to []" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("algo", "stop"), [("ppo", 20), ("sac", 10)])
+def test_steps_run_eagerly_until_the_first_update_also_after_a_resume(algo, stop, long_run):
+    events = []
+
+    def backend(trace):
+        events.append(f"load {trace.name}")
+        run = backends.interpret(trace)
+        return lambda tensors: [t * 1.0001 if t.is_floating_point() else t for t in run(tensors)]
+
+    long_run.setattr(backends, "cpp", backend)  # It rounds differently, as C++ does.
+    long_run.setitem(backends.PREPARE, backend, lambda trace: events.append(f"begin {trace.name}"))
+    whole = train(algo, "log.every=10", folder="whole")
+    assert events[0] == "begin act"
+    assert events.index("load learn") < events.index("load act")
+    assert events.count("begin act") == 1
+    train(algo, "log.every=10", stop_at=stop)
+    assert_same_run(resume("run").path, whole.path)
+
+
 def test_a_users_model_is_compiled_only_if_it_opts_in(long_run, capsys):
     for name, expected in [("Noisy", False), ("CompilableNoisy", True)]:
         run = train("sac", f"model._target_=tests.toys:{name} model.hidden= steps=40", folder=name)

@@ -6,9 +6,11 @@ import pickle
 import platform
 import shutil
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -19,25 +21,72 @@ from rlx.core.native.program import LIBRARY, PLAN, Program
 from rlx.core.processes import block_stop_signals
 from rlx.core.tracing import Trace, storage_of
 
-_MOST_COMPILERS = 4  # At a time. Each takes up to a gigabyte.
+if TYPE_CHECKING:
+    from rlx.core.native.toolchain import Compilation
+
+_MOST_COMPILERS = 4  # For one step. Each takes up to a gigabyte.
 
 
 def load_or_build(trace: Trace) -> Program:
     """Compile the graph into a shared library, unless the cache has it."""
     entry = cache_folder() / _key(trace)
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    with locked(entry.with_suffix(".lock")) as has_lock:  # Jobs that start together compile once.
-        if entry.exists():
-            try:
-                return Program(entry, trace)
-            except (OSError, EOFError, pickle.UnpicklingError):
-                shutil.rmtree(entry, ignore_errors=True)  # Damaged; build it again.
-        say(f"Compiling the step '{trace.name}'. Later runs with these settings reuse it.")
-        if has_lock:  # Then these are from builds that were killed.
-            for leftover in entry.parent.glob(f".{entry.name}-*"):
-                shutil.rmtree(leftover, ignore_errors=True)
-        _build_thread(os.getpid()).submit(_build, trace, entry, torch.get_num_threads()).result()
-        return Program(entry, trace)
+    if build := _builds.pop(entry, None):
+        build.wait()
+    if entry.exists():
+        try:
+            return Program(entry, trace)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            shutil.rmtree(entry, ignore_errors=True)  # Damaged; build it again.
+    _Build(trace, entry, is_urgent=True).wait()
+    return Program(entry, trace)
+
+
+def build_in_background(trace: Trace) -> None:
+    """Begin what `load_or_build` would do. This returns once the C++ compiler has the sources."""
+    entry = cache_folder() / _key(trace)
+    if not entry.exists() and entry not in _builds:
+        _builds[entry] = _Build(trace, entry, is_urgent=False)
+
+
+class _Build:
+    """Fills one entry of the cache. Lowering patches torch, so the constructor waits for that."""
+
+    def __init__(self, trace: Trace, entry: Path, is_urgent: bool) -> None:
+        self._is_lowered = threading.Event()
+        # Ctrl-C and a scheduler's signals go to the whole process group. A compiler started from a
+        # thread that blocks them survives, so the run reaches its next save in the same mode.
+        thread = ThreadPoolExecutor(1, initializer=block_stop_signals)
+        self._result = thread.submit(self._run, trace, entry, torch.get_num_threads(), is_urgent)
+        self._result.add_done_callback(lambda _: self._is_lowered.set())
+        thread.shutdown(wait=False)
+        self._is_lowered.wait()
+
+    def wait(self) -> None:
+        self._result.result()
+
+    def _run(self, trace: Trace, entry: Path, threads: int, is_urgent: bool) -> None:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        with locked(entry.with_suffix(".lock")) as has_lock:
+            if entry.exists():  # Jobs that start together compile once.
+                return
+            say(f"Compiling the step '{trace.name}'. Later runs with these settings reuse it.")
+            if has_lock:  # Then these are from builds that were killed.
+                for leftover in entry.parent.glob(f".{entry.name}-*"):
+                    shutil.rmtree(leftover, ignore_errors=True)
+            with tempfile.TemporaryDirectory(dir=entry.parent, prefix=f".{entry.name}-") as scratch:
+                staged = Path(scratch, "entry")
+                lowering = _lowering_thread(os.getpid()).submit(_write, trace, staged, threads)
+                compilation = lowering.result()
+                self._is_lowered.set()
+                compilation.run(is_urgent)
+                try:
+                    staged.rename(entry)
+                except OSError:
+                    if not entry.exists():  # Or another machine, blind to the lock, was first.
+                        raise
+
+
+_builds: dict[Path, _Build] = {}  # Begun in the background, and not yet asked for.
 
 
 def cache_folder() -> Path:
@@ -65,34 +114,24 @@ def _machine() -> str:
 
 
 @cache
-def _build_thread(process: int) -> ThreadPoolExecutor:
-    """One thread for each process, which must last: torch 2.11 keeps a pointer into its memory.
-
-    Ctrl-C and a scheduler's signals go to the whole process group. A compiler started from a thread
-    that blocks them survives, so the run reaches its next save in the same mode.
-    """
+def _lowering_thread(process: int) -> ThreadPoolExecutor:
+    """One thread for each process, which must last: torch 2.11 keeps a pointer into its memory."""
     return ThreadPoolExecutor(1, initializer=block_stop_signals)
 
 
 @without_gc()  # Importing and lowering make millions of objects, and hardly any garbage.
-def _build(trace: Trace, entry: Path, threads: int) -> None:
+def _write(trace: Trace, folder: Path, threads: int) -> "Compilation":
+    """The sources and the plan, into a new `folder`."""
     from rlx.core.native import source  # These import Inductor, which takes seconds.
     from rlx.core.native.toolchain import Toolchain, without_test_programs
 
-    scratch = tempfile.TemporaryDirectory(dir=entry.parent, prefix=f".{entry.name}-")
-    with scratch, without_test_programs():
+    with without_test_programs():
         toolchain = Toolchain(_machine())
         toolchain.precompile_in_background()
         from rlx.core.native.lowering import lower
 
-        staged = Path(scratch.name) / "entry"
-        staged.mkdir()
+        folder.mkdir()
         compilers = min(granted_cpus(), _MOST_COMPILERS)
-        files, plan = source.write(lower(trace, threads), staged, compilers)
-        toolchain.build(files, staged / LIBRARY)
-        (staged / PLAN).write_bytes(pickle.dumps(plan))
-        try:
-            staged.rename(entry)
-        except OSError:
-            if not entry.exists():  # Otherwise another machine, blind to the lock, was first.
-                raise
+        files, plan = source.write(lower(trace, threads), folder, compilers)
+        (folder / PLAN).write_bytes(pickle.dumps(plan))
+        return toolchain.compilation(files, folder / LIBRARY)

@@ -61,7 +61,7 @@ def write(recording: Recording, folder: Path, most_files: int) -> tuple[list[Pat
             entry.append(_STAGE.format(name=name, calls="\n    ".join(calls)))
 
     files = []
-    for index, share in enumerate(_divided(list(kernels), most_files)):
+    for index, share in enumerate(_divided(list(kernels), most_files, len("".join(entry)))):
         parts = "\n".join(_definition(names[source], kernels[source]) for source in share)
         used = sorted(set(re.findall(r"\brlx::(\w+)", parts)))
         headers = [Path(__file__).with_name(f"{name}.h").read_text() for name in used]
@@ -70,8 +70,8 @@ def write(recording: Recording, folder: Path, most_files: int) -> tuple[list[Pat
     return files, Plan(stages, recording.outputs, recording.constants, places, arena_size)
 
 
-def _divided(sources: list[str], most: int) -> list[list[str]]:
-    """Into shares that take about equally long to compile."""
+def _divided(sources: list[str], most: int, entry_cost: int) -> list[list[str]]:
+    """Into shares that take about equally long to compile. The first also gets the entry."""
 
     def cost(*kernels: str) -> int:
         return sum(_COST_OF_A_PRODUCT if "rlx::product" in k else len(k) for k in kernels)
@@ -79,7 +79,7 @@ def _divided(sources: list[str], most: int) -> list[list[str]]:
     count = max(1, min(most, cost(*sources) // _LEAST_COST_OF_A_FILE))
     shares: list[list[str]] = [[] for _ in range(count)]
     for source in sorted(sources, key=cost, reverse=True):
-        min(shares, key=lambda share: cost(*share)).append(source)
+        min(shares, key=lambda s: cost(*s) + entry_cost * (s is shares[0])).append(source)
     return shares
 
 

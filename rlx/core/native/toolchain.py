@@ -14,6 +14,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -28,6 +29,7 @@ from rlx.core.processes import is_posix
 
 PREFIX = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
 _HEADER = "prefix.h"
+_precompiling: dict[Path, threading.Thread] = {}  # By header. A process tries each only once.
 
 
 class CompilerError(Exception):
@@ -53,12 +55,44 @@ def without_test_programs() -> Iterator[None]:
         forget()  # The calling program's own torch.compile may want those extensions.
 
 
+@dataclass
+class Compilation:
+    """Commands, each with the file that it makes. It uses no torch, so any thread may run it."""
+
+    units: list[tuple[list[str], str]]
+    link: tuple[list[str], str]
+    library: Path
+    header: Path | None
+    is_header_new: bool
+
+    def run(self, is_urgent: bool) -> None:
+        # Compiling without the header is quicker than waiting for all of it to be precompiled.
+        if self.header and self.header in _precompiling and not (is_urgent and self.is_header_new):
+            _precompiling[self.header].join()
+        if self.header and self.header.exists():
+            try:
+                return self._run(["-include", str(self.header)])
+            except CompilerError:
+                self.header.unlink(missing_ok=True)  # The precompiled one may be what is damaged.
+        return self._run([])
+
+    def _run(self, options: list[str]) -> None:
+        folder = self.library.parent
+        with ThreadPoolExecutor(len(self.units)) as pool:
+            list(pool.map(lambda unit: _run(unit[0] + options, folder), self.units))
+        _run(self.link[0], folder)
+        (folder / self.link[1]).replace(self.library)
+        for _, made in self.units:
+            (folder / made).unlink()
+
+
 class Toolchain:
     """Make and use it `without_test_programs`. `machine` names the CPU and the versions."""
 
     def __init__(self, machine: str) -> None:
         self._isa = cpu_vec_isa.pick_vec_isa()
         self._header: Path | None = None
+        self._has_begun_header = False
         if is_posix():
             command, _ = self._command(_HEADER, [_HEADER], precompiling=True)
             version = _run([command[0], "--version"], Path(torch.__file__).parent)
@@ -66,38 +100,20 @@ class Toolchain:
             self._header = Path(cache_dir(), "rlx", key, _HEADER)
 
     def precompile_in_background(self) -> None:
-        """Nothing waits for the header: compiling without it is quicker than that."""
-        if self._header and not self._header.exists():
+        if self._header and not self._header.exists() and self._header not in _precompiling:
             command, made = self._command(_HEADER, [_HEADER], precompiling=True)
-            arguments = command, made, self._header
-            threading.Thread(target=_precompile, args=arguments).start()
+            thread = threading.Thread(target=_precompile, args=(command, made, self._header))
+            _precompiling[self._header], self._has_begun_header = thread, True
+            thread.start()
 
-    def build(self, sources: list[Path], library: Path) -> None:
-        """Compile `sources` side by side, and link them. All lie in the folder of `library`."""
-        try:
-            self._build(sources, library)
-        except CompilerError:
-            if not (self._header and self._header.exists()):
-                raise
-            self._header.unlink(missing_ok=True)  # The precompiled one may be what is damaged.
-            self._header = None
-            self._build(sources, library)
-
-    def _build(self, sources: list[Path], library: Path) -> None:
-        folder = library.parent
+    def compilation(self, sources: list[Path], library: Path) -> Compilation:
+        """All `sources` lie in the folder of `library`."""
         units = [self._command(file.stem, [file.name], compile_only=True) for file in sources]
-        header = ["-include", str(self._header)] if self._header and self._header.exists() else []
-        with ThreadPoolExecutor(len(units)) as pool:
-            list(pool.map(lambda unit: _run(unit[0] + header, folder), units))
-        objects = [made for _, made in units]
-        command, linked = self._command(library.stem, objects)
+        command, linked = self._command(library.stem, [made for _, made in units])
         if sys.platform == "linux":  # The small libtorch brings it, and is far quicker to read.
             command = [word for word in command if word not in ("-ltorch_cpu", "-ltorch_python")]
             command.insert(1, "-Wl,--no-as-needed")
-        _run(command, folder)
-        (folder / linked).replace(library)
-        for name in objects:
-            (folder / name).unlink()
+        return Compilation(units, (command, linked), library, self._header, self._has_begun_header)
 
     def _command(self, name: str, sources: list[str], **mode: Any) -> tuple[list[str], str]:
         """A command for the working directory, and the file that it makes there."""
@@ -107,8 +123,9 @@ class Toolchain:
             folders[:] = map(shlex.quote, folders)
         builder = CppBuilder(name, sources, options)
         words = shlex.split(builder.get_command_line())
-        # Debugging information would add a tenth to the time.
-        return [word for word in words if word != "-g1"], builder.get_target_file_path()
+        # Debugging information, and thousands of warnings, would each add a tenth to the time.
+        words = ["-w" if word == "-Wall" else word for word in words if word != "-g1"]
+        return words, builder.get_target_file_path()
 
 
 def _precompile(command: list[str], made: str, header: Path) -> None:
