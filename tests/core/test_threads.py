@@ -45,7 +45,7 @@ def free_cores(monkeypatch):
             "compile=true model.layer_norm=true threads=4", marks=[needs_compiler, pytest.mark.slow]
         ),
         pytest.param(
-            "compile=true env=tests.games:Dot",
+            "compile=true env=tests.games:Dot env.kwargs.continuous=true",
             marks=[needs_compiler, pytest.mark.slow],
             id="images",
         ),

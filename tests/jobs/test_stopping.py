@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -95,7 +96,8 @@ def test_a_closed_terminal_saves(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     ours, theirs = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    with subprocess.Popen([*RLX, *command(PACED)], **streams) as child:
+    without_nohup = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    with subprocess.Popen([*RLX, *command(PACED)], **streams, preexec_fn=without_nohup) as child:
         os.close(theirs)
         wait_for(lambda: logged_step("run") >= 20, child)
         os.close(ours)
