@@ -2,19 +2,23 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import rlx
+from rlx.report.runs import read_runs
 from rlx.trainer.checkpoints import FORMAT_VERSION
-from tests.formats.write import HERE, answers, copy_sources
+from tests.formats.write import HERE, answers, copy_run, stored_runs
+from tests.golden.trajectory import assert_follows
+from tests.golden.write import HERE as GOLDEN
 from tests.helpers import record, resume, rows
+from tests.tuning.test_tune import trials
 
-FIXTURES = sorted(str(file.parent.relative_to(HERE)) for file in HERE.glob("*/*/run.json"))
-
-
-QUICK = ("sac", "ppo-pixels", "r2d1", "sacfd", "distill_q")
+FIXTURES = stored_runs()
+VERSIONS = range(1, FORMAT_VERSION + 1)
+QUICK = ("sac", "ppo-pixels", "r2d1", "sacfd", "distill_q", "own")
 TIERED = [
     pytest.param(name, marks=[] if name.split("/")[1] in QUICK else pytest.mark.slow)
     for name in FIXTURES
@@ -22,13 +26,12 @@ TIERED = [
 
 
 def test_every_version_has_fixtures():
-    assert {int(name.split("/")[0]) for name in FIXTURES} == set(range(1, FORMAT_VERSION + 1))
+    assert {int(name.split("/")[0]) for name in FIXTURES} == set(VERSIONS)
 
 
 @pytest.mark.parametrize("name", TIERED)
 def test_a_stored_run_loads_scores_and_resumes(name, cli):
-    shutil.copytree(HERE / name, "run")
-    copy_sources(name.split("/")[0])
+    copy_run(name)
     *_, before = earlier = rows("run")
     expected = json.loads((HERE / name / "answers.json").read_text())
     np.testing.assert_allclose(answers("run"), expected, atol=1e-5)
@@ -37,8 +40,34 @@ def test_a_stored_run_loads_scores_and_resumes(name, cli):
     assert score == pytest.approx(best, rel=1e-4)
     assert json.loads(cli("list runs run --json")[1])[0]["step"] == 60
 
+    assert_follows(resume("run", stop_at=120).path, GOLDEN / "resumed" / f"{name}.npz")
     assert resume("run").status == "finished"
     assert record("run")["resumes"][0]["step"] == 60
     assert rows("run")[: len(earlier)] == earlier
     assert rows("run")[len(earlier)]["updates"] > before["updates"] > 0
     assert rlx.train("--config-dir=run", "--config-name=config", "steps=1").status == "finished"
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_sweep_is_reported_and_finished(version, cli):
+    shutil.copytree(HERE / str(version) / "sweep", "sweep")
+    listed = json.loads(cli("list runs sweep --json")[1])
+    assert [(run["status"], run["step"]) for run in listed] == [("finished", 120), ("stopped", 60)]
+    before = rows("sweep/0"), rows("sweep/1")
+    assert cli("resume sweep jobs=2")[0] == 0
+    assert [record(f"sweep/{job}")["status"] for job in range(3)] == ["finished"] * 3
+    assert (rows("sweep/0"), rows("sweep/1")[:1]) == before
+    # The first job is from the release and the last is new, and they are seeds of one setting.
+    assert (
+        len({repr(sorted(run.settings.items())) for run in read_runs([Path("sweep")], None)[0]})
+        == 1
+    )
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_study_takes_more_trials_and_its_best_config_trains(version, cli):
+    shutil.copytree(HERE / str(version) / "study", "study")
+    assert rlx.train("--config-dir=study", "--config-name=best").status == "finished"
+    before = trials()
+    assert cli("resume study trials=3")[0] == 0
+    assert (trials()[:2], [state for state, *_ in trials()]) == (before, ["COMPLETE"] * 3)

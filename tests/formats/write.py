@@ -1,6 +1,7 @@
 """Adds the fixtures that the current format version lacks: python -m tests.formats.write
 
-A fixture is a tiny stopped run, with what its policy answered. A released one is never rewritten.
+A fixture is a tiny stopped run with what its policy answered, a sweep or a study. A released one is
+never rewritten.
 """
 
 import json
@@ -8,19 +9,25 @@ import os
 import shutil
 import tempfile
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
 import rlx
+from rlx.cli.main import main as run_command
 from rlx.collect import fleet
-from rlx.jobs import execute, library
+from rlx.jobs import execute, launch, library
+from rlx.jobs.plan import Caller
+from rlx.sweeps.sweep import SweepFolder, tasks_of
 from rlx.trainer.checkpoints import FORMAT_VERSION
+from rlx.trainer.signals import StopRequest
 from tests.collect.fake_ray import FakeRay
-from tests.helpers import source, train
+from tests.helpers import small, source, train
 
 HERE = Path(__file__).parent
+_NOT_KEPT = shutil.ignore_patterns("*.png", ".lock")
 TINY = "model.hidden=[4] model.normalize_obs=true eval.every=60"
 PIXELS = "env=tests.games:Dot env.kwargs.side=7 model.vision.channels=[2] model.vision.width=2"
 ATC = "addon=atc addon.atc.batch_size=4 addon.atc.hidden=[1] addon.atc.embedding_size=1"
@@ -49,6 +56,7 @@ RUNS = {
     "distill_q": "teacher=teacher",
     "sac_v": "algo.components=2",
     "droq": "",
+    "diayn": "env.skills=2 addon.diayn.hidden=[2] eval.episodes=1",
     "clad": "env.skills=2 addon.clad.hidden=[2] addon.clad.widths=[1] eval.episodes=1",
     "sac-pixels": f"{PIXELS} env.kwargs.continuous=true {ATC}",
     "ppo-pixels": f"model=[cnn,lstm] model.core.width=2 {PIXELS} env.kwargs.masked=true",
@@ -72,6 +80,47 @@ def copy_sources(version):
     """What the fixtures learn from, into the working directory."""
     shutil.copy(HERE / str(version) / "demos.npz", ".")
     shutil.copytree(HERE / str(version) / "sac", "teacher")
+    shutil.copytree(HERE / str(version) / "code", ".", dirs_exist_ok=True)
+
+
+def stored_runs():
+    """Each as `version/name`."""
+    return sorted(file.parent.relative_to(HERE).as_posix() for file in HERE.glob("*/*/run.json"))
+
+
+def copy_run(name):
+    """Into `run` in the working directory, with its sources."""
+    shutil.copytree(HERE / name, "run")
+    copy_sources(name.split("/")[0])
+
+
+def _train(name):
+    if name == "own":  # A user's algorithm.
+        copy_sources(FORMAT_VERSION)
+        arguments = ["--config-dir=.", *small("ddpg", TINY), "hydra.run.dir=run"]
+        arguments = [word.replace("algo=ddpg", "algo=own") for word in arguments]
+        return rlx.train(*arguments, callback=lambda row: False).path
+    options = RUNS[name]
+    if "demos" in options or "teacher" in options:
+        copy_sources(FORMAT_VERSION)
+    return train(name.partition("-")[0], TINY, options, stop_at=1).path
+
+
+def _sweep():
+    """One job has finished, one was stopped, and one has not begun."""
+    arguments = small("dqn", TINY, "steps=120 seed=0,1,2")
+    run_command(["train", "-m", *arguments, "hydra.sweep.dir=sweep"])
+    for job in ("1", "2"):
+        shutil.rmtree(f"sweep/{job}")
+    task = tasks_of(SweepFolder(Path("sweep")).record())[1]
+    launch.start(task.job(Path("sweep")), Caller("rlx train -m", StopRequest(), lambda row: False))
+    return Path("sweep")
+
+
+def _study():
+    arguments = small("dqn", TINY, "steps=60 algo.lr=tag(log,interval(1e-4,1e-2))")
+    run_command(["tune", *arguments, "trials=2", "seeds=1", "rescore=1", "hydra.sweep.dir=study"])
+    return Path("study")
 
 
 def main():
@@ -82,15 +131,14 @@ def main():
     fleet.joined_or_started = FakeRay().running
     library.os = SimpleNamespace(fspath=os.path.relpath)  # No fixture names its machine's folders.
     execute.module_folders = list
-    for name, options in RUNS.items():
+    makers = {name: partial(_train, name) for name in (*RUNS, "own")}
+    for name, make in (makers | {"sweep": _sweep, "study": _study}).items():
         fixture = HERE / str(FORMAT_VERSION) / name
         if not fixture.exists():
             with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-                if "demos" in options or "teacher" in options:
-                    copy_sources(FORMAT_VERSION)
-                run = train(name.partition("-")[0], TINY, options, stop_at=1).path
-                shutil.copytree(run, fixture, ignore=shutil.ignore_patterns("*.png", ".lock"))
-            (fixture / "answers.json").write_text(json.dumps(answers(fixture)) + "\n")
+                shutil.copytree(made := make(), fixture, ignore=_NOT_KEPT)
+                if name in makers:
+                    (fixture / "answers.json").write_text(json.dumps(answers(made)) + "\n")
 
 
 if __name__ == "__main__":
