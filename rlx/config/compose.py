@@ -24,6 +24,7 @@ from rlx.config.source import algos_with, tuned_settings
 from rlx.core.errors import UsageError, nearest
 from rlx.core.nested import dotted
 from rlx.core.run_config import Parallelism, RunConfig
+from rlx.runs.upgrade import upgraded
 
 PRIMARY_CONFIG = "rlx"
 _IGNORED_HYDRA_KEYS = ("callbacks", "job.chdir", "job.env_set", "job.env_copy")
@@ -255,6 +256,7 @@ def _job(config: DictConfig, folder: Path) -> Job:
             )
     if isinstance(values.get("algo"), dict):
         values["algo"] = {"name": choices.get("algo", "agent")} | values["algo"]
+    values = upgraded(values)  # The primary config may be a stored run's.
     RunConfig.parse(values)
     preset, algo, env = (str(choices.get(group)) for group in ("preset", "algo", "env"))
     final, offered = dotted(values), dotted(tuned_settings(preset, algo, env))

@@ -10,7 +10,7 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from rlx.core.errors import UsageError, closest
-from rlx.core.nested import merged
+from rlx.core.nested import merged, nested
 
 # Mappings that take any key, so that adding one needs no plus sign.
 _OPEN = re.compile(r"(env\.kwargs|env\.images|eval\.env)[.=]")
@@ -18,8 +18,6 @@ _OPEN = re.compile(r"(env\.kwargs|env\.images|eval\.env)[.=]")
 _PATH = re.compile(r"(demos|teacher|init_from|out)=([^,'\"\\\[(][^,'\"\\(]*)")
 # Names, which stay as typed also where Hydra would read a number.
 _NAMES = re.compile(r"(wandb\.(?:project|entity|group|name|job_type|tags)=)([\w.+,\[\]-]+)")
-# A run that was stored before these keys existed can still be given them.
-_ADDED_KEYS = {"wandb.name", "wandb.job_type", "wandb.upload_best"}
 
 
 def expand(override: str) -> str:
@@ -62,13 +60,9 @@ def apply(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]
         key = override.key_or_group
         if override.is_sweep_override() or override.is_delete():
             raise UsageError(f"'{override.input_line}' must set one key to one value here.")
-        is_known = has_key(result, key) or (key in _ADDED_KEYS and "wandb" in result)
-        if not override.is_force_add() and not is_known:
+        if not override.is_force_add() and not has_key(result, key):
             raise no_such_key(key, values)
-        change: Any = override.value()
-        for part in reversed(key.split(".")):
-            change = {part: change}
-        result = merged(result, change)
+        result = merged(result, nested(key, override.value()))
     return result
 
 

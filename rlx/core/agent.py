@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Protocol, get_args, runtime_checkable
+from typing import Annotated, Any, ClassVar, Literal, Protocol, runtime_checkable
 
 import torch
 from pydantic import Field
@@ -26,14 +26,6 @@ ActionKind = Literal["bounded", "unbounded", "discrete", "hybrid"]
 class AgentConfig(Settings, ABC):
     @abstractmethod
     def demand(self, num_envs: int) -> Demand: ...
-
-    @classmethod
-    def rates(cls) -> set[str]:
-        """The keys that take a schedule. They are read at every turn, so a resume may set them."""
-        optional = {name: field.annotation for name, field in cls.model_fields.items()}
-        return {
-            name for name, kind in optional.items() if kind is Schedule or Rate in get_args(kind)
-        }
 
 
 class GradientConfig(AgentConfig):

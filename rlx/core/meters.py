@@ -100,4 +100,5 @@ class Rates:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._written.clear()
         for name, tensor in self._tensors.items():
-            tensor.copy_(state[name])
+            if name in state:  # One that is newer than the checkpoint follows its schedule.
+                tensor.copy_(state[name])

@@ -122,9 +122,9 @@ class WandbConfig(Settings):
     entity: str | None
     group: str | None
     tags: Annotated[tuple[str, ...], BeforeValidator(_as_list)]
-    name: str | None = None
-    job_type: str | None = None
-    upload_best: bool = False
+    name: str | None
+    job_type: str | None
+    upload_best: bool
 
 
 class RayConfig(Settings):

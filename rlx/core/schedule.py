@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
-from pydantic import PlainValidator
+from pydantic import BaseModel, PlainValidator
 
 from rlx.core.errors import nearest
 
@@ -67,3 +67,12 @@ def parse_schedule(value: Any, highest: float = math.inf) -> Schedule:
 
 Rate = Annotated[Schedule, PlainValidator(lambda value: parse_schedule(value))]
 Probability = Annotated[Schedule, PlainValidator(lambda value: parse_schedule(value, 1))]
+
+
+def scheduled_keys(settings: type[BaseModel]) -> set[str]:
+    """The keys that take a schedule. They are read at every iteration, so a resume may set them."""
+
+    def has_schedule(annotation: Any) -> bool:
+        return annotation is Schedule or any(map(has_schedule, get_args(annotation)))
+
+    return {name for name, field in settings.model_fields.items() if has_schedule(field.annotation)}

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import is_dataclass
 from enum import Enum
 from functools import partial
@@ -32,6 +32,8 @@ class Stateful:
     """
 
     transient: ClassVar[tuple[str, ...]] = ()
+    # Attributes that older checkpoints lack. Loading one leaves them as `__init__` made them.
+    added: ClassVar[tuple[str, ...]] = ()
 
     def state_dict(self) -> dict[str, Any]:
         owner, parts = type(self).__name__, self.parts()
@@ -45,7 +47,7 @@ class Stateful:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         owner, parts = type(self).__name__, self.parts()
-        if missing := parts.keys() - state.keys():
+        if missing := parts.keys() - state.keys() - self._named_in("added"):
             raise UsageError(f"The checkpoint has no {owner}.{min(missing)}; the code has changed.")
         state = dict(state)
         plain = state.pop(_PLAIN_DICTS, ())
@@ -60,8 +62,13 @@ class Stateful:
 
     def parts(self) -> dict[str, Any]:
         """The attributes that are saved."""
-        skipped = {name for cls in type(self).__mro__ for name in vars(cls).get("transient", ())}
+        skipped = self._named_in("transient")
         return {k: v for k, v in vars(self).items() if k not in skipped and not _is_fixed(v)}
+
+    def _named_in(self, declaration: str) -> set[str]:
+        """By this class or any base. A user's class may use such a name for something else."""
+        declared = (vars(cls).get(declaration) for cls in type(self).__mro__)
+        return {name for names in declared if isinstance(names, Collection) for name in names}
 
 
 def _is_fixed(value: Any) -> bool:

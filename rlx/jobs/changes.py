@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlx.core.errors import UsageError
+from rlx.core.imports import locate_target
 from rlx.core.nested import differing_keys
+from rlx.core.schedule import scheduled_keys
 
 _FREE_KEYS = {"steps", "minutes", "device", "threads", "compile", "env.resume", "env.workers"}
 _FREE_KEYS |= {"eval.every", "eval.episodes", "eval.max_steps"}
@@ -30,11 +32,8 @@ def check_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[s
 
 
 def _is_rate(key: str, values: Mapping[str, Any]) -> bool:
-    section, _, name = key.partition(".")
-    if section == "addon":
-        return name.rpartition(".")[2] in ("coef", "lr", "fit_lr", "updates", "weight")
-    if section != "algo" or name not in values["algo"]:
+    owner, _, name = key.rpartition(".")
+    sections = {"algo": values["algo"]} | {f"addon.{k}": v for k, v in values["addon"].items()}
+    if name not in sections.get(owner, ()):
         return False
-    from rlx.build.agents import agent_class  # Imports torch.
-
-    return name in agent_class(values["algo"]).Config.rates()
+    return name in scheduled_keys(locate_target(sections[owner], owner).Config)

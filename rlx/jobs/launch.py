@@ -18,6 +18,7 @@ from rlx.envs.names import resolve
 from rlx.jobs.changes import check_changes
 from rlx.jobs.mirrors import complete_wandb
 from rlx.jobs.plan import Caller, Plan, Run
+from rlx.runs.upgrade import old_values, upgraded
 from rlx.trainer.checkpoints import Checkpoint
 from rlx.trainer.folder import Folder, RunFolder
 
@@ -121,7 +122,7 @@ def _continue(folder: RunFolder, changes: Sequence[str], caller: Caller) -> Run:
         find_user_code(record)
         # run.json is written first, so a kill can leave it alone in the folder.
         has_file = folder.config_file.exists()
-        saved = read_config(folder.config_file) if has_file else record["started_with"]
+        saved = upgraded(read_config(folder.config_file)) if has_file else record["started_with"]
         values, typed = with_changes(saved, changes), _keys(changes)
         steps = RunConfig.parse(values).steps
         if record["status"] == "finished" and record["budget"] <= steps <= record["step"]:
@@ -180,6 +181,9 @@ def require_same_config(
     # rlx 0.1 stored a name such as 1.10 as a number.
     set_anew = {key for key in _keys(typed) if type(before.get(key)) not in (int, float)}
     keys = [key for key in keys if not key.startswith("wandb.") or key in set_anew]
+    # A key that came after the run began keeps its old value, whatever its default is.
+    kept = old_values(saved).keys() - _keys(typed)
+    keys = [key for key in keys if key not in kept]
     if differing := [k for k in keys if before.get(k) != now.get(k)]:
         lines = [f"  {k}: {before.get(k)} there, {now.get(k)} here" for k in differing[:8]]
         problem = f"{folder.path} holds a {folder.kind} with another config."

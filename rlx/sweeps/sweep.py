@@ -18,6 +18,7 @@ from rlx.core.run_config import Parallelism
 from rlx.jobs import launch
 from rlx.report.comparison import compare
 from rlx.report.terminal import print_tables
+from rlx.runs.upgrade import upgraded
 from rlx.sweeps import local, remote
 from rlx.sweeps.board import Board, Entry
 from rlx.sweeps.task import ERROR_FILE, Task
@@ -31,6 +32,10 @@ class SweepFolder(Folder):
 
     kind = "sweep"
     keys = ("tasks", "jobs", "launcher")
+
+    def upgrade(self, record: dict[str, Any]) -> None:
+        for task in record["tasks"]:
+            task["values"] = upgraded(task["values"])
 
 
 def start(grid: Grid, command: str, is_dry_run: bool) -> None:

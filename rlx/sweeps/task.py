@@ -18,6 +18,7 @@ from rlx.core.run_config import RunConfig
 from rlx.jobs import launch
 from rlx.jobs.plan import Caller
 from rlx.loggers.wandb_mode import asked_mode
+from rlx.runs.upgrade import upgraded
 from rlx.trainer.folder import RunFolder
 from rlx.trainer.signals import StopRequest
 
@@ -46,7 +47,8 @@ class Task:
     @classmethod
     def read(cls, message: Mapping[str, Any]) -> tuple[Self, Path]:
         """The task and the folder that holds its own, from `message`."""
-        return cls(**message["task"]), Path(message["parent"])
+        values = upgraded(message["task"]["values"])  # It may have waited in a cluster's queue.
+        return cls(**message["task"] | {"values": values}), Path(message["parent"])
 
     def changed(self, changes: list[str]) -> Self:
         result = replace(self, changes=[*self.changes, *changes])

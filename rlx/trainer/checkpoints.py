@@ -21,6 +21,7 @@ from rlx.core.files import (
 )
 from rlx.core.protocols import Table
 from rlx.core.version import __version__
+from rlx.runs.upgrade import upgraded
 
 FORMAT_VERSION = 1
 SEGMENT_BYTES = 8_000_000
@@ -89,9 +90,12 @@ class Checkpoint:
 
         self.verify("state.pt")
         try:
-            return unpack(torch.load(self.path / "state.pt", "cpu", weights_only=True))
+            state: dict[str, Any] = unpack(
+                torch.load(self.path / "state.pt", "cpu", weights_only=True)
+            )
         except (pickle.UnpicklingError, RuntimeError):
             raise UsageError(f"{self.path}/state.pt holds more than plain data.") from None
+        return state | {"config": upgraded(state["config"])} if "config" in state else state
 
     @property
     def has_buffer(self) -> bool:

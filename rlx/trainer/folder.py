@@ -14,6 +14,7 @@ from filelock import Timeout
 from rlx.core.errors import UsageError, say
 from rlx.core.files import json_bytes, recover_folders, remove_folder, replace_file
 from rlx.core.locks import is_locked, locked
+from rlx.runs.upgrade import upgraded
 from rlx.trainer.checkpoints import Checkpoint, DamagedCheckpoint, require_known_format
 from rlx.trainer.metrics_file import MetricsFile
 
@@ -52,12 +53,17 @@ class Folder:
             record = json.loads(self.record_file.read_bytes())
             require_known_format(record["format"], self.record_file)
             itemgetter(*self.keys)(record)
+            self.upgrade(record)
         except (OSError, ValueError, KeyError, TypeError):
             raise UsageError(
                 f"{self.record_file} is not the readable record of an rlx {self.kind}. "
                 "A checkpoint resumes without it: rlx resume RUN/checkpoints/STEP"
             ) from None
         return record
+
+    def upgrade(self, record: dict[str, Any]) -> None:
+        """Replace each config in a record that was just read by its `upgraded` copy."""
+        raise NotImplementedError
 
     def write_record(self, record: dict[str, Any]) -> None:
         replace_file(self.record_file, json_bytes(record))
@@ -79,6 +85,9 @@ class RunFolder(Folder):
         self.tensorboard = path / "tensorboard"
         self.wandb_progress = path / "wandb.json"
         self.metrics = MetricsFile(path / "metrics.jsonl")
+
+    def upgrade(self, record: dict[str, Any]) -> None:
+        record |= {key: upgraded(record[key]) for key in ("config", "started_with")}
 
     def status(self, record: Mapping[str, Any]) -> str:
         """`running`, `finished`, `stopped`, `failed`, or `killed` if it never said."""

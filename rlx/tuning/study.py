@@ -15,12 +15,13 @@ from rlx.config.files import write_config
 from rlx.config.ranges import Range, split_ranges
 from rlx.core.errors import UsageError, say
 from rlx.core.imports import module_folders, require_extra
-from rlx.core.nested import dotted, merged
+from rlx.core.nested import dotted, merged, nested
 from rlx.core.run_config import RunConfig
 from rlx.core.settings import Count, Real, Settings, Whole
 from rlx.jobs import launch
 from rlx.report.comparison import compare
 from rlx.report.terminal import print_tables
+from rlx.runs.upgrade import old_values, upgraded
 from rlx.sweeps import sweep
 from rlx.sweeps.board import Board
 from rlx.sweeps.task import Task
@@ -47,6 +48,9 @@ class StudyFolder(Folder):
     kind = "study"
     keys = ("base", "ranges", "settings")
 
+    def upgrade(self, record: dict[str, Any]) -> None:
+        record["base"] = upgraded(record["base"])
+
 
 class Study:
     """Makes the jobs of a study from its record."""
@@ -62,7 +66,13 @@ class Study:
         keys = {override.key_or_group for override in overrides.parse(chosen)}
         pairs = zip(self.record["fixed"], overrides.parse(self.record["fixed"]), strict=True)
         fixed = [text for text, override in pairs if override.key_or_group not in keys]
-        return TrainCommand([*self.record["flags"], *fixed, *chosen]).job()
+        job = TrainCommand([*self.record["flags"], *fixed, *chosen]).job()
+        # A key that came after the study began keeps its old value, whatever its default is.
+        values = job.values
+        for key, value in old_values(self.record["base"]).items():
+            if key not in keys and dotted(values).get(key, value) != value:
+                values = merged(values, nested(key, value))
+        return replace(job, values=values)
 
     def task(self, job: Job, seed_index: int, parent: str, label: str) -> Task:
         seed = self.config.seed + seed_index
@@ -96,6 +106,7 @@ def start(arguments: Sequence[str]) -> None:
     folder = StudyFolder(TrainCommand([*flags, *places]).study_folder())
     if folder.exists():
         _require_same_study(folder, record)
+        record["base"] = folder.record()["base"]
     elif (folder.path / "study.db").exists() or (folder.path / "best.yaml").exists():
         raise UsageError(f"{folder.path} holds another study's files. Choose another folder.")
     if base.tuned:

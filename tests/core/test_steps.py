@@ -5,6 +5,7 @@ import torch
 
 from rlx.build.agents import agent_class
 from rlx.core import backends
+from rlx.core.schedule import scheduled_keys
 from rlx.core.state import snapshot
 from rlx.core.steps import Compiler, step
 from tests.helpers import (
@@ -51,7 +52,7 @@ OPTIONS = [
 def moving_rates(algo):
     """Overrides that put every rate of the recipe on a schedule."""
     values = defaults(algo)["algo"]
-    rates = agent_class(values).Config.rates() - {
+    rates = scheduled_keys(agent_class(values).Config) - {
         "alpha" if values.get("learn_alpha") else "alpha_lr"
     }
     return " ".join(
