@@ -44,7 +44,9 @@ def test_a_stored_run_loads_scores_and_resumes(name, cli):
     assert resume("run").status == "finished"
     assert record("run")["resumes"][0]["step"] == 60
     assert rows("run")[: len(earlier)] == earlier
-    assert rows("run")[len(earlier)]["updates"] > before["updates"] > 0
+    assert rows("run")[len(earlier)]["updates"] > before["updates"]
+    # That one was stored during its first assessment, before any update.
+    assert (before["updates"] > 0) == (name != "1/td7")
     assert rlx.train("--config-dir=run", "--config-name=config", "steps=1").status == "finished"
 
 

@@ -37,6 +37,7 @@ RUNS = {
     "sac": "",
     "td3": "algo.noise=ou",
     "td7": "algo.embedding_size=2",
+    "td7-updated": "algo.embedding_size=2 env.max_episode_steps=5",
     "tqc": "algo.quantiles=3",
     "dqn": "",
     "rainbow": "algo.atoms=3 algo.stream_width=2",
