@@ -12,8 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlx.core.errors import RlxError, RunError, UsageError
-from rlx.core.version import __version__
+from rlx.utils.errors import RlxError, RunError, UsageError
+from rlx.utils.version import __version__
 
 if TYPE_CHECKING:
     import gymnasium
@@ -34,7 +34,7 @@ def train(*arguments: str, callback: Callable[[dict[str, float]], Any] | None = 
     began = time.monotonic()
     from rlx.config.compose import TrainCommand
     from rlx.jobs.training import train_one
-    from rlx.trainer.signals import Signalled
+    from rlx.utils.signals import Signalled
 
     if not all(isinstance(argument, str) for argument in arguments):
         raise UsageError("rlx.train takes one string for each argument: 'algo=sac', 'seed=1'.")

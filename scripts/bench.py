@@ -19,7 +19,7 @@ import gymnasium as gym
 import torch
 from contestants import WORKLOADS
 
-from rlx.core.machine import cpu_name, usable_cpus
+from rlx.utils.machine import cpu_name, usable_cpus
 
 TITLES = {"rlx": "rlx", "sb3": "SB3", "sbx": "SBX", "rltools": "RLtools"}
 MOST_THREADS = min(usable_cpus(), 8)

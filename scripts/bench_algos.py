@@ -10,16 +10,16 @@ from typing import Any
 from parts import built
 
 import rlx
-from rlx.build.agents import agent_class
+from rlx.builders.agents import agent_class
+from rlx.compiler import backends
+from rlx.compiler.steps import Compiler
 from rlx.config.compose import TrainCommand
-from rlx.core import backends
 from rlx.core.agent import Student
-from rlx.core.nested import dotted
 from rlx.core.run_config import RunConfig
-from rlx.core.steps import Compiler
 from rlx.envs.make import make_env
 from rlx.jobs import catalog
 from rlx.trainer.learner import Learner
+from rlx.utils.nested import dotted
 
 LAP_SECONDS = 0.5
 # For the recipes that have the key. Each brings a run to its steady state at once.

@@ -9,7 +9,7 @@ from typing import Any
 
 from parts import add_noise, built
 
-from rlx.trainer.checkpoints import Checkpoint, write_checkpoint
+from rlx.runs.checkpoints import Checkpoint, write_checkpoint
 
 
 def seconds(action: Callable[[], Any]) -> str:

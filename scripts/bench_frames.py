@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 from parts import built
 
-from rlx.trainer.checkpoints import Checkpoint, write_checkpoint
+from rlx.runs.checkpoints import Checkpoint, write_checkpoint
 
 
 def resident() -> int:

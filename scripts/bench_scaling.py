@@ -14,9 +14,9 @@ from pathlib import Path
 from parts import add_noise, built
 
 import rlx
-from rlx.core import backends
-from rlx.core.steps import Compiler
-from rlx.trainer.checkpoints import write_checkpoint
+from rlx.compiler import backends
+from rlx.compiler.steps import Compiler
+from rlx.runs.checkpoints import write_checkpoint
 
 RUN = "preset=none threads=1 compile=true wandb.mode=offline"
 # What grows, its usual size, and a run with that size as {0}.

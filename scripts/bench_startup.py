@@ -15,7 +15,7 @@ from statistics import median
 from commits import ROOT, checked_out
 from contestants import WORKLOADS
 
-from rlx.core.machine import cpu_name, usable_cpus
+from rlx.utils.machine import cpu_name, usable_cpus
 
 STEPS = {"sac": 1810, "ppo": 4096, "dqn": 1100}  # By then, every step has run compiled.
 

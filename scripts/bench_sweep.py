@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 
-from rlx.core.machine import cpu_name, usable_cpus
+from rlx.utils.machine import cpu_name, usable_cpus
 
 WORKLOAD = "algo=ppo env=HalfCheetah compile=true threads=1 wandb.mode=disabled"
 

@@ -6,9 +6,9 @@ from contextlib import closing
 import numpy as np
 
 from rlx.config.compose import TrainCommand
-from rlx.core.machine import usable_cpus
 from rlx.core.run_config import EnvConfig
 from rlx.envs.group import EnvGroup
+from rlx.utils.machine import usable_cpus
 
 ENVS = ("CartPole-v1", "HalfCheetah-v5", "Ant-v5", "ALE/Pong-v5")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).absolute().parent.parent
 TESTS = [
     "tests/test_versions.py",
-    "tests/core/test_threads.py::test_a_compiled_step_gives_the_same_bits_on_any_number_of_threads",
+    "tests/utils/test_threads.py::test_a_compiled_step_gives_the_same_bits_on_any_number_of_threads",
     "tests/jobs/test_platforms.py",
     "tests/loggers/test_wandb_server.py",
 ]

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import rlx
-from rlx.core.imports import locate
+from rlx.utils.imports import locate
 
 ENV = "tests.landscapes:Point"
 SETTINGS = (

@@ -75,7 +75,7 @@ def install(folder: Path) -> None:
 def describe(device: str) -> dict[str, Any]:
     import torch
 
-    from rlx.core.machine import cpu_name, usable_cpus
+    from rlx.utils.machine import cpu_name, usable_cpus
 
     if device != "cpu" and not torch.cuda.is_available():
         raise SystemExit(f"torch {torch.__version__} sees no GPU. To rehearse: --device cpu")

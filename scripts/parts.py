@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import torch
 
-from rlx.build import Parts, build
+from rlx.builders.run import Parts, build
 from rlx.config.compose import TrainCommand
 from rlx.core.run_config import RunConfig
 from rlx.jobs.launch import pinned

@@ -15,7 +15,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from rlx.trainer.folder import RunFolder
+from rlx.runs.folder import RunFolder
 
 ROOT = Path(__file__).absolute().parent.parent
 PAGE, FILES = ROOT / "docs" / "results.md", ROOT / "docs" / "results"

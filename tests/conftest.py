@@ -42,7 +42,7 @@ def _hermetic(tmp_path_factory):
 def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr("rlx.core.imports._searched", [])
+    monkeypatch.setattr("rlx.utils.imports._searched", [])
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from rlx.core import backends
-from rlx.core.cuda_graphs import require_device_only
+from rlx.compiler import backends
+from rlx.compiler.cuda_graphs import require_device_only
 
 aten = torch.ops.aten
 COPIES = aten._to_copy, aten.copy_, aten._foreach_copy_

@@ -16,20 +16,21 @@ import pytest
 import torch
 
 import rlx
-from rlx.build import build
-from rlx.build.addons import addon_classes
-from rlx.build.agents import agent_class, agent_config
+from rlx.builders.addons import addon_classes
+from rlx.builders.agents import agent_class, agent_config
+from rlx.builders.run import build
 from rlx.config.compose import TrainCommand
 from rlx.core.agent import OfflineAgent, Student
-from rlx.core.nested import dotted
 from rlx.core.run_config import RunConfig
 from rlx.core.state import snapshot
 from rlx.envs.actions import ActionWriter
 from rlx.envs.make import make_env
 from rlx.envs.masks import mask_values
-from rlx.jobs.launch import find_checkpoint, pinned
+from rlx.jobs.launch import pinned
 from rlx.jobs.library import Library
 from rlx.jobs.runtime import torch_settings
+from rlx.runs.lookup import find_checkpoint
+from rlx.utils.nested import dotted
 
 ROOT = Path(__file__).parent.parent
 RECIPES = sorted(path.stem for path in (ROOT / "conf" / "algo").glob("*.yaml"))

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import rlx
-from rlx.core import backends
+from rlx.compiler import backends
 from tests.helpers import RLX, ROOT, assert_same_run, record, resume, rows, saved, train
 
 EXAMPLES = ROOT / "docs" / "examples"

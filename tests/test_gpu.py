@@ -13,12 +13,12 @@ import torch
 
 import rlx
 from rlx.agents.sac import SAC
-from rlx.core import backends
-from rlx.core.cuda_graphs import CudaGraphs
-from rlx.core.steps import Compiler, borrowing, step
-from rlx.core.transfers import all_to_device
+from rlx.compiler import backends
+from rlx.compiler.cuda_graphs import CudaGraphs
+from rlx.compiler.steps import Compiler, borrowing, step
 from rlx.jobs.runtime import torch_settings
-from tests.core.test_steps import OPTIONS, moving_rates, run
+from rlx.utils.transfers import all_to_device
+from tests.compiler.test_steps import OPTIONS, moving_rates, run
 from tests.helpers import (
     RECIPES,
     RLX,

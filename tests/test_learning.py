@@ -8,8 +8,8 @@ import torch
 import rlx
 from rlx.buffers.rollout import Generation
 from rlx.config.source import tuned_settings
-from rlx.core.nested import dotted
 from rlx.jobs.policy import SavedAgent
+from rlx.utils.nested import dotted
 
 pytestmark = pytest.mark.slow
 

@@ -7,11 +7,11 @@ import pytest
 
 import rlx
 from rlx.agents import Agent
-from rlx.core.imports import locate
 from rlx.demos.recorder import Recorder
 from rlx.jobs.plan import Run
 from rlx.jobs.policy import TrainedPolicy
 from rlx.nn import Critics, Policy, Target
+from rlx.utils.imports import locate
 from tests.helpers import ROOT
 
 EXPORTED = {

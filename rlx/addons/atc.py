@@ -6,19 +6,19 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from rlx.compiler.steps import step
 from rlx.core.addon import Addon, AddonContext
 from rlx.core.agent import Agent
 from rlx.core.batch import Obs
-from rlx.core.errors import UsageError
 from rlx.core.optim import Optimizer, OptimizerConfig
 from rlx.core.protocols import Demand, Experience, RolloutDemand
 from rlx.core.schedule import Rate
-from rlx.core.settings import Count, Positive, Settings, Tau, Whole
-from rlx.core.steps import step
 from rlx.nn import Policy, Target
 from rlx.nn.networks import MLP
 from rlx.nn.observations import Features
 from rlx.ops.images import shifted
+from rlx.utils.errors import UsageError
+from rlx.utils.settings import Count, Positive, Settings, Tau, Whole
 
 _MOST_EMPTY_BATCHES = 100
 

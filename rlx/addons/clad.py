@@ -11,15 +11,15 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rlx.addons.diayn import DIAYN, DIAYNConfig
+from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext
 from rlx.core.agent import Agent
 from rlx.core.batch import Obs, Transitions
-from rlx.core.errors import say
 from rlx.core.protocols import Demand, Experience, ReplayDemand
 from rlx.core.schedule import Rate
-from rlx.core.settings import Count, Real
 from rlx.core.spec import Columns
-from rlx.core.steps import step
+from rlx.utils.errors import say
+from rlx.utils.settings import Count, Real
 
 
 class CLADConfig(DIAYNConfig):

@@ -8,16 +8,16 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rlx.addons.inputs import Inputs, flattened
+from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext, RewardModel
 from rlx.core.batch import Obs, Transitions
-from rlx.core.errors import UsageError
 from rlx.core.protocols import Experience
 from rlx.core.schedule import Rate
-from rlx.core.settings import Count, Real, Settings, Whole
 from rlx.core.spec import SKILL, Columns
-from rlx.core.steps import step
 from rlx.nn.distributions import select
 from rlx.nn.networks import Network
+from rlx.utils.errors import UsageError
+from rlx.utils.settings import Count, Real, Settings, Whole
 
 
 class DIAYNConfig(Settings):

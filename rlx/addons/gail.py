@@ -8,14 +8,14 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from rlx.addons.inputs import Inputs, Lessons, flattened
+from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext, RewardModel
 from rlx.core.batch import Transitions
 from rlx.core.schedule import Probability, Rate
-from rlx.core.settings import AnyCase, Count, Fraction, Settings
 from rlx.core.spec import Columns
-from rlx.core.steps import step
 from rlx.nn.actions import encoded
 from rlx.nn.networks import Network
+from rlx.utils.settings import AnyCase, Count, Fraction, Settings
 
 # From the logit of D, the chance that a step is the expert's.
 _REWARDS = {

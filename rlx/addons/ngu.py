@@ -7,12 +7,12 @@ from torch import Tensor, nn
 from rlx.addons.episodic import EpisodicMemory
 from rlx.addons.inputs import Inputs, Lessons, flattened
 from rlx.addons.novelty import Distillation, NoveltyConfig
+from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext, Bonus
-from rlx.core.settings import Count
 from rlx.core.spec import Array, Columns
-from rlx.core.steps import step
 from rlx.nn.networks import Network
 from rlx.nn.product import ProductHead, product_size
+from rlx.utils.settings import Count
 
 _MOST_LIFELONG = 5
 _INVERSE_WIDTH = 128

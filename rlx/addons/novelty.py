@@ -4,9 +4,9 @@ from torch import Tensor, nn
 
 from rlx.core.agent import Model
 from rlx.core.schedule import Rate
-from rlx.core.settings import Count, Settings
 from rlx.nn.networks import Network
 from rlx.nn.normalizers import RunningMoments
+from rlx.utils.settings import Count, Settings
 
 
 class NoveltyConfig(Settings):

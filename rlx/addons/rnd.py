@@ -5,9 +5,9 @@ from torch import Tensor
 
 from rlx.addons.inputs import Inputs, Lessons, flattened
 from rlx.addons.novelty import Distillation, NoveltyConfig
+from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext, Bonus
 from rlx.core.spec import Array, Columns
-from rlx.core.steps import step
 
 _MOST = 10  # A bonus, before its coefficient. The first few errors have no spread to divide by.
 

@@ -1,10 +1,10 @@
 """One file per update rule. The names listed here are public: what an algorithm is made of."""
 
+from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model, OffPolicyConfig, OnPolicyConfig
 from rlx.core.batch import Batch, Obs, Rollout
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
 
 __all__ = [
     "Agent",

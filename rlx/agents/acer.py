@@ -3,18 +3,18 @@
 import torch
 from torch import Tensor
 
+from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model, RolloutConfig
 from rlx.core.batch import Obs, Rollout
 from rlx.core.protocols import SegmentDemand
 from rlx.core.schedule import Rate
-from rlx.core.settings import Positive, Tau, Whole
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
 from rlx.nn import Network, Target
 from rlx.nn.distributions import Categoricals, masked, select
 from rlx.nn.policies import SoftmaxPolicy
 from rlx.ops.returns import retrace
 from rlx.ops.surrogates import within_trust_region
+from rlx.utils.settings import Positive, Tau, Whole
 
 _LEAST = 1e-6  # Of a probability that is divided by.
 

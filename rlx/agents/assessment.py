@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rlx.core.settings import Fraction, Settings, Whole
 from rlx.core.spec import Columns
 from rlx.core.state import Stateful
+from rlx.utils.settings import Fraction, Settings, Whole
 
 LONGEST_EPISODE = 10_000  # Steps. A longer one counts as several, or an endless one would halt all.
 

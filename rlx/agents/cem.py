@@ -10,8 +10,8 @@ from torch import Tensor
 from rlx.agents.evolution import EvolutionConfig, Strategy
 from rlx.core.agent import Model
 from rlx.core.schedule import Rate
-from rlx.core.settings import Positive
 from rlx.core.spec import Array, EnvSpec
+from rlx.utils.settings import Positive
 
 
 class CEMConfig(EvolutionConfig):

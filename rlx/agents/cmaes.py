@@ -11,11 +11,11 @@ from torch import Tensor
 
 from rlx.agents.evolution import EvolutionConfig, Strategy
 from rlx.core.agent import Model
-from rlx.core.errors import UsageError
-from rlx.core.imports import require_extra
 from rlx.core.run_config import AutoFlag
-from rlx.core.settings import Count, Positive
 from rlx.core.spec import Array, EnvSpec
+from rlx.utils.errors import UsageError
+from rlx.utils.imports import require_extra
+from rlx.utils.settings import Count, Positive
 
 _LARGEST_BY_DEFAULT = 1000  # Weights with a full covariance, whose decomposition is cubic.
 _LARGEST = 10_000

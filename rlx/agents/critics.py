@@ -10,9 +10,9 @@ from rlx.agents.demos import CloningConfig, DemoConfig, cloning_loss
 from rlx.core.agent import Agent
 from rlx.core.batch import Batch
 from rlx.core.schedule import Rate
-from rlx.core.settings import Count, Positive
 from rlx.nn import Policy
 from rlx.nn.actions import encoded
+from rlx.utils.settings import Count, Positive
 
 
 class ActorCriticConfig(DemoConfig):

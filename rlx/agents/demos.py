@@ -11,8 +11,8 @@ from rlx.core.agent import OffPolicyConfig
 from rlx.core.batch import Batch
 from rlx.core.protocols import ReplayDemand
 from rlx.core.schedule import Rate
-from rlx.core.settings import NonNegative, Positive, Whole
 from rlx.nn.distributions import masked, select
+from rlx.utils.settings import NonNegative, Positive, Whole
 
 
 class DemoConfig(OffPolicyConfig):

@@ -9,8 +9,8 @@ from torch import Tensor
 from rlx.agents.critics import ActorCritic, ActorCriticConfig
 from rlx.core.agent import Model
 from rlx.core.schedule import Rate
-from rlx.core.settings import AnyCase, Count, Fraction, NonNegative
 from rlx.core.spec import EnvSpec
+from rlx.utils.settings import AnyCase, Count, Fraction, NonNegative
 
 
 class DeterministicConfig(ActorCriticConfig):

@@ -12,11 +12,11 @@ from torch.nn.functional import one_hot
 from rlx.agents.imitator import Imitator, ImitatorConfig
 from rlx.core.agent import Agent, Student
 from rlx.core.batch import Obs, Transitions
-from rlx.core.errors import UsageError
-from rlx.core.settings import Count, Positive
 from rlx.nn.distributions import Distribution, masked
 from rlx.nn.policies import GreedyPolicy, ProductPolicy, Remembering, SoftmaxPolicy
 from rlx.nn.product import ProductHead
+from rlx.utils.errors import UsageError
+from rlx.utils.settings import Count, Positive
 
 _SAMPLES = 16  # Of a teacher whose marginals have no closed form. Any number is unbiased.
 _LEAST_STD = 1e-3

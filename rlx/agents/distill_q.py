@@ -6,17 +6,17 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model, OfflineConfig, Student
 from rlx.core.batch import Obs, Transitions
-from rlx.core.errors import UsageError
-from rlx.core.imports import locate_target
-from rlx.core.nested import without
 from rlx.core.protocols import Row
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
 from rlx.nn import Policy
 from rlx.nn.networks import follow_all
 from rlx.nn.policies import GreedyPolicy
+from rlx.utils.errors import UsageError
+from rlx.utils.imports import locate_target
+from rlx.utils.nested import without
 
 
 class DistillQConfig(OfflineConfig):

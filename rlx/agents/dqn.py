@@ -8,10 +8,10 @@ from torch import Tensor
 from rlx.agents import q_learning
 from rlx.agents.demos import MarginConfig, margin_loss
 from rlx.agents.q_learning import QConfig, Successor
+from rlx.compiler.steps import borrowing, step
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Batch, Obs
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import borrowing, step
 from rlx.nn import Target
 from rlx.nn.policies import GreedyPolicy
 from rlx.nn.q_heads import bellman

@@ -8,13 +8,13 @@ from pydantic import Field
 from torch import Tensor
 from torch.func import functional_call, vmap
 
+from rlx.compiler.steps import step
 from rlx.core.agent import AgentConfig, Evolver, Model
 from rlx.core.batch import Obs
 from rlx.core.protocols import PopulationDemand
-from rlx.core.settings import Count
 from rlx.core.spec import Array, EnvSpec
-from rlx.core.steps import step
 from rlx.nn.policies import ProductPolicy
+from rlx.utils.settings import Count
 
 
 class EvolutionConfig(AgentConfig):

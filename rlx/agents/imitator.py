@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from rlx.compiler.steps import step
 from rlx.core.agent import Model, OfflineAgent, OfflineConfig
 from rlx.core.batch import Obs, Transitions
 from rlx.core.protocols import Row
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
 from rlx.nn.distributions import Distribution
 from rlx.nn.policies import ProductPolicy
 from rlx.nn.product import SpreadConfig

@@ -6,12 +6,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model, OnPolicyConfig
 from rlx.core.batch import Obs, Rollout
 from rlx.core.schedule import Rate
-from rlx.core.settings import AnyCase, Count, Fraction, Positive
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
 from rlx.nn import Network
 from rlx.nn.distributions import Categoricals
 from rlx.nn.normalizers import ReturnScale
@@ -19,6 +18,7 @@ from rlx.nn.options import OptionPolicy
 from rlx.nn.product import SpreadConfig
 from rlx.ops.returns import gae, standardized
 from rlx.ops.surrogates import clipped_gain
+from rlx.utils.settings import AnyCase, Count, Fraction, Positive
 
 
 class OptionCriticConfig(OnPolicyConfig, SpreadConfig):

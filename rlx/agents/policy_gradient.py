@@ -7,13 +7,11 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
+from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model, RolloutConfig
 from rlx.core.batch import Obs, Rollout
-from rlx.core.errors import UsageError
 from rlx.core.schedule import Rate
-from rlx.core.settings import Count, Fraction, Positive
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
 from rlx.nn.actor_critic import Critic, heads, recall, unroll
 from rlx.nn.distributions import Distribution
 from rlx.nn.hybrid import ActionHead, is_hybrid
@@ -21,6 +19,8 @@ from rlx.nn.normalizers import ReturnScale
 from rlx.nn.policies import ProductPolicy
 from rlx.nn.product import SpreadConfig
 from rlx.ops.returns import gae, standardized
+from rlx.utils.errors import UsageError
+from rlx.utils.settings import Count, Fraction, Positive
 
 
 class PolicyGradientConfig(RolloutConfig, SpreadConfig):

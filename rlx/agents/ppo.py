@@ -3,14 +3,14 @@
 from torch import Tensor
 
 from rlx.agents.policy_gradient import PolicyGradient, PolicyGradientConfig, Samples
+from rlx.compiler.steps import borrowing
 from rlx.core.agent import Model, OnPolicyConfig
 from rlx.core.batch import Rollout
 from rlx.core.schedule import Rate
-from rlx.core.settings import Positive
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import borrowing
 from rlx.nn.distributions import Distribution
 from rlx.ops.surrogates import clipped_gain
+from rlx.utils.settings import Positive
 
 
 class PPOConfig(PolicyGradientConfig, OnPolicyConfig):

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from rlx.agents.policy_gradient import PolicyGradient, PolicyGradientConfig, Samples
+from rlx.compiler.steps import step
 from rlx.core.agent import Model, OnPolicyConfig
 from rlx.core.batch import Rollout
-from rlx.core.settings import NonNegative, Positive
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
 from rlx.nn.distributions import Distribution
+from rlx.utils.settings import NonNegative, Positive
 
 # A weight that had shrunk or grown without bound would take for ever to come back.
 _WEIGHT_RANGE = 1e-4, 1e4

@@ -8,15 +8,15 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from rlx.core.agent import Model, OffPolicyConfig
-from rlx.core.errors import say
 from rlx.core.schedule import Probability
-from rlx.core.settings import AnyCase, Count, NonNegative, Positive, Real, Tau
 from rlx.core.spec import EnvSpec
 from rlx.nn import Target
 from rlx.nn.distributions import masked, select
 from rlx.nn.policies import GreedyPolicy
 from rlx.nn.q_heads import Backup, CategoricalHead, ImplicitHead, QuantileHead, ScalarHead
 from rlx.nn.q_networks import QLayout
+from rlx.utils.errors import say
+from rlx.utils.settings import AnyCase, Count, NonNegative, Positive, Real, Tau
 
 _HEAD_KEYS = {
     "scalar": {"huber_delta"},

@@ -8,18 +8,18 @@ from torch import Tensor
 
 from rlx.agents import q_learning
 from rlx.agents.q_learning import QConfig, Successor
+from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Obs, Sequences
-from rlx.core.errors import UsageError
 from rlx.core.protocols import SequenceDemand
-from rlx.core.settings import Count, Fraction, Real, Whole
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
 from rlx.nn import Target
 from rlx.nn.policies import GreedyPolicy
 from rlx.nn.q_heads import bellman
 from rlx.nn.recurrent import Core
 from rlx.ops.returns import rescale, unrescale
+from rlx.utils.errors import UsageError
+from rlx.utils.settings import Count, Fraction, Real, Whole
 
 
 class R2D1Config(QConfig):

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from rlx.agents.demos import CloningConfig
 from rlx.agents.soft import SoftAgent, SoftConfig
+from rlx.compiler.steps import step
 from rlx.core.agent import Model
 from rlx.core.batch import Batch
-from rlx.core.settings import AnyCase, Count
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
 from rlx.nn import Target
 from rlx.ops.ensembles import smallest
+from rlx.utils.settings import AnyCase, Count
 
 
 class SACConfig(SoftConfig, CloningConfig):

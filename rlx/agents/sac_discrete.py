@@ -6,16 +6,16 @@ from typing import ClassVar
 from torch import Tensor
 
 from rlx.agents.critics import ActorCritic, ActorCriticConfig
+from rlx.compiler.steps import borrowing, step
 from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
-from rlx.core.settings import Fraction, Positive, Tau
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import borrowing, step
 from rlx.nn import Network, Target
 from rlx.nn.distributions import Categoricals, select
 from rlx.nn.networks import Ensemble
 from rlx.nn.policies import SoftmaxPolicy
 from rlx.nn.temperature import Temperature, TemperatureConfig
+from rlx.utils.settings import Fraction, Positive, Tau
 
 
 class DiscreteSACConfig(ActorCriticConfig, TemperatureConfig):

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from rlx.agents.soft import SoftAgent, SoftConfig
+from rlx.compiler.steps import step
 from rlx.core.agent import Model
 from rlx.core.batch import Batch
-from rlx.core.settings import AnyCase
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
 from rlx.nn import Network, Target
+from rlx.utils.settings import AnyCase
 
 
 class SACVConfig(SoftConfig):

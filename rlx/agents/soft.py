@@ -9,17 +9,17 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from rlx.agents.critics import ActorCritic, ActorCriticConfig
+from rlx.compiler.steps import borrowing, step
 from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
-from rlx.core.errors import UsageError
-from rlx.core.settings import AnyCase, Count, Fraction, NonNegative, Positive, Real, Tau
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import borrowing, step
 from rlx.nn import Critics
 from rlx.nn.actions import encoded
 from rlx.nn.soft_policy import SoftPolicy, SoftPolicyConfig
 from rlx.nn.squashed import Squashed
 from rlx.nn.temperature import Temperature, TemperatureConfig
+from rlx.utils.errors import UsageError
+from rlx.utils.settings import AnyCase, Count, Fraction, NonNegative, Positive, Real, Tau
 
 
 class SoftConfig(ActorCriticConfig, TemperatureConfig, SoftPolicyConfig):

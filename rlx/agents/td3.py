@@ -6,13 +6,13 @@ from torch import Tensor
 
 from rlx.agents.demos import CloningConfig
 from rlx.agents.deterministic import DeterministicAgent, DeterministicConfig
+from rlx.compiler.steps import borrowing, step
 from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
-from rlx.core.settings import Tau
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import borrowing, step
 from rlx.nn import Critics, Target
 from rlx.nn.policies import DeterministicPolicy
+from rlx.utils.settings import Tau
 
 
 class TD3Config(DeterministicConfig, CloningConfig):

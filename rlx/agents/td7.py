@@ -12,17 +12,17 @@ from torch.nn.functional import huber_loss, mse_loss
 
 from rlx.agents.assessment import AssessmentConfig, WorstEpisode
 from rlx.agents.deterministic import DeterministicAgent, DeterministicConfig
+from rlx.compiler.steps import step
 from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
 from rlx.core.protocols import ReplayDemand
 from rlx.core.schedule import Rate
-from rlx.core.settings import AnyCase, Count, Positive
 from rlx.core.spec import EnvSpec
-from rlx.core.steps import step
 from rlx.nn import Target
 from rlx.nn.embeddings import EmbeddedPolicy, InformedCritics
 from rlx.nn.networks import Activation
 from rlx.nn.normalizers import ValueRange
+from rlx.utils.settings import AnyCase, Count, Positive
 
 
 class TD7Config(DeterministicConfig, AssessmentConfig):

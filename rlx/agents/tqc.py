@@ -8,9 +8,9 @@ from torch import Tensor
 
 from rlx.agents.sac import SAC, SACConfig
 from rlx.core.batch import Batch
-from rlx.core.settings import Count, Positive, Whole
 from rlx.nn.actions import encoded
 from rlx.ops.distributional import quantile_huber
+from rlx.utils.settings import Count, Positive, Whole
 
 
 class TQCConfig(SACConfig):

@@ -10,12 +10,12 @@ from rlx.buffers.drawing import Drawer, as_transitions, shift_images
 from rlx.buffers.rollout import Passing
 from rlx.buffers.storage import Ring
 from rlx.core.batch import Transitions
-from rlx.core.errors import UsageError
 from rlx.core.protocols import BufferContext, OfflineDemand
-from rlx.core.randomness import Stream, derive_seed
-from rlx.core.settings import Settings
 from rlx.core.spec import Array, Columns
-from rlx.core.transfers import to_device
+from rlx.utils.errors import UsageError
+from rlx.utils.randomness import Stream, derive_seed
+from rlx.utils.settings import Settings
+from rlx.utils.transfers import to_device
 
 _MOST_SCORED = 5000  # Held-out steps, as they are scored for every log row.
 

@@ -8,8 +8,8 @@ from rlx.buffers.storage import Ring
 from rlx.buffers.windows import windows
 from rlx.core.batch import Obs, Transitions, obs_from
 from rlx.core.spec import Array, EnvSpec
-from rlx.core.transfers import all_to_device, to_device
 from rlx.ops.images import shifted
+from rlx.utils.transfers import all_to_device, to_device
 
 
 class Drawer:

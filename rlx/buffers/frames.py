@@ -6,7 +6,7 @@ from torch import Tensor
 
 from rlx.buffers.rows import Rows, Sparse
 from rlx.core.spec import Array, Columns, ObsLeaf
-from rlx.core.transfers import to_device
+from rlx.utils.transfers import to_device
 
 
 class Frames:

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from rlx.buffers.storage import Ring
 from rlx.buffers.windows import Windows
-from rlx.core.errors import UsageError, say
 from rlx.core.protocols import Goals
 from rlx.core.spec import Array
-from rlx.core.transfers import to_device
+from rlx.utils.errors import UsageError, say
+from rlx.utils.transfers import to_device
 
 _ACHIEVED, _DESIRED = "next_obs/achieved_goal", "next_obs/desired_goal"
 HOST_FIELDS = (_ACHIEVED, _DESIRED)  # The env's functions take them as NumPy arrays.

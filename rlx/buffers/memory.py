@@ -2,8 +2,8 @@
 
 import torch
 
-from rlx.core.errors import UsageError, say
-from rlx.core.machine import usable_memory
+from rlx.utils.errors import UsageError, say
+from rlx.utils.machine import usable_memory
 
 _SHARE_OF_FREE_GPU_MEMORY = 0.6  # The rest is for networks, graphs and other jobs.
 

@@ -14,7 +14,7 @@ from rlx.core.addon import Addon
 from rlx.core.batch import Batch, obs_from
 from rlx.core.protocols import BufferContext, ReplayDemand
 from rlx.core.spec import Array
-from rlx.core.transfers import all_to_device
+from rlx.utils.transfers import all_to_device
 
 _ONE_STEP = "one_step:"  # Before the names of the fields that differ when nothing is folded.
 

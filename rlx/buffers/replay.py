@@ -17,13 +17,13 @@ from rlx.buffers.selectors import Priorities, uniform
 from rlx.buffers.sequences import Sequencer
 from rlx.buffers.storage import Ring, row_bytes
 from rlx.core.batch import Batch, Sequences
-from rlx.core.errors import UsageError
 from rlx.core.protocols import BufferContext, ReplayDemand, SequenceDemand
-from rlx.core.randomness import Stream, derive_seed
 from rlx.core.schedule import Probability
-from rlx.core.settings import AnyCase, Count, Fraction, NonNegative, Settings
 from rlx.core.spec import LAST_STEP, Array, Columns
-from rlx.core.transfers import to_device
+from rlx.utils.errors import UsageError
+from rlx.utils.randomness import Stream, derive_seed
+from rlx.utils.settings import AnyCase, Count, Fraction, NonNegative, Settings
+from rlx.utils.transfers import to_device
 
 
 class ReplayConfig(Settings):

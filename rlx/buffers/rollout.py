@@ -12,9 +12,9 @@ from rlx.buffers.storage import Ring
 from rlx.core.batch import Rollout, obs_from
 from rlx.core.protocols import BufferContext, Demand, PopulationDemand, RolloutDemand
 from rlx.core.schedule import Schedule
-from rlx.core.settings import Settings
 from rlx.core.spec import Columns
-from rlx.core.transfers import all_to_device
+from rlx.utils.settings import Settings
+from rlx.utils.transfers import all_to_device
 
 
 class Passing:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from rlx.buffers.tray import FRESH, Tray
 from rlx.core.spec import Array, Columns
-from rlx.core.transfers import all_to_device, to_device
+from rlx.utils.transfers import all_to_device, to_device
 
 
 class Rows:

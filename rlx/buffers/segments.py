@@ -11,13 +11,13 @@ from rlx.buffers.memory import placement
 from rlx.buffers.rollout import as_rollout, with_bonus
 from rlx.buffers.storage import Ring, row_bytes
 from rlx.core.batch import Rollout
-from rlx.core.errors import UsageError
 from rlx.core.protocols import BufferContext, SegmentDemand
-from rlx.core.randomness import Stream, derive_seed
 from rlx.core.schedule import Schedule
-from rlx.core.settings import Count, Settings
 from rlx.core.spec import Columns
-from rlx.core.transfers import all_to_device
+from rlx.utils.errors import UsageError
+from rlx.utils.randomness import Stream, derive_seed
+from rlx.utils.settings import Count, Settings
+from rlx.utils.transfers import all_to_device
 
 
 class SegmentsConfig(Settings):

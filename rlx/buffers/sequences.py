@@ -13,7 +13,7 @@ from rlx.buffers.windows import fold, windows
 from rlx.core.batch import Sequences, obs_from
 from rlx.core.protocols import SequenceDemand
 from rlx.core.spec import Array, Columns, EnvSpec
-from rlx.core.transfers import all_to_device
+from rlx.utils.transfers import all_to_device
 
 
 class Sequencer:

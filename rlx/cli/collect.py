@@ -5,9 +5,9 @@ from pathlib import Path
 
 from rlx.cli.evaluate import given_settings
 from rlx.cli.usage import split_path
-from rlx.core.nested import merged
 from rlx.core.run_config import EvalConfig
-from rlx.core.settings import Settings, Whole
+from rlx.utils.nested import merged
+from rlx.utils.settings import Settings, Whole
 
 _EVAL_KEYS = ("episodes", "deterministic", "max_steps")
 

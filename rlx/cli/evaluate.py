@@ -9,10 +9,10 @@ from typing import Any
 
 from rlx.cli.usage import split_flag, split_path
 from rlx.config import overrides
-from rlx.core.errors import UsageError, say
-from rlx.core.nested import merged
 from rlx.core.run_config import EvalConfig
-from rlx.core.settings import Settings, Whole
+from rlx.utils.errors import UsageError, say
+from rlx.utils.nested import merged
+from rlx.utils.settings import Settings, Whole
 
 _KEYS = (
     "checkpoint",

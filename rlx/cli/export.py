@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from rlx.cli.usage import options, split_path
-from rlx.core.errors import UsageError
-from rlx.core.imports import require_extra
+from rlx.utils.errors import UsageError
+from rlx.utils.imports import require_extra
 
 
 def export(arguments: list[str]) -> None:
@@ -16,7 +16,7 @@ def export(arguments: list[str]) -> None:
     if out.suffix == ".onnx":
         require_extra("onnx", "Export to ONNX", "onnx", "onnxscript", "onnxruntime")
 
-    from rlx.jobs.export import export_policy  # Imports torch.
+    from rlx.jobs.export.write import export_policy  # Imports torch.
     from rlx.jobs.policy import SavedAgent
 
     saved = SavedAgent(path, given.get("checkpoint", "latest"))

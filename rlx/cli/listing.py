@@ -11,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from rlx.cli.usage import split_flag
-from rlx.core.errors import UsageError, nearest
 from rlx.jobs import catalog
 from rlx.loggers.console import number
+from rlx.utils.errors import UsageError, nearest
 
 _KINDS = ("algos", "envs", "runs")
 

@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 
 from rlx.cli import usage
-from rlx.core.errors import UsageError, nearest, report_failure
-from rlx.core.hangs import tracing_crashes
-from rlx.core.output import surviving_closed_output
-from rlx.core.version import __version__
+from rlx.utils.errors import UsageError, nearest, report_failure
+from rlx.utils.hangs import tracing_crashes
+from rlx.utils.output import surviving_closed_output
+from rlx.utils.version import __version__
 
 _HANDLERS = {
     "collect": "rlx.cli.collect:collect",

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from rlx.cli.usage import options, split_flag, split_paths
-from rlx.core.errors import UsageError, say
 from rlx.report.comparison import compare
 from rlx.report.terminal import print_tables
+from rlx.utils.errors import UsageError, say
 
 
 def report(arguments: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rlx.core.errors import UsageError, nearest
+from rlx.utils.errors import UsageError, nearest
 
 OVERVIEW = """\
 rlx trains deep reinforcement learning agents on Gymnasium envs.

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlx.compiler.steps import borrowing
 from rlx.core.agent import Agent
 from rlx.core.batch import obs_from
-from rlx.core.errors import RunError
 from rlx.core.protocols import Envs
 from rlx.core.spec import Array, all_finite
-from rlx.core.steps import borrowing
-from rlx.core.transfers import all_to_device
+from rlx.utils.errors import RunError
+from rlx.utils.transfers import all_to_device
 
 
 class Acting:

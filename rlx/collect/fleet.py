@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rlx.collect.shell import Shell
-from rlx.core.errors import RunError, say
-from rlx.core.local_ray import joined_or_started
 from rlx.core.run_config import RayConfig
+from rlx.utils.errors import RunError, say
+from rlx.utils.local_ray import joined_or_started
 
 Request = dict[str, Any]  # Plain data, with the `version` of the weights to use.
 

@@ -5,9 +5,9 @@ import torch
 from rlx.collect.acting import checked_actions
 from rlx.core.agent import Agent
 from rlx.core.batch import obs_from
-from rlx.core.device import RandomStreams
 from rlx.core.spec import Array, Columns
 from rlx.nn.policies import Remembering
+from rlx.utils.device import RandomStreams
 
 
 class AgentPlayer:

@@ -9,8 +9,8 @@ import torch
 from rlx.collect.acting import Acting
 from rlx.core.agent import Agent, Evolver
 from rlx.core.protocols import Clock, Envs, PopulationDemand, Row, Savable
-from rlx.core.randomness import Stream, derive_seed
 from rlx.core.spec import Array, Columns
+from rlx.utils.randomness import Stream, derive_seed
 
 _OBSERVED_SHARE = 1 / 8  # Of the steps. That is plenty for the moments of an observation.
 # Irrational, so that the sample shares no period with the env.

@@ -8,10 +8,10 @@ import numpy as np
 from rlx.collect.fleet import Fleet
 from rlx.core.agent import Agent
 from rlx.core.protocols import Clock, Demand, Envs, Row
-from rlx.core.randomness import own_globals
 from rlx.core.run_config import RayConfig
 from rlx.core.spec import Array, Columns
 from rlx.core.tally import Tally
+from rlx.utils.randomness import own_globals
 
 
 class _Remote:

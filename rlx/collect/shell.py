@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from rlx.core.errors import RunError, UsageError
-from rlx.core.imports import module_folders, search_folder
-from rlx.core.local_ray import restore_home
-from rlx.core.version import __version__
+from rlx.utils.errors import RunError, UsageError
+from rlx.utils.imports import module_folders, search_folder
+from rlx.utils.local_ray import restore_home
+from rlx.utils.version import __version__
 
 _MOST_SHIPPED_BYTES = 100_000_000
 

@@ -21,10 +21,10 @@ from rlx.config import launchers, overrides
 from rlx.config.files import to_values
 from rlx.config.hydra_setup import argument_parser, create_hydra, keeping_hydra_config
 from rlx.config.source import algos_with, tuned_settings
-from rlx.core.errors import UsageError, nearest
-from rlx.core.nested import dotted
 from rlx.core.run_config import Parallelism, RunConfig
 from rlx.runs.upgrade import upgraded
+from rlx.utils.errors import UsageError, nearest
+from rlx.utils.nested import dotted
 
 PRIMARY_CONFIG = "rlx"
 _IGNORED_HYDRA_KEYS = ("callbacks", "job.chdir", "job.env_set", "job.env_copy")

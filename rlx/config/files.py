@@ -8,8 +8,8 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlx.core.errors import UsageError
-from rlx.core.files import replace_file
+from rlx.utils.errors import UsageError
+from rlx.utils.files import replace_file
 
 
 def to_values(config: Any) -> dict[str, Any]:

@@ -19,8 +19,8 @@ from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import ListConfig, OmegaConf
 
-from rlx.core.errors import UsageError, nearest
-from rlx.core.imports import search_folder
+from rlx.utils.errors import UsageError, nearest
+from rlx.utils.imports import search_folder
 
 
 def create_hydra(folders: Sequence[Path]) -> Hydra:

@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from rlx.config.files import to_values
 from rlx.config.hydra_setup import create_hydra
 from rlx.config.slurm_queue import SlurmQueue
-from rlx.core.imports import require_extra
+from rlx.utils.imports import require_extra
 
 _EXTRAS = {"submitit": "slurm", "ray": "ray"}
 

@@ -9,8 +9,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
-from rlx.core.errors import UsageError, closest
-from rlx.core.nested import merged, nested
+from rlx.utils.errors import UsageError, closest
+from rlx.utils.nested import merged, nested
 
 # Mappings that take any key, so that adding one needs no plus sign.
 _OPEN = re.compile(r"(env\.kwargs|env\.images|eval\.env)[.=]")

@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import (
 )
 
 from rlx.config import overrides
-from rlx.core.errors import UsageError
+from rlx.utils.errors import UsageError
 
 
 @dataclass(frozen=True)

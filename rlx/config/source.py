@@ -12,7 +12,7 @@ from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
-from rlx.core.nested import merged
+from rlx.utils.nested import merged
 
 SHIPPED = Path(str(files("rlx.conf")))
 

@@ -1,1 +1,1 @@
-"""Protocols and mechanisms that every other package shares."""
+"""What the parts of a run know of each other: protocols, settings and state."""

@@ -24,9 +24,9 @@ from rlx.core.protocols import (
     SequenceDemand,
 )
 from rlx.core.schedule import Schedule
-from rlx.core.settings import Settings
 from rlx.core.spec import Array, Columns, EnvSpec
 from rlx.core.state import Stateful
+from rlx.utils.settings import Settings
 
 
 @dataclass(frozen=True)

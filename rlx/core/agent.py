@@ -10,14 +10,14 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rlx.core.batch import Obs, Transitions
-from rlx.core.errors import UsageError
 from rlx.core.meters import Metrics, Rates
 from rlx.core.optim import Optimizer, OptimizerConfig
 from rlx.core.protocols import Assessment, Demand, OfflineDemand, ReplayDemand, RolloutDemand, Row
 from rlx.core.schedule import Rate, Schedule
-from rlx.core.settings import AnyCase, Count, Fraction, Positive, Settings, Whole
 from rlx.core.spec import Array, EnvSpec
 from rlx.core.state import Stateful
+from rlx.utils.errors import UsageError
+from rlx.utils.settings import AnyCase, Count, Fraction, Positive, Settings, Whole
 
 # `hybrid` is discrete choices, but only beside continuous dimensions.
 ActionKind = Literal["bounded", "unbounded", "discrete", "hybrid"]

@@ -7,8 +7,8 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from rlx.core.settings import AnyCase, NonNegative, Positive, Real, Settings
 from rlx.core.state import Stateful
+from rlx.utils.settings import AnyCase, NonNegative, Positive, Real, Settings
 
 Decay = Annotated[Real, Field(ge=0, lt=1)]
 

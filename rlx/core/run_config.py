@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from rlx.core.errors import nearest
-from rlx.core.nested import dotted
-from rlx.core.settings import AnyCase, Count, Positive, Settings, Whole, word_or_whole
+from rlx.utils.errors import nearest
+from rlx.utils.nested import dotted
+from rlx.utils.settings import AnyCase, Count, Positive, Settings, Whole, word_or_whole
 
 
 def _device(value: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, PlainValidator
 
-from rlx.core.errors import nearest
+from rlx.utils.errors import nearest
 
 _CURVES: dict[str, Callable[[float, float, float], float]] = {
     "linear": lambda start, end, done: start + (end - start) * done,

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlx.core.errors import UsageError
-from rlx.core.settings import Settings
+from rlx.utils.errors import UsageError
+from rlx.utils.settings import Settings
 
 _SCALARS = (bool, int, float, str, bytes, type(None))
 _PLAIN_DICTS = "__plain__"

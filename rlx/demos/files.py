@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rlx.core.errors import UsageError, say
-from rlx.core.imports import require_extra
 from rlx.demos.npz import open_npz
 from rlx.demos.sheet import Sheet, flat
-from rlx.trainer.folder import natural_order
+from rlx.runs.folder import natural_order
+from rlx.utils.errors import UsageError, say
+from rlx.utils.imports import require_extra
 
 _HDF5 = (".hdf5", ".h5")
 

@@ -8,11 +8,11 @@ import torch
 
 from rlx.buffers.hindsight import HOST_FIELDS
 from rlx.buffers.storage import Ring, row_bytes
-from rlx.core.errors import UsageError, say
-from rlx.core.machine import usable_memory
 from rlx.demos.files import Source
 from rlx.demos.steps import Needs, StepReader
 from rlx.envs.boundary import Boundary, View
+from rlx.utils.errors import UsageError, say
+from rlx.utils.machine import usable_memory
 
 
 def load(source: Source, boundary: Boundary, needs: Needs) -> tuple[Ring, str]:

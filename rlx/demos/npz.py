@@ -11,8 +11,8 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from rlx.core.errors import UsageError
 from rlx.core.spec import Array
+from rlx.utils.errors import UsageError
 
 _DAMAGE = (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 

@@ -9,12 +9,12 @@ from typing import Any, Self, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from rlx.core.errors import UsageError, say
-from rlx.core.files import durable, reporting_disk_errors
-from rlx.core.randomness import Stream, derive_seed
 from rlx.core.spec import Array, Columns
 from rlx.envs.masks import INFO_KEY, mask_values
 from rlx.envs.spaces import Env, at, label, leaves, name_of
+from rlx.utils.errors import UsageError, say
+from rlx.utils.files import durable, reporting_disk_errors
+from rlx.utils.randomness import Stream, derive_seed
 
 
 class Tape:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rlx.core.errors import UsageError, closest, nearest
 from rlx.core.spec import Array
+from rlx.utils.errors import UsageError, closest, nearest
 
 # The other spellings are D4RL's and Minari's.
 _SPELLINGS = {

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlx.core.errors import UsageError
 from rlx.core.spec import LAST_STEP, MASK, Array, Columns
 from rlx.demos.sheet import Sheet
 from rlx.demos.values import ValueReader
 from rlx.envs.boundary import Boundary
+from rlx.utils.errors import UsageError
 
 _BLOCK_BYTES = 2_000_000
 

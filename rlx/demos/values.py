@@ -3,13 +3,13 @@
 import numpy as np
 from gymnasium import spaces
 
-from rlx.core.errors import UsageError
 from rlx.core.spec import Array, Columns
 from rlx.demos.sheet import Sheet
 from rlx.envs.actions import Scaled
 from rlx.envs.boundary import Boundary
 from rlx.envs.images import ImageFormat
 from rlx.envs.spaces import Leaf, categories, leaves, name_of
+from rlx.utils.errors import UsageError
 
 _SLACK = 1e-6  # Of a bound's size, which a file may have rounded to float32.
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlx.core.errors import UsageError
 from rlx.core.spec import ActionSpec, Array
 from rlx.envs.spaces import Leaf, Path, categories, label, leaves, nest
+from rlx.utils.errors import UsageError
 
 _PRACTICALLY_INFINITE = 1e30  # Envs often write "no bound" as the largest float.
 _MAX_INTEGER_RANGE = 1024

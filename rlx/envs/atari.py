@@ -7,10 +7,10 @@ import gymnasium as gym
 from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec
 
-from rlx.core.errors import UsageError
-from rlx.core.imports import require_extra
 from rlx.core.run_config import EnvConfig
 from rlx.envs.spaces import Env
+from rlx.utils.errors import UsageError
+from rlx.utils.imports import require_extra
 
 STACKED_FRAMES = 4
 _SKIPPED_FRAMES = 4

@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
-from rlx.core.errors import UsageError
 from rlx.core.spec import LAST_STEP, MASK, SKILL, Array, EnvSpec, ObsLeaf
 from rlx.envs.actions import ActionWriter
 from rlx.envs.masks import MaskReader
 from rlx.envs.observations import ObservationReader
 from rlx.envs.spaces import describe, rebuild
+from rlx.utils.errors import UsageError
 
 
 @dataclass(frozen=True)

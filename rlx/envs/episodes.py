@@ -8,8 +8,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rlx.core.errors import RlxError, RunError, UsageError
-from rlx.core.randomness import Stream, derive_seed, own_globals, watch_globals
 from rlx.core.spec import Array
 from rlx.core.state import snapshot
 from rlx.envs.boundary import Boundary, View
@@ -17,6 +15,8 @@ from rlx.envs.make import layers
 from rlx.envs.masks import INFO_KEY
 from rlx.envs.sampling import SpaceSeeder
 from rlx.envs.spaces import Env
+from rlx.utils.errors import RlxError, RunError, UsageError
+from rlx.utils.randomness import Stream, derive_seed, own_globals, watch_globals
 
 _WATCHED_CALLS = 200  # An env that draws from no global stream in this many is taken never to.
 _FLOAT32_MAX = float(np.finfo(np.float32).max)

@@ -11,10 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rlx.core.errors import UsageError, say
-from rlx.core.nested import merged
 from rlx.core.protocols import Player, Row
-from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import EnvConfig, EvalConfig
 from rlx.envs import rendering
 from rlx.envs.boundary import Boundary
@@ -22,6 +19,9 @@ from rlx.envs.episodes import EpisodeRunner, wrappers_only
 from rlx.envs.info import InfoReader
 from rlx.envs.make import DEFAULT_CAP, has_time_limit, make_env
 from rlx.envs.spaces import Env
+from rlx.utils.errors import UsageError, say
+from rlx.utils.nested import merged
+from rlx.utils.randomness import Stream, derive_seed
 
 _FIXED_BY_TRAINING = {"num_envs", "workers", "resume", "clip_reward"}
 _FIXED_BY_TRAINING |= {"frame_stack", "images", "action_mask", "observe_last_step"}

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from functools import cache
 
-from rlx.core.errors import UsageError
+from rlx.utils.errors import UsageError
 
 # A missing driver can abort the process, so each one is tried in a process of its own.
 _PROBE = """

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlx.core.errors import UsageError
-from rlx.core.randomness import own_globals
 from rlx.core.spec import Array
 from rlx.envs.spaces import Env, Leaf, categories
+from rlx.utils.errors import UsageError
+from rlx.utils.randomness import own_globals
 
 _PROBED_PAIRS = 32
 

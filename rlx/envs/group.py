@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from rlx.core.errors import say
 from rlx.core.protocols import Row
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array, Columns
@@ -16,6 +15,7 @@ from rlx.envs.boundary import Boundary
 from rlx.envs.hosts import Host, LocalHost
 from rlx.envs.info import InfoReader
 from rlx.envs.workers import Workers
+from rlx.utils.errors import say
 
 
 class EnvGroup:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
-from rlx.core.errors import UsageError
 from rlx.core.spec import Array
 from rlx.envs.spaces import Leaf
+from rlx.utils.errors import UsageError
 
 _SHORTEST_SIDE = 7  # MiniGrid's.
 _SHORTEST_FLOAT_SIDE = 16  # Of a 2-D array; a smaller one is more often a table of numbers.

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rlx.core.errors import UsageError, nearest, say
-from rlx.core.nested import dotted
+from rlx.utils.errors import UsageError, nearest, say
+from rlx.utils.nested import dotted
 
 
 class InfoReader:

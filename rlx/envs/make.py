@@ -10,9 +10,6 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import wrappers
 
-from rlx.core.errors import UsageError, nearest, say
-from rlx.core.imports import locate
-from rlx.core.randomness import Stream, derive_seed, own_globals
 from rlx.core.run_config import EnvConfig
 from rlx.envs import atari
 from rlx.envs.mends import mended
@@ -20,6 +17,9 @@ from rlx.envs.names import resolve
 from rlx.envs.pixels import Pixels, Repeat
 from rlx.envs.sampling import unshare_spaces
 from rlx.envs.spaces import Env
+from rlx.utils.errors import UsageError, nearest, say
+from rlx.utils.imports import locate
+from rlx.utils.randomness import Stream, derive_seed, own_globals
 
 DEFAULT_CAP = 10_000  # Steps of an episode that has to end, where the env sets no limit.
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rlx.core.errors import UsageError
 from rlx.core.spec import ActionSpec, Array
+from rlx.utils.errors import UsageError
 
 INFO_KEY = "action_mask"
 

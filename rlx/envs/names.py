@@ -6,9 +6,9 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import parse_env_id
 
-from rlx.core.errors import UsageError, nearest
-from rlx.core.imports import import_module
 from rlx.envs import packages
+from rlx.utils.errors import UsageError, nearest
+from rlx.utils.imports import import_module
 
 
 def resolve(name: str) -> tuple[str, Callable[..., Any] | None]:

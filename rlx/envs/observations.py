@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlx.core.errors import RunError, UsageError, nearest
 from rlx.core.spec import Array, ObsLeaf, all_finite
 from rlx.envs.images import ImageFormat, image_format
 from rlx.envs.spaces import Leaf, Path, categories, label, leaves, name_of
+from rlx.utils.errors import RunError, UsageError, nearest
 
 _PIXEL_TYPES = (np.dtype(np.uint8), np.dtype(bool))
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import cache
 from types import SimpleNamespace
 
-from rlx.core.errors import UsageError
-from rlx.core.imports import require_extra
 from rlx.envs import gl
+from rlx.utils.errors import UsageError
+from rlx.utils.imports import require_extra
 
 
 @cache

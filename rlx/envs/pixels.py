@@ -7,11 +7,11 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from rlx.core.errors import UsageError
 from rlx.core.spec import Array
 from rlx.envs import gl
 from rlx.envs.rendering import drop_effects, frame_of
 from rlx.envs.spaces import Env
+from rlx.utils.errors import UsageError
 
 
 class Repeat(gym.Wrapper[Any, Any, Any, Any]):

@@ -8,12 +8,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rlx.core.errors import UsageError
-from rlx.core.files import reporting_disk_errors
-from rlx.core.imports import require_extra
 from rlx.core.spec import Array
 from rlx.envs import gl
 from rlx.envs.spaces import Env
+from rlx.utils.errors import UsageError
+from rlx.utils.files import reporting_disk_errors
+from rlx.utils.imports import require_extra
 
 
 def require_video() -> None:

@@ -8,8 +8,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 from gymnasium import Space, spaces
 
-from rlx.core.randomness import reseed
 from rlx.envs.spaces import Env
+from rlx.utils.randomness import reseed
 
 _taken: WeakValueDictionary[int, Space[Any]] = WeakValueDictionary()  # By id; spaces have no hash.
 

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rlx.core.errors import UsageError
+from rlx.utils.errors import UsageError
 
 Env = gym.Env[Any, Any]
 Path = tuple[Any, ...]

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from rlx.core.errors import say
-from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array
 from rlx.envs import atari
@@ -18,6 +16,8 @@ from rlx.envs.goals import GoalRules
 from rlx.envs.info import picked
 from rlx.envs.make import DEFAULT_CAP, has_time_limit, is_preprocessed_atari, make_env
 from rlx.envs.masks import INFO_KEY
+from rlx.utils.errors import say
+from rlx.utils.randomness import Stream, derive_seed
 
 MAX_LOGGED_ACTIONS = 100_000  # Bounds the memory and the replay time of an endless episode.
 _HOW_TO_MASK = "To mask actions, return it as info['action_mask']."

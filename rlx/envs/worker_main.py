@@ -11,9 +11,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from rlx.core.hangs import killed_if_orphaned, telling_where, tracing_crashes
-from rlx.core.output import surviving_closed_output
-from rlx.core.processes import STOP_SIGNALS
+from rlx.utils.hangs import killed_if_orphaned, telling_where, tracing_crashes
+from rlx.utils.output import surviving_closed_output
+from rlx.utils.processes import STOP_SIGNALS
 
 CLOSING_SECONDS = 10  # For a worker to close its envs, once nobody is left to serve.
 _AWAKE_SECONDS = 0.002

@@ -10,13 +10,13 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
 
-from rlx.core.errors import RunError
-from rlx.core.processes import require_posix
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array
 from rlx.envs.definitions import unimportable
 from rlx.envs.training_env import Step
 from rlx.envs.worker_main import CLOSING_SECONDS
+from rlx.utils.errors import RunError
+from rlx.utils.processes import require_posix
 
 # Not run with -m, since the user's own definitions go into the worker's `__main__`.
 _PROGRAM = "import rlx.envs.worker_main; rlx.envs.worker_main.main()"

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rlx.trainer.folder import RunFolder, find_runs
+from rlx.runs.folder import RunFolder, find_runs
 
 _ACTION_NAMES = {"bounded": "bounded Box", "unbounded": "unbounded Box"}
 
 
 def algos(flags: Sequence[str] = ()) -> list[dict[str, Any]]:
     """Every recipe that `rlx train FLAGS` would find."""
-    from rlx.build.addons import addon_classes, addons_for
-    from rlx.build.agents import agent_class, agent_config
-    from rlx.build.sources import use_of_demos
+    from rlx.builders.addons import addon_classes, addons_for
+    from rlx.builders.agents import agent_class, agent_config
+    from rlx.builders.sources import use_of_demos
     from rlx.config.compose import TrainCommand
     from rlx.core.run_config import RunConfig
 

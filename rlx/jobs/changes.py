@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rlx.core.errors import UsageError
-from rlx.core.imports import locate_target
-from rlx.core.nested import differing_keys
 from rlx.core.schedule import scheduled_keys
+from rlx.utils.errors import UsageError
+from rlx.utils.imports import locate_target
+from rlx.utils.nested import differing_keys
 
 _FREE_KEYS = {"steps", "minutes", "device", "threads", "compile", "env.resume", "env.workers"}
 _FREE_KEYS |= {"eval.every", "eval.episodes", "eval.max_steps"}

@@ -12,19 +12,12 @@ from typing import Any
 
 import torch
 
-from rlx.build import build
-from rlx.build.agents import idle_keys
+from rlx.builders.agents import idle_keys
+from rlx.builders.run import build
 from rlx.config.files import write_config
-from rlx.core.device import RandomStreams
-from rlx.core.errors import RlxError, UsageError, say
-from rlx.core.files import link_or_copy, replace_file, replacing_folder, reporting_disk_errors
-from rlx.core.hangs import reporting_hangs
-from rlx.core.imports import module_folders, require_extra
-from rlx.core.nested import differing_keys, dotted, merged
 from rlx.core.protocols import Clock, Ending, Logger
 from rlx.core.run_config import RunConfig
 from rlx.core.state import pack
-from rlx.core.threads import adapting_to_load
 from rlx.jobs import mirrors, runtime
 from rlx.jobs.changes import check_changes
 from rlx.jobs.library import Library
@@ -33,10 +26,17 @@ from rlx.jobs.weights import init_from
 from rlx.loggers.console import open_console
 from rlx.loggers.wandb_mode import id_from_environment
 from rlx.nn import models
-from rlx.trainer.checkpoints import FORMAT_VERSION, Checkpoint
-from rlx.trainer.folder import RunFolder
+from rlx.runs.checkpoints import FORMAT_VERSION, Checkpoint
+from rlx.runs.folder import RunFolder
 from rlx.trainer.loop import Trainer
-from rlx.trainer.signals import StopRequest
+from rlx.utils.device import RandomStreams
+from rlx.utils.errors import RlxError, UsageError, say
+from rlx.utils.files import link_or_copy, replace_file, replacing_folder, reporting_disk_errors
+from rlx.utils.hangs import reporting_hangs
+from rlx.utils.imports import module_folders, require_extra
+from rlx.utils.nested import differing_keys, dotted, merged
+from rlx.utils.signals import StopRequest
+from rlx.utils.threads import adapting_to_load
 
 
 def execute(plan: Plan, caller: Caller) -> Run:

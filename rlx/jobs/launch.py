@@ -10,17 +10,17 @@ from typing import Any
 from rlx.config import overrides
 from rlx.config.compose import Job
 from rlx.config.files import read_config, write_config
-from rlx.core.errors import UsageError, nearest, say
-from rlx.core.imports import search_folder
-from rlx.core.nested import dotted, merged
 from rlx.core.run_config import RunConfig
 from rlx.envs.names import resolve
 from rlx.jobs.changes import check_changes
 from rlx.jobs.mirrors import complete_wandb
 from rlx.jobs.plan import Caller, Plan, Run
+from rlx.runs.checkpoints import Checkpoint
+from rlx.runs.folder import Folder, RunFolder
+from rlx.runs.lookup import find_checkpoint, find_user_code, not_a_run
 from rlx.runs.upgrade import old_values, upgraded
-from rlx.trainer.checkpoints import Checkpoint
-from rlx.trainer.folder import Folder, RunFolder
+from rlx.utils.errors import UsageError, say
+from rlx.utils.nested import dotted, merged
 
 
 def start(job: Job, caller: Caller) -> Run:
@@ -74,46 +74,6 @@ def pinned(values: Mapping[str, Any]) -> dict[str, Any]:
         teacher = find_checkpoint(Path(str(values["teacher"]))).state()["config"]["algo"]
         changes["algo"] = {"student": teacher.get("student") or teacher}
     return merged(values, changes)
-
-
-def not_a_run(path: Path) -> UsageError:
-    if not path.exists():
-        return UsageError(f"There is no {path}. `rlx list runs` shows the runs under outputs/.")
-    inside = sorted(str(file.parent) for file in path.glob("*/run.json"))
-    hint = f" It holds {len(inside)}, such as {inside[0]}." if inside else ""
-    return UsageError(f"{path} is neither a run nor a checkpoint.{hint}")
-
-
-def find_checkpoint(path: Path, which: int | str = "latest") -> Checkpoint:
-    """`which` checkpoint of the run at `path`; or `path` itself, if it is a checkpoint."""
-    path = path.expanduser().absolute()
-    if (path / "manifest.json").exists():
-        if which != "latest":
-            raise UsageError(
-                f"{path} is a checkpoint already, so checkpoint={which} has no effect."
-            )
-        return Checkpoint(path)
-    folder = RunFolder(path)
-    if not folder.exists():
-        raise not_a_run(path)
-    if which == "latest":
-        if latest := folder.latest_whole("state.pt"):
-            return latest
-        raise UsageError(f"{path} has no checkpoint yet.")
-    choices = {str(step): folder.checkpoint_path(step) for step in folder.steps()}
-    choices |= {"best": folder.best} if folder.best.exists() else {}
-    if str(which) not in choices:
-        names = ["latest", *choices]
-        hint = "" if str(which).isdigit() else nearest(str(which), names)
-        raise UsageError(f"{path} has no checkpoint '{which}'; it has {', '.join(names)}.{hint}")
-    return Checkpoint(choices[str(which)])
-
-
-def find_user_code(record: Mapping[str, Any]) -> None:
-    """Look for the run's own modules where they were when it started, too."""
-    search_folder(Path.cwd())
-    for name in record.get("module_folders", ()):
-        search_folder(Path(name))
 
 
 def _continue(folder: RunFolder, changes: Sequence[str], caller: Caller) -> Run:

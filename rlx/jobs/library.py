@@ -10,7 +10,6 @@ import torch
 
 from rlx.buffers.memory import require_memory
 from rlx.buffers.storage import Ring, row_bytes
-from rlx.core.errors import UsageError, nearest
 from rlx.core.run_config import RunConfig
 from rlx.demos import files
 from rlx.demos.load import load
@@ -20,7 +19,8 @@ from rlx.envs.boundary import Boundary
 from rlx.envs.episodes import wrappers_only
 from rlx.envs.evaluation import Evaluation, Subject
 from rlx.jobs.policy import SavedAgent, perform
-from rlx.trainer.folder import RunFolder
+from rlx.runs.folder import RunFolder
+from rlx.utils.errors import UsageError, nearest
 
 Found = TypeVar("Found")
 

@@ -12,7 +12,7 @@ from rlx.loggers.tensorboard import TensorBoardLogger
 from rlx.loggers.wandb import Source, WandbLogger
 from rlx.loggers.wandb_mode import asked_mode
 from rlx.loggers.wandb_progress import Progress
-from rlx.trainer.folder import RunFolder
+from rlx.runs.folder import RunFolder
 
 
 def title_of(config: RunConfig) -> str:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from rlx.core.protocols import Row
-from rlx.trainer.checkpoints import Checkpoint
-from rlx.trainer.folder import RunFolder
-from rlx.trainer.signals import StopRequest
+from rlx.runs.checkpoints import Checkpoint
+from rlx.runs.folder import RunFolder
+from rlx.utils.signals import StopRequest
 
 
 @dataclass(frozen=True)

@@ -9,20 +9,20 @@ from typing import Any
 
 import torch
 
-from rlx.build.agents import build_agent
+from rlx.builders.agents import build_agent
 from rlx.collect.player import AgentPlayer
-from rlx.core.device import RandomStreams
-from rlx.core.errors import UsageError, say
-from rlx.core.randomness import Stream
 from rlx.core.run_config import EvalConfig, RunConfig
 from rlx.core.spec import Array
 from rlx.demos.recorder import Tape, Taping
 from rlx.envs import rendering
 from rlx.envs.boundary import Boundary
 from rlx.envs.evaluation import Evaluation, Scores, Subject
-from rlx.jobs.launch import find_checkpoint, find_user_code
 from rlx.jobs.runtime import torch_settings
-from rlx.trainer.folder import RunFolder
+from rlx.runs.folder import RunFolder
+from rlx.runs.lookup import find_checkpoint, find_user_code
+from rlx.utils.device import RandomStreams
+from rlx.utils.errors import UsageError, say
+from rlx.utils.randomness import Stream
 
 _CPU = torch.device("cpu")
 

@@ -10,17 +10,17 @@ from typing import Any
 
 import torch
 
-from rlx.build.agents import not_compilable
-from rlx.core import backends
+from rlx.builders.agents import not_compilable
+from rlx.compiler import backends
+from rlx.compiler.cuda_graphs import CudaGraphs
+from rlx.compiler.steps import Compiler
 from rlx.core.agent import Agent
-from rlx.core.cuda_graphs import CudaGraphs
-from rlx.core.errors import UsageError, say
-from rlx.core.machine import DEFAULT_GPU, cpu_name, granted_cpus, keep_freed_memory, usable_cpus
 from rlx.core.protocols import Demand, pretrain_steps
 from rlx.core.run_config import RunConfig
-from rlx.core.steps import Compiler
-from rlx.core.version import __version__
 from rlx.trainer.learner import Learner
+from rlx.utils.errors import UsageError, say
+from rlx.utils.machine import DEFAULT_GPU, cpu_name, granted_cpus, keep_freed_memory, usable_cpus
+from rlx.utils.version import __version__
 
 _MAY_DIFFER = "The run goes on, but its result may differ from an unbroken one's."
 _MOST_THREADS = 8

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from rlx.core.agent import Agent
-from rlx.core.device import RandomStreams
-from rlx.core.errors import say
 from rlx.core.run_config import RunConfig
 from rlx.envs.evaluation import Evaluation, Subject
 from rlx.envs.spaces import at
 from rlx.jobs.policy import SavedAgent
 from rlx.nn import Critics, Policy
 from rlx.nn.hybrid import Autoregressive
+from rlx.utils.device import RandomStreams
+from rlx.utils.errors import say
 
 
 def choose_skill(config: RunConfig, checkpoint: Path) -> int:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from rlx.config.compose import TrainCommand
-from rlx.core.errors import UsageError
 from rlx.core.protocols import Row
 from rlx.jobs import launch
 from rlx.jobs.plan import Caller, Run
-from rlx.trainer.signals import catching_signals
+from rlx.utils.errors import UsageError
+from rlx.utils.signals import catching_signals
 
 
 def train_one(command: TrainCommand, began: float, callback: Callable[[Row], Any] | None) -> Run:

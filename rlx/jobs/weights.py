@@ -5,20 +5,20 @@ from typing import Any
 
 from torch import nn
 
-from rlx.build import Parts
-from rlx.build.addons import has_bonus
-from rlx.build.agents import agent_class
+from rlx.builders.addons import has_bonus
+from rlx.builders.agents import agent_class
+from rlx.builders.run import Parts
 from rlx.core.agent import Agent
-from rlx.core.errors import UsageError, say
 from rlx.core.run_config import RunConfig
 from rlx.core.spec import EnvSpec
 from rlx.envs.episodes import wrappers_only
 from rlx.envs.spaces import at
-from rlx.jobs.launch import find_checkpoint
 from rlx.jobs.skills import choose_skill, fold_skill
 from rlx.nn import Policy
 from rlx.nn.models import describe_trunks
 from rlx.nn.networks import follow_all
+from rlx.runs.lookup import find_checkpoint
+from rlx.utils.errors import UsageError, say
 
 
 def init_from(config: RunConfig, parts: Parts) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rlx.core.files import replace_file
 from rlx.core.protocols import Ending, Row
+from rlx.utils.files import replace_file
 
 _REDRAW_SECONDS = 60
 _MOST_POINTS = 400

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from rlx.core.errors import say
 from rlx.core.protocols import Ending, Logger, Row
+from rlx.utils.errors import say
 
 
 class Guarded:

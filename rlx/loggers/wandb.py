@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlx.core.errors import say
 from rlx.core.protocols import Ending, Row
 from rlx.core.run_config import WandbConfig
 from rlx.loggers.wandb_mode import server_fault, summary_on_server, wanted_mode
 from rlx.loggers.wandb_progress import SUMMARY_KEY, Progress
+from rlx.utils.errors import say
 
 _PATIENCE = 30  # Seconds to wait for the server, at the start and at the end.
 _TRIES_AT_THE_START = 3

@@ -6,9 +6,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from rlx.core.errors import say
 from rlx.core.run_config import WandbConfig
 from rlx.loggers.wandb_progress import SUMMARY_KEY
+from rlx.utils.errors import say
 
 _SECONDS_TO_ANSWER = 5
 _SECONDS_BETWEEN_TRIES = 1

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rlx.core.files import json_bytes, replace_file
 from rlx.core.protocols import Row
+from rlx.utils.files import json_bytes, replace_file
 
 SUMMARY_KEY = "_rlx_position"  # It travels with the rows, so the server never has it before them.
 

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from rlx.core.errors import UsageError
 from rlx.core.spec import ActionSpec
+from rlx.utils.errors import UsageError
 
 
 def encoded(action: Tensor, spec: ActionSpec) -> Tensor:

@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor, nn
 
-from rlx.core.settings import AnyCase
 from rlx.core.spec import ActionSpec
 from rlx.nn.actions import Combinations
 from rlx.nn.distributions import Conditional, Gaussian, masked
 from rlx.nn.networks import Network
 from rlx.nn.product import SpreadConfig
+from rlx.utils.settings import AnyCase
 
 ActionHead = Annotated[Literal["independent", "per_choice", "autoregressive"], AnyCase]
 

@@ -8,13 +8,13 @@ from typing import Any
 from torch import nn
 
 from rlx.core.agent import CoreConfig, Model
-from rlx.core.errors import UsageError, nearest
-from rlx.core.imports import locate_target
-from rlx.core.nested import without
-from rlx.core.randomness import own_globals
-from rlx.core.settings import Settings
 from rlx.core.spec import EnvSpec
 from rlx.nn.vision import Projecting, Seeing, SharedTrunk, VisionConfig
+from rlx.utils.errors import UsageError, nearest
+from rlx.utils.imports import locate_target
+from rlx.utils.nested import without
+from rlx.utils.randomness import own_globals
+from rlx.utils.settings import Settings
 
 # Every model has these keys. A class that does not take one leaves it to the presets alone.
 _COMMON_KEYS = ("hidden", "activation", "layer_norm")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rlx.core.agent import Model
-from rlx.core.settings import AnyCase, Count, Fraction, Settings
+from rlx.utils.settings import AnyCase, Count, Fraction, Settings
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,

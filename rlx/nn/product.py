@@ -8,9 +8,9 @@ from pydantic import model_validator
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from rlx.core.settings import AnyCase, NonNegative, Positive, Settings
 from rlx.core.spec import ActionSpec
 from rlx.nn.distributions import IMPOSSIBLE, Categoricals, Distribution, Gaussian, Product, masked
+from rlx.utils.settings import AnyCase, NonNegative, Positive, Settings
 
 
 class SpreadConfig(Settings):

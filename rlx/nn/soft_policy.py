@@ -7,14 +7,14 @@ from torch import Tensor
 
 from rlx.core.agent import Model
 from rlx.core.batch import Obs
-from rlx.core.errors import UsageError
-from rlx.core.settings import Count, Real, Settings
 from rlx.core.spec import EnvSpec
 from rlx.nn.distributions import Gaussian, masked
 from rlx.nn.hybrid import ActionHead, conditional_network, hybrid_combinations
 from rlx.nn.networks import Critics, Network
 from rlx.nn.policies import Policy
 from rlx.nn.squashed import Squashed, TanhGaussian, TanhMixture
+from rlx.utils.errors import UsageError
+from rlx.utils.settings import Count, Real, Settings
 
 
 class SoftPolicyConfig(Settings):

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from rlx.core.agent import Agent
 from rlx.core.schedule import Rate
-from rlx.core.settings import Positive, Settings
 from rlx.core.state import Stateful
+from rlx.utils.settings import Positive, Settings
 
 
 class TemperatureConfig(Settings):

@@ -8,10 +8,10 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from rlx.core.errors import UsageError, nearest
-from rlx.core.imports import locate
-from rlx.core.settings import Count, Settings, Tau, word_or_whole
 from rlx.nn.networks import Target
+from rlx.utils.errors import UsageError, nearest
+from rlx.utils.imports import locate
+from rlx.utils.settings import Count, Settings, Tau, word_or_whole
 
 Shape = tuple[int, int, int]  # Channels, height, width.
 

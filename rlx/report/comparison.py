@@ -12,7 +12,7 @@ from rlx.core.spec import Array
 from rlx.report import stats
 from rlx.report.runs import RunData, read_runs
 from rlx.report.stats import Estimate
-from rlx.trainer.folder import natural_order
+from rlx.runs.folder import natural_order
 
 MOST_COMPARED = 10  # Of a task's groups, the best are drawn and compared pair by pair.
 _ABOUT_THE_AGENT = {"env.num_envs", "env.frame_stack", "env.images", "env.action_mask"}

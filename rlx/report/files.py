@@ -9,11 +9,11 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from rlx.core.files import replace_file, reporting_disk_errors
 from rlx.loggers.console import number
 from rlx.report.comparison import Comparison, Group, Section
 from rlx.report.curves import draw
 from rlx.report.terminal import HEADERS, cells, estimate_text
+from rlx.utils.files import replace_file, reporting_disk_errors
 
 _MOST_TASKS_DRAWN = 24
 _ESTIMATES = ("mean", "iqm", "against_best")

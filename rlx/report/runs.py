@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rlx.core.errors import UsageError, nearest
-from rlx.core.nested import dotted
 from rlx.core.protocols import Row
 from rlx.core.spec import Array
-from rlx.trainer.folder import RunFolder, find_runs
+from rlx.runs.folder import RunFolder, find_runs
+from rlx.utils.errors import UsageError, nearest
+from rlx.utils.nested import dotted
 
 # Settings that move no expected result, so that runs which differ only here are seeds of one.
 _INCIDENTAL = {"seed", "preset", "minutes", "device", "threads", "compile", "env.resume"}

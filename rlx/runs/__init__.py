@@ -1,1 +1,1 @@
-"""Runs as they are stored."""
+"""Runs as they are stored: folders, checkpoints and metrics."""

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from rlx.core.protocols import Row
 from rlx.loggers.console import number
-from rlx.trainer.folder import RunFolder
+from rlx.runs.folder import RunFolder
 
 _STYLES = {"running": "bold", "failed": "red", "finished": "green"}
 _SECONDS_BETWEEN_DRAWS = 0.5

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlx.sweeps.board import Board
 from rlx.sweeps.pool import POLL_SECONDS, Pool
-from rlx.trainer.signals import StopRequest
+from rlx.utils.signals import StopRequest
 
 
 def run_all(messages: Mapping[str, Any], parallel: int, board: Board, stop: StopRequest) -> None:

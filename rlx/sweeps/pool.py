@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from rlx.core.errors import say
-from rlx.core.machine import DEFAULT_GPU, granted_cpus
-from rlx.core.processes import is_posix
 from rlx.sweeps.task import ERROR_FILE, Task, note_failure
+from rlx.utils.errors import say
+from rlx.utils.machine import DEFAULT_GPU, granted_cpus
+from rlx.utils.processes import is_posix
 
 POLL_SECONDS = 0.05
 

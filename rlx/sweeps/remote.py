@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from rlx.config import launchers
-from rlx.core.errors import RunError, say
-from rlx.core.local_ray import ray_running, restore_home
+from rlx.runs.folder import RunFolder
 from rlx.sweeps.board import Board
 from rlx.sweeps.task import ERROR_FILE, Task, note_failure, run_task
-from rlx.trainer.folder import RunFolder
-from rlx.trainer.signals import StopRequest, catching_signals
+from rlx.utils.errors import RunError, say
+from rlx.utils.local_ray import ray_running, restore_home
+from rlx.utils.signals import StopRequest, catching_signals
 
 _POLL_SECONDS = 1.0  # The folders are usually on a network file system.
 

@@ -12,19 +12,20 @@ from typing import Any
 
 from rlx.config import launchers, overrides
 from rlx.config.compose import Grid
-from rlx.core.errors import RunError, UsageError, say
-from rlx.core.imports import module_folders
 from rlx.core.run_config import Parallelism
 from rlx.jobs import launch
 from rlx.report.comparison import compare
 from rlx.report.terminal import print_tables
+from rlx.runs.checkpoints import FORMAT_VERSION
+from rlx.runs.folder import Folder, RunFolder
+from rlx.runs.lookup import find_user_code
 from rlx.runs.upgrade import upgraded
 from rlx.sweeps import local, remote
 from rlx.sweeps.board import Board, Entry
 from rlx.sweeps.task import ERROR_FILE, Task
-from rlx.trainer.checkpoints import FORMAT_VERSION
-from rlx.trainer.folder import Folder, RunFolder
-from rlx.trainer.signals import StopRequest, catching_signals
+from rlx.utils.errors import RunError, UsageError, say
+from rlx.utils.imports import module_folders
+from rlx.utils.signals import StopRequest, catching_signals
 
 
 class SweepFolder(Folder):
@@ -55,7 +56,7 @@ def start(grid: Grid, command: str, is_dry_run: bool) -> None:
 def resume(folder: SweepFolder, changes: Sequence[str], is_dry_run: bool) -> None:
     """`changes` go to every job, except those to `jobs` and the launcher."""
     record = folder.record()
-    launch.find_user_code(record)
+    find_user_code(record)
     if "hydra/launcher=basic" in changes:
         changes = [change for change in changes if change != "hydra/launcher=basic"]
         record["launcher"] = None

@@ -11,16 +11,17 @@ from typing import Any, Self
 
 from rlx.config import overrides
 from rlx.config.compose import Job
-from rlx.core.errors import RlxError, UsageError, report_failure
-from rlx.core.files import replace_file
-from rlx.core.nested import merged
 from rlx.core.run_config import RunConfig
 from rlx.jobs import launch
 from rlx.jobs.plan import Caller
 from rlx.loggers.wandb_mode import asked_mode
+from rlx.runs.folder import RunFolder
+from rlx.runs.lookup import find_user_code
 from rlx.runs.upgrade import upgraded
-from rlx.trainer.folder import RunFolder
-from rlx.trainer.signals import StopRequest
+from rlx.utils.errors import RlxError, UsageError, report_failure
+from rlx.utils.files import replace_file
+from rlx.utils.nested import merged
+from rlx.utils.signals import StopRequest
 
 ERROR_FILE = "error.txt"
 # Ray's workers have their node's environment, not that of the sweep. None of these is a secret.
@@ -101,7 +102,7 @@ def run_task(message: Mapping[str, Any], stop: StopRequest, began: float) -> int
     caller = Caller(message["command"], stop, began=began, is_job=True, swept=task.swept())
     os.environ.update(message.get("environment", {}))  # A job from rlx 0.1 may still be queued.
     try:
-        launch.find_user_code(message)
+        find_user_code(message)
         if folder.exists():
             run = launch.resume(folder.path, task.changes, caller)
         else:

@@ -10,9 +10,9 @@ import sys
 import threading
 import time
 
-from rlx.core.hangs import killed_if_orphaned
-from rlx.core.output import discard
-from rlx.trainer.signals import StopRequest, catching_signals
+from rlx.utils.hangs import killed_if_orphaned
+from rlx.utils.output import discard
+from rlx.utils.signals import StopRequest, catching_signals
 
 _SECONDS_TO_SAVE = 300  # Once the sweep has died. A job that takes longer is taken to be stuck.
 

@@ -12,8 +12,6 @@ from torch import nn
 
 from rlx.core.addon import Addon, Bonus
 from rlx.core.agent import Agent, OfflineAgent
-from rlx.core.device import RandomStreams
-from rlx.core.errors import RunError
 from rlx.core.protocols import (
     Assessment,
     Buffer,
@@ -27,6 +25,8 @@ from rlx.core.protocols import (
 )
 from rlx.core.spec import Columns
 from rlx.nn.networks import ACTIVATIONS, Dropout, Target
+from rlx.utils.device import RandomStreams
+from rlx.utils.errors import RunError
 
 _CLOCK_STATE = "step", "paused_turns", "origin"
 _UPDATES_IN_A_TURN = 20  # Of those that have waited. A run can stop and save only between turns.

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from rlx.core.errors import RunError, say
-from rlx.core.files import remove_folder
 from rlx.core.protocols import Logger, Row
 from rlx.core.run_config import RunConfig
 from rlx.core.state import snapshot
-from rlx.trainer.checkpoints import Checkpoint, write_checkpoint
-from rlx.trainer.folder import RunFolder
+from rlx.runs.checkpoints import Checkpoint, write_checkpoint
+from rlx.runs.folder import RunFolder
+from rlx.runs.metrics_file import Moment
 from rlx.trainer.learner import Learner
-from rlx.trainer.metrics_file import Moment
-from rlx.trainer.signals import StopRequest
 from rlx.trainer.stopwatch import Stopwatch
+from rlx.utils.errors import RunError, say
+from rlx.utils.files import remove_folder
+from rlx.utils.signals import StopRequest
 
 _LOSS_CHECK_EVERY = 2000  # Env steps; a diverged run stops even when nothing is logged.
 

@@ -12,13 +12,13 @@ from optuna.trial import TrialState
 
 from rlx.config.compose import Job
 from rlx.config.ranges import Interval, Range
-from rlx.core.errors import RunError, UsageError, say
+from rlx.runs.folder import RunFolder
 from rlx.sweeps.board import Board, Entry
 from rlx.sweeps.pool import POLL_SECONDS, Pool, Worker
 from rlx.sweeps.task import Task
-from rlx.trainer.folder import RunFolder
-from rlx.trainer.signals import StopRequest
 from rlx.tuning.objectives import FinalReturn, Objective, Progress, TimeToReach, Verdict
+from rlx.utils.errors import RunError, UsageError, say
+from rlx.utils.signals import StopRequest
 
 if TYPE_CHECKING:
     from rlx.tuning.study import Study

@@ -13,21 +13,22 @@ from rlx.config import overrides
 from rlx.config.compose import Job, TrainCommand
 from rlx.config.files import write_config
 from rlx.config.ranges import Range, split_ranges
-from rlx.core.errors import UsageError, say
-from rlx.core.imports import module_folders, require_extra
-from rlx.core.nested import dotted, merged, nested
 from rlx.core.run_config import RunConfig
-from rlx.core.settings import Count, Real, Settings, Whole
 from rlx.jobs import launch
 from rlx.report.comparison import compare
 from rlx.report.terminal import print_tables
+from rlx.runs.checkpoints import FORMAT_VERSION
+from rlx.runs.folder import Folder, RunFolder
+from rlx.runs.lookup import find_user_code
 from rlx.runs.upgrade import old_values, upgraded
 from rlx.sweeps import sweep
 from rlx.sweeps.board import Board
 from rlx.sweeps.task import Task
-from rlx.trainer.checkpoints import FORMAT_VERSION
-from rlx.trainer.folder import Folder, RunFolder
-from rlx.trainer.signals import StopRequest, catching_signals
+from rlx.utils.errors import UsageError, say
+from rlx.utils.imports import module_folders, require_extra
+from rlx.utils.nested import dotted, merged, nested
+from rlx.utils.settings import Count, Real, Settings, Whole
+from rlx.utils.signals import StopRequest, catching_signals
 
 if TYPE_CHECKING:
     from rlx.tuning.objectives import Objective
@@ -116,7 +117,7 @@ def start(arguments: Sequence[str]) -> None:
 
 def resume(folder: StudyFolder, changes: Sequence[str], is_dry_run: bool) -> None:
     record = folder.record()
-    launch.find_user_code(record)
+    find_user_code(record)
     own, others = overrides.take(changes, *_MAY_CHANGE)
     if others:
         raise UsageError(f"'{others[0]}' cannot change when a study resumes; trials and jobs can.")

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import rlx
+from rlx.compiler.steps import Compiler
 from rlx.core.batch import obs_from
 from rlx.core.state import snapshot
-from rlx.core.steps import Compiler
 from rlx.nn import Target
 from tests import toys
 from tests.devices import CudaRules, as_a_graph_would

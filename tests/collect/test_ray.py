@@ -76,7 +76,7 @@ def test_without_publishing_actors_stay_as_poor_as_they_began():
 
 JOINING = """
 import sys, subprocess
-from rlx.core.local_ray import ray_running
+from rlx.utils.local_ray import ray_running
 
 with ray_running({"num_cpus": 2}):
     import ray

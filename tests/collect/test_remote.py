@@ -9,7 +9,7 @@ import torch
 
 import rlx
 from rlx.collect.shell import user_files
-from rlx.core.imports import import_module
+from rlx.utils.imports import import_module
 from tests.helpers import (
     TIERED,
     assert_identical,

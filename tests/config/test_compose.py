@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 import rlx
-from rlx.build.agents import agent_config
+from rlx.builders.agents import agent_config
 from rlx.config.compose import TrainCommand
 from rlx.config.files import read_config
 from rlx.config.source import _tuned_entries
-from rlx.core.nested import dotted
 from rlx.core.run_config import RunConfig
 from rlx.envs.names import resolve
+from rlx.utils.nested import dotted
 from tests.helpers import RECIPES, ROOT, assert_same_run, is_offline, small, train
 
 

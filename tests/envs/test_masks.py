@@ -6,7 +6,7 @@ import torch
 
 import rlx
 from rlx.agents.dqn import DQN
-from rlx.build.agents import agent_class
+from rlx.builders.agents import agent_class
 from rlx.core.spec import ActionSpec
 from tests import games
 from tests.agents.test_updates import make

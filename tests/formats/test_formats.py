@@ -9,7 +9,7 @@ import pytest
 
 import rlx
 from rlx.report.runs import read_runs
-from rlx.trainer.checkpoints import FORMAT_VERSION
+from rlx.runs.checkpoints import FORMAT_VERSION
 from tests.formats.write import HERE, answers, copy_run, stored_runs
 from tests.golden.trajectory import assert_follows
 from tests.golden.write import HERE as GOLDEN

@@ -9,12 +9,12 @@ import torch
 import rlx
 from rlx.agents.sac import SAC
 from rlx.config import compose
-from rlx.core.imports import locate
-from rlx.core.nested import dotted
 from rlx.report.runs import read_runs
 from rlx.runs import upgrade
 from rlx.runs.upgrade import AddedKey, upgraded
 from rlx.tuning.study import Study, StudyFolder
+from rlx.utils.imports import locate
+from rlx.utils.nested import dotted
 from tests.formats.write import HERE, copy_run
 from tests.golden.trajectory import assert_follows
 from tests.golden.write import HERE as GOLDEN
@@ -52,7 +52,7 @@ def stored_before_a_key(monkeypatch):
 
     with monkeypatch.context() as patch:
         for name, index in [
-            ("rlx.trainer.folder.json_bytes", 0),
+            ("rlx.runs.folder.json_bytes", 0),
             ("rlx.trainer.loop.write_checkpoint", 2),
             ("rlx.jobs.execute.write_config", 1),
         ]:

@@ -20,9 +20,9 @@ from rlx.cli.main import main as run_command
 from rlx.collect import fleet
 from rlx.jobs import execute, launch, library
 from rlx.jobs.plan import Caller
+from rlx.runs.checkpoints import FORMAT_VERSION
 from rlx.sweeps.sweep import SweepFolder, tasks_of
-from rlx.trainer.checkpoints import FORMAT_VERSION
-from rlx.trainer.signals import StopRequest
+from rlx.utils.signals import StopRequest
 from tests.collect.fake_ray import FakeRay
 from tests.helpers import small, source, train
 

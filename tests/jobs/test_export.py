@@ -10,7 +10,7 @@ import torch
 
 import rlx
 from rlx.envs.spaces import at, leaves, name_of, nest
-from rlx.jobs import standalone
+from rlx.jobs.export import standalone
 from tests import games
 from tests.helpers import takes, tiered, train
 

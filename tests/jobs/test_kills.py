@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import rlx
-from rlx.core.backends import has_cpp_compiler
+from rlx.compiler.backends import has_cpp_compiler
 from tests.helpers import (
     RECIPES,
     RLX,

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 import rlx
-from rlx.core import backends, locks, machine
+from rlx.compiler import backends
+from rlx.runs.folder import RunFolder
 from rlx.sweeps import pool
-from rlx.trainer.folder import RunFolder
+from rlx.utils import locks, machine
 from tests.helpers import assert_same_run, logged_step, record, resume, small, train, wait_for
 
 
@@ -37,7 +38,7 @@ def test_without_flock_a_run_goes_on_and_leaves_no_lock_behind(number, monkeypat
 
 @pytest.mark.parametrize("key", ["env.workers", "ray.actors"])
 def test_windows_refuses_what_needs_posix(key, monkeypatch, tmp_path):
-    monkeypatch.setattr("rlx.core.processes.is_posix", bool)
+    monkeypatch.setattr("rlx.utils.processes.is_posix", bool)
     with pytest.raises(rlx.UsageError, match=f"{key} needs Linux or macOS"):
         train("dqn", f"{key}=1")
     assert list(tmp_path.iterdir()) == []

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import rlx
-from rlx.core.randomness import Stream, derive_seed
 from rlx.core.run_config import RunConfig
 from rlx.envs.make import make_env
+from rlx.utils.randomness import Stream, derive_seed
 from tests.helpers import (
     TIERED,
     assert_identical,

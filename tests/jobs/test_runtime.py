@@ -3,8 +3,9 @@
 import pytest
 
 import rlx
-from rlx.core import backends, machine
+from rlx.compiler import backends
 from rlx.jobs import runtime
+from rlx.utils import machine
 from tests.helpers import assert_same_run, record, resume, train
 
 WIDE = "model.hidden=[256,256] algo.batch_size=256 steps=24 log.every=4 eval.every=0"

@@ -58,7 +58,7 @@ def test_a_ctrl_c_that_arrives_twice_saves(monkeypatch):
 def test_a_copy_of_ctrl_c_that_comes_during_a_long_call_into_c_is_still_a_copy():
     program = """
 import ctypes, signal, threading
-from rlx.trainer.signals import catching_signals
+from rlx.utils.signals import catching_signals
 with catching_signals() as stop:
     threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
     signal.raise_signal(signal.SIGINT)

@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from rlx.config.compose import TrainCommand
-from rlx.core.local_ray import ray_running
 from rlx.sweeps import remote
 from rlx.sweeps.task import Task
+from rlx.utils.local_ray import ray_running
 from tests.helpers import RLX, assert_same_run, logged_step, process, record, small, train, wait_for
 from tests.sweeps.test_sweep import HERE, PACED, assert_none_left
 

@@ -1,0 +1,1 @@
+"""Turns a config into live objects, and refuses what cannot work."""

@@ -1,0 +1,160 @@
+"""From the `algo` and `model` sections to an agent, and what it asks of the loop."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from rlx.builders.addons import addon_classes, has_bonus
+from rlx.compiler.steps import is_compilable
+from rlx.core.agent import Agent, Evolver, OfflineAgent, Student
+from rlx.core.protocols import (
+    Demand,
+    OfflineDemand,
+    PopulationDemand,
+    ReplayDemand,
+)
+from rlx.core.run_config import RayConfig, RunConfig
+from rlx.core.spec import MASK, ActionSpec, EnvSpec
+from rlx.nn import Policy, models
+from rlx.utils.device import RandomStreams
+from rlx.utils.errors import UsageError
+from rlx.utils.imports import locate_target, require_extra
+from rlx.utils.nested import without
+from rlx.utils.processes import require_posix
+from rlx.utils.randomness import Stream, derive_seed
+
+
+def agent_class(algo: Mapping[str, Any]) -> type[Agent]:
+    found = locate_target(algo, "algo")
+    if not (isinstance(found, type) and issubclass(found, Agent)):
+        raise UsageError(f"algo._target_: {algo['_target_']} is not a subclass of Agent.")
+    lacking = [
+        *found.__abstractmethods__,
+        *(k for k in ("Config", "actions") if not hasattr(found, k)),
+    ]
+    if lacking:
+        raise UsageError(f"{found.__name__} must define {', '.join(sorted(lacking))}.")
+    return found
+
+
+def agent_config(config: RunConfig) -> Any:
+    return agent_class(config.algo).Config.parse(without(config.algo, "_target_", "name"), "algo")
+
+
+def demand_of(config: RunConfig) -> Demand:
+    demand, algo = agent_config(config).demand(config.total_envs), f"algo={config.algo['name']}"
+    for name, kind in addon_classes(config).items():
+        if obstacle := kind.obstacle(agent_class(config.algo), demand):
+            raise UsageError(f"{algo} {obstacle}, and takes no addon={name}.")
+    if not config.ray.actors:
+        return demand
+    if isinstance(demand, OfflineDemand):
+        raise UsageError(f"{algo} steps no env, so ray.actors would have nothing to do.")
+    if not isinstance(demand, ReplayDemand | PopulationDemand):
+        raise UsageError(
+            f"{algo} learns from what its latest weights played, and ray.actors act with older "
+            "ones. Use env.workers."
+        )
+    if isinstance(demand, ReplayDemand) and demand.is_assessed:
+        raise UsageError(
+            f"{algo} assesses its latest weights, and ray.actors act with older ones. Set "
+            "algo.assessment_episodes=0."
+        )
+    if isinstance(demand, PopulationDemand) and demand.members < config.ray.actors:
+        raise UsageError(
+            f"ray.actors is {config.ray.actors}, for a population of {demand.members}."
+        )
+    require_posix("ray.actors")
+    require_extra("ray", "ray.actors", "ray")
+    return replace(demand, chunk_steps=config.ray.chunk_steps)
+
+
+def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device, *life: int) -> Agent:
+    """Seeds the process-wide streams, which the agent then goes on drawing from.
+
+    A `life` tells a later agent of the same run from the first.
+    """
+    kind, model = agent_class(config.algo), models.build_model(config.model, spec)
+    name = config.algo["name"]
+    _check_actions(name, kind, spec.action)
+    if spec.leaf(MASK) and not kind.obeys_masks:
+        raise UsageError(
+            f"This env gives an action mask, and algo={name} would not keep to it: its class does "
+            "not set obeys_masks. env.action_mask=false trains without."
+        )
+    if model.core and not kind.takes_core:
+        raise UsageError(
+            f"algo={name} takes no recurrent model, such as {model.core.kind}. algo=ppo, "
+            "algo=a2c and algo=r2d1 do; for the others, env.frame_stack gives a short memory."
+        )
+    if model.trunk and not kind.shares_trunk:
+        raise UsageError(
+            f"algo={name} cannot share an image trunk: its class does not set shares_trunk. "
+            "Set model.vision.shared=false."
+        )
+    RandomStreams(device).seed(derive_seed(config.seed, Stream.AGENT, *life))
+    with device:
+        agent = kind(agent_config(config), replace(spec, has_bonus=has_bonus(config)), model)
+    if not isinstance(getattr(agent, "policy", None), torch.nn.Module):
+        raise UsageError(f"{kind.__name__}.__init__ must set self.policy to a torch module.")
+    for network in agent.networks().values():
+        network.eval()
+    return agent
+
+
+def build_successor(config: RunConfig, agent: Agent, step: int) -> Agent:
+    """A fresh agent. It keeps a shared trunk that its own losses were not meant to train anew."""
+    fresh, policy = build_agent(config, agent.spec, agent.device, step), agent.policy
+    trunk = policy.features.trunk if isinstance(policy, Policy) else None
+    if trunk and (trunk.is_frozen or config.init_part == "encoder"):
+        fresh.policy.get_submodule("features.trunk").load_state_dict(trunk.state_dict())
+    return fresh
+
+
+def not_compilable(config: RunConfig) -> str | None:
+    """The name of the agent or model class that has not opted in to compilation, if any."""
+    for part in (agent_class(config.algo), *models.classes_in(config.model)):
+        if not is_compilable(part):
+            return str(part.__name__)
+    return None
+
+
+def idle_keys(config: RunConfig, agent: Agent, demand: Demand) -> list[str]:
+    """The keys that, given the others and the env's spaces, have no effect on this run."""
+    keys = [f"algo.{key}" for key in agent.idle_settings()]
+    keys += ["algo.epsilon_spread"] if config.ray.actors < 2 else []
+    if not config.ray.actors:
+        keys += [f"ray.{key}" for key in RayConfig.model_fields if key != "actors"]
+    elif isinstance(agent, Evolver):
+        keys += ["ray.chunk_steps", "ray.lag", "ray.publish_every", "ray.lockstep"]
+    if isinstance(agent, OfflineAgent):
+        keys += ["env.num_envs", "env.workers", "env.resume", "checkpoint.buffer"]
+    if not isinstance(demand, ReplayDemand | OfflineDemand):
+        keys.append("model.vision.shift")
+    if config.demos is None or (isinstance(demand, ReplayDemand) and demand.demo_batch_size):
+        keys.append("buffer.demo_bonus")
+    if config.demos is not None and isinstance(agent, Student):
+        keys.append("algo.teacher_steps")
+    return keys + [f"model.{key}" for key in models.idle_keys(config.model, agent.spec)]
+
+
+def _check_actions(name: str, kind: type[Agent], action: ActionSpec) -> None:
+    is_taken = "discrete" in kind.actions or ("hybrid" in kind.actions and action.continuous)
+    if action.choices and not is_taken:
+        alone = " without continuous ones" if "hybrid" in kind.actions else ""
+        raise UsageError(
+            f"algo={name} takes no discrete actions{alone}, and this env has some. "
+            "algo=ppo takes every action space; `rlx list algos` shows the rest."
+        )
+    if action.continuous and not {"bounded", "unbounded"} & set(kind.actions):
+        raise UsageError(
+            f"algo={name} takes no continuous actions, and this env has some. "
+            "algo=ppo takes every action space; `rlx list algos` shows the rest."
+        )
+    if action.unbounded and "unbounded" not in kind.actions:
+        raise UsageError(
+            f"algo={name} squashes actions into their bounds, and {action.unbounded[0]} has an "
+            "infinite one. Give the action space finite bounds, or use algo=ppo."
+        )

@@ -1,0 +1,61 @@
+"""From the `buffer` section to the buffer that serves an agent."""
+
+from collections.abc import Callable, Collection
+
+from rlx.compiler.steps import is_compilable
+from rlx.core.addon import Addon, RewardModel
+from rlx.core.agent import Agent
+from rlx.core.protocols import Buffer, BufferContext, Clock, Demand, Goals, Recording
+from rlx.core.run_config import RunConfig
+from rlx.nn.models import image_shift
+from rlx.utils.errors import UsageError
+from rlx.utils.imports import locate_target
+from rlx.utils.nested import without
+
+
+def buffer_context(
+    config: RunConfig,
+    agent: Agent,
+    addons: Collection[Addon],
+    clock: Clock,
+    goals: Callable[[], Goals],
+    recording: Recording | None,
+) -> BufferContext:
+    recorded = agent.recorded_sizes()
+    payer = next((addon for addon in addons if isinstance(addon, RewardModel)), None)
+    return BufferContext(
+        agent.spec,
+        agent.device,
+        config.seed,
+        clock,
+        goals,
+        carry_size=recorded.get("carry", 0),
+        note_size=recorded.get("note", 0),
+        keeps_bonus_apart=agent.values_bonus,
+        has_breaks=bool(config.ray.actors) and not config.ray.lockstep,
+        recording=recording,
+        # Looked up at each call, since compiling replaces the method.
+        reward_model=(lambda steps: payer.reward(steps)) if payer else None,
+        is_drawn_from=any(addon.draws_experience for addon in addons),
+        reuses_batches=is_compilable(type(agent)),
+        shift=image_shift(config.model, agent.spec),
+    )
+
+
+def build_buffer(config: RunConfig, agent: Agent, demand: Demand, context: BufferContext) -> Buffer:
+    kind = locate_target(config.buffer, "buffer")
+    if not isinstance(demand, kind.serves):
+        raise UsageError(
+            f"algo={config.algo['name']} cannot learn from a {kind.__name__}. "
+            "Leave buffer unset, and the algorithm picks its own."
+        )
+    settings = kind.Config.parse(without(config.buffer, "_target_"), "buffer")
+    buffer: Buffer = kind(settings, demand, context)
+    if buffer.needs_errors and not agent.reports_errors:
+        raise UsageError(
+            f"algo={config.algo['name']} cannot use priorities: its class does not set "
+            "reports_errors. Choose buffer=replay."
+        )
+    for name, schedule in buffer.schedules.items():
+        agent.rates.add(name, schedule)
+    return buffer

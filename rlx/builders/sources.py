@@ -1,0 +1,121 @@
+"""What a run learns from besides its own experience: demonstrations, and a teacher."""
+
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from rlx.buffers.drawing import Drawer, as_transitions
+from rlx.buffers.memory import require_memory
+from rlx.buffers.storage import Ring
+from rlx.builders.addons import addon_classes
+from rlx.builders.agents import agent_class
+from rlx.core.agent import Agent, OfflineAgent, Student
+from rlx.core.protocols import Demand, Recording, ReplayDemand, SequenceDemand, needs_recording
+from rlx.core.run_config import RunConfig
+from rlx.demos.steps import Needs
+from rlx.envs.boundary import Boundary
+from rlx.envs.group import EnvGroup
+from rlx.utils.device import RandomStreams
+from rlx.utils.errors import UsageError, say
+from rlx.utils.randomness import Stream, derive_seed
+
+_CPU = torch.device("cpu")
+_LABELLED_AT_ONCE = 256
+
+
+class Teacher(Protocol):
+    agent: Agent
+    wrappers: dict[str, Any]  # Their lasting state.
+
+    def stored_steps(self) -> Ring: ...
+
+    def played_steps(self, count: int) -> Ring: ...
+
+
+class Library(Protocol):
+    """Finds the files that a config names, and sees that a resumed run gets the same ones."""
+
+    def demos(self, boundary: Boundary, needs: Needs) -> Ring: ...
+
+    def teacher(self, boundary: Boundary) -> Teacher: ...
+
+
+def use_of_demos(config: RunConfig, demand: Demand) -> str | None:
+    """`needed`, `optional`, or nothing if the run takes none."""
+    if issubclass(agent_class(config.algo), Student):
+        return "optional"
+    if needs_recording(demand) or any(k.needs_demos for k in addon_classes(config).values()):
+        return "needed"
+    is_pooled = isinstance(demand, ReplayDemand) and not isinstance(demand, SequenceDemand)
+    return "optional" if is_pooled and not config.env.skills else None
+
+
+def check_sources(config: RunConfig, demand: Demand) -> bool:
+    """Refuse a source that is missing or idle. Returns whether the buffer is to hold its steps."""
+    algo, is_student = f"algo={config.algo['name']}", issubclass(agent_class(config.algo), Student)
+    if is_student and config.teacher is None:
+        raise UsageError(f"{algo} needs teacher=RUN, the run to learn from.")
+    if config.teacher is not None and not is_student:
+        raise UsageError(
+            f"teacher= has no effect with {algo}. algo=distill and algo=distill_q take one."
+        )
+    is_asked = needs_recording(demand)
+    addons = [name for name, kind in addon_classes(config).items() if kind.needs_demos]
+    if config.demos is None and (addons or is_asked) and not is_student:
+        needer = algo if is_asked or config.algo["name"] in addons else f"addon={addons[0]}"
+        raise UsageError(
+            f"{needer} needs demos=PATH. `rlx collect RUN` records some, as does rlx.record."
+        )
+    if config.env.skills and (config.demos or config.teacher):
+        raise UsageError("Recorded steps have no skill, so env.skills takes no demos= or teacher=.")
+    if is_asked or addons or config.demos is None:
+        return is_asked
+    if not use_of_demos(config, demand):
+        raise UsageError(
+            f"demos= has no effect with {algo}. algo=bc, algo=gail and the off-policy algorithms "
+            "with no recurrent core learn from demonstrations."
+        )
+    return True
+
+
+def read_sources(
+    config: RunConfig, library: Library, envs: EnvGroup, agent: Agent, is_buffered: bool
+) -> Recording | None:
+    ring = None
+    if config.demos is not None:
+        is_replayed = is_buffered and "capacity" in config.buffer
+        relabels = is_replayed and bool(config.buffer.get("strategy"))
+        if relabels:
+            envs.goals()  # Its refusal says more than a missing key would.
+        ring = library.demos(envs.boundary, Needs(is_replayed, relabels, envs.reward_limit()))
+    if not isinstance(agent, Student):
+        if isinstance(agent, OfflineAgent) and envs.lasting_state() and config.init_from is None:
+            say(
+                "This run steps no env, so evaluation gets the env and its wrappers as they are "
+                "made. The demonstrations may have been recorded under another state_dict."
+            )
+        return None if ring is None else Recording(ring)
+    teacher = library.teacher(envs.boundary)
+    agent.meet(teacher.agent)
+    envs.load_lasting_state(teacher.wrappers)
+    if ring is None and agent.reads_buffer:
+        ring = teacher.stored_steps()
+    elif ring is None:
+        ring = teacher.played_steps(agent.config.teacher_steps)
+    RandomStreams(_CPU).seed(derive_seed(config.seed, Stream.LABELS))
+    return Recording(ring, _labels(ring, agent, teacher.agent))
+
+
+@torch.no_grad()
+def _labels(ring: Ring, student: Student, teacher: Agent) -> torch.Tensor:
+    drawer, held, labels = Drawer(ring, teacher.spec, _CPU), ring.transitions(), None
+    for begin in range(0, len(held), _LABELLED_AT_ONCE):
+        numbers = np.array(held[begin : begin + _LABELLED_AT_ONCE])
+        part = student.label(teacher, as_transitions(drawer.fields(numbers)))
+        if labels is None:
+            require_memory(len(held) * part[0].nbytes, "the number of steps to label")
+            labels = part.new_empty(len(held), part.shape[1])
+        labels[begin : begin + len(part)] = part
+    assert labels is not None
+    return labels

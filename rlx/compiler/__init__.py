@@ -1,0 +1,1 @@
+"""Traces the methods that are marked as steps, and compiles them."""

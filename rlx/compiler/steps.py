@@ -1,0 +1,255 @@
+"""`@step`: a method that runs as written, or captured whole, with the same result."""
+
+import inspect
+import time
+import traceback
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar, TypeVar, cast
+
+from torch import Tensor
+
+from rlx.compiler.capture import Backend, capture
+from rlx.compiler.tracing import Flat, Trace
+from rlx.utils.errors import RunError, say
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def step(method: Method) -> Method:
+    """Mark a method of an agent for compilation.
+
+    It takes tensors, alone or in tuples, lists and dicts, leaves those as they are, and changes
+    state only in place. Python values are frozen at the first call, so one that varies is an
+    argument: each bool, int or string, like each shape, gets its own compiled version.
+    """
+    method.is_step = True  # type: ignore[attr-defined]
+    return method
+
+
+class Compiler:
+    """Swaps an object's steps for captured ones, and remembers any that stayed eager."""
+
+    def __init__(self, backend: Backend, eager: Iterable[str] = ()) -> None:
+        self.backend: Backend | None = backend
+        self.eager = set(eager)
+        self.uses_torch_kernels = bool(self.eager)  # Whether any step does, compiled or not.
+        self._steps: list[_CapturedStep] = []
+        self._prepare: Callable[[Trace], None] | None = None
+        self._is_early: Callable[[], bool] = bool
+        # The seconds spent before, and the step in work with its start. The display's thread reads
+        # this too, so it changes all at once.
+        self._time: tuple[float, str | None, float] = 0.0, None, 0.0
+
+    @property
+    def seconds(self) -> float:
+        """Spent on tracing, building and loading, up to this moment."""
+        spent, name, began = self._time
+        return spent + (time.monotonic() - began if name else 0.0)
+
+    @property
+    def current_step(self) -> str | None:
+        """The one that is being compiled now."""
+        return self._time[1]
+
+    def attach(self, owner: object) -> None:
+        for name, _ in inspect.getmembers(type(owner), lambda m: getattr(m, "is_step", False)):
+            self._steps.append(_CapturedStep(owner, name, self))
+            setattr(owner, name, self._steps[-1])
+
+    def postpone(self, is_early: Callable[[], bool], prepare: Callable[[Trace], None]) -> None:
+        """While `is_early`, steps run eagerly, and `prepare` begins to compile each meanwhile.
+
+        Eager steps round differently, so `is_early` must follow from a run's saved state alone.
+        """
+        self._is_early, self._prepare = is_early, prepare
+
+    def is_early(self) -> bool:
+        return self._is_early()
+
+    def prepare(self, name: str, function: Flat, example: list[Tensor]) -> None:
+        if self._prepare and name not in self.eager:
+            with self._timing(name), suppress(Exception):  # `compile` will meet it and report it.
+                capture(function, example, self._prepare, name)
+
+    def compile(self, name: str, function: Flat, example: list[Tensor]) -> Flat | None:
+        """`function` as the backend runs it, or nothing if the step is to stay eager."""
+        if name in self.eager or self.backend is None:
+            return None
+        try:
+            with self._timing(name):
+                run = capture(function, example, self.backend, name)
+        except RunError:
+            raise
+        except Exception as error:  # Private torch APIs can fail in any way, and eager still works.
+            reason = " ".join(traceback.format_exception_only(error)[0].split())[:400]
+            say(f"The step '{name}' runs eagerly, as it could not be compiled: {reason}")
+            self.eager.add(name)
+            run = None
+        self.uses_torch_kernels |= getattr(run, "uses_torch_kernels", True)
+        return run
+
+    def close(self) -> None:
+        """Free all that was compiled now, and not in the middle of some later run."""
+        for captured in self._steps:
+            captured.forget()
+        self.backend = self._prepare = None
+
+    @contextmanager
+    def _timing(self, name: str) -> Iterator[None]:
+        self._time = self.seconds, name, time.monotonic()
+        try:
+            yield
+        finally:
+            self._time = self.seconds, None, 0.0
+
+
+def is_compilable(kind: type) -> bool:
+    """A class opts in for itself, never for its subclasses."""
+    return bool(vars(kind).get("compilable", False))
+
+
+def borrowing(method: Method) -> Method:
+    """`method`, which if compiled copies no result: each is overwritten by its next call."""
+    return cast(Method, method.borrow) if isinstance(method, _CapturedStep) else method
+
+
+class _Version:
+    """A step as captured for one layout of its arguments."""
+
+    def __init__(self, run: Flat, result_layout: Any) -> None:
+        self._run, self._layout = run, result_layout
+        self._lent: list[Tensor] | None = None
+        self._lent_tree: Any = None
+
+    def __call__(self, tensors: list[Tensor]) -> Any:
+        return _unflatten(self._layout, map(Tensor.clone, self._run(tensors)))
+
+    def borrow(self, tensors: list[Tensor]) -> Any:
+        if (results := self._run(tensors)) is not self._lent:
+            self._lent, self._lent_tree = results, _unflatten(self._layout, iter(results))
+        return self._lent_tree
+
+
+class _CapturedStep:
+    is_step = True
+    capturing: ClassVar[bool] = False  # A step that another one calls is part of its graph.
+
+    def __init__(self, owner: object, name: str, compiler: Compiler) -> None:
+        self._owner, self._name, self._compiler = owner, name, compiler
+        self._method = getattr(owner, name)
+        self._versions: dict[Hashable, _Version | None] = {}
+        self._prepared: set[Hashable] = set()
+        # Acting and replay pass the same objects each time, which need no flattening again.
+        self._known: dict[tuple[int, ...], tuple[_Version, list[Tensor]]] = {}
+        self._first_arguments: list[Any] = []  # Of each version. Holding them reserves their ids.
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        version, tensors = self._find(args, kwargs)
+        return version(tensors) if version else self._method(*args, **kwargs)
+
+    def borrow(self, *args: Any) -> Any:
+        version, tensors = self._find(args, {})
+        return version.borrow(tensors) if version else self._method(*args)
+
+    def forget(self) -> None:
+        for held in (self._versions, self._known, self._first_arguments):
+            held.clear()
+
+    def _find(self, args: Any, kwargs: Any) -> tuple[_Version | None, list[Tensor]]:
+        if _CapturedStep.capturing:
+            return None, []
+        is_early = self._compiler.is_early()
+        if not (kwargs or is_early) and (known := self._known.get(tuple(map(id, args)))):
+            return known
+        tensors: list[Tensor] = []
+        layout = _flatten(args, tensors), _flatten(kwargs, tensors) if kwargs else (dict, (), ())
+        if is_early:
+            if layout not in self._prepared:
+                self._prepared.add(layout)
+                self._capture(layout, tensors, self._compiler.prepare)
+            return None, []
+        if layout not in self._versions:
+            version = self._capture(layout, tensors, self._compiler.compile)
+            self._versions[layout] = version
+            if version and not kwargs and _is_fixed(args):
+                self._known[tuple(map(id, args))] = version, tensors
+                self._first_arguments.append(args)
+        return self._versions[layout], tensors
+
+    def _capture(
+        self, layout: Any, example: list[Tensor], compile_: Callable[..., Flat | None]
+    ) -> _Version | None:
+        result_layout: Any = None
+
+        def flat(tensors: list[Tensor]) -> list[Tensor]:
+            nonlocal result_layout
+            source, results = iter(tensors), list[Tensor]()
+            args, kwargs = _unflatten(layout[0], source), _unflatten(layout[1], source)
+            with _no_rebinding(self._owner):
+                result_layout = _flatten(self._method(*args, **kwargs), results)
+            return [result.detach() for result in results]
+
+        _CapturedStep.capturing = True
+        try:
+            run = compile_(self._name, flat, example)
+        finally:
+            _CapturedStep.capturing = False
+        return _Version(run, result_layout) if run else None
+
+
+def _is_fixed(tree: Any) -> bool:
+    """Whether the same object is sure to flatten to the same tensors."""
+    if isinstance(tree, tuple):
+        return all(map(_is_fixed, tree))
+    return tree.is_contiguous() if isinstance(tree, Tensor) else not isinstance(tree, list | dict)
+
+
+@contextmanager
+def _no_rebinding(owner: object) -> Iterator[None]:
+    """`self.count += 1` on a Python number would happen while tracing, and never again."""
+    before = dict(vars(owner))
+    contents = {k: v.copy() for k, v in before.items() if type(v) in (list, dict)}
+    try:
+        yield
+    finally:
+        rebound = [k for k, v in vars(owner).items() if k not in before or before[k] is not v]
+        vars(owner).clear()
+        vars(owner).update(before)
+        for name, content in contents.items():
+            if _identities(container := before[name]) != _identities(content):
+                rebound.append(name)
+                container.clear()
+                (container.extend if isinstance(container, list) else container.update)(content)
+    if rebound:
+        raise ValueError(f"it assigns to self.{rebound[0]}; change a tensor in place instead")
+
+
+def _identities(container: list[Any] | dict[Any, Any]) -> list[int]:
+    return list(map(id, container.values() if isinstance(container, dict) else container))
+
+
+def _flatten(tree: Any, tensors: list[Tensor]) -> Any:
+    """Append the tensors in `tree`; return a hashable record of all the rest."""
+    if isinstance(tree, Tensor):
+        tensors.append(tree.contiguous())  # Compiled code assumes the strides it was traced with.
+        return Tensor, tree.shape, tree.dtype
+    if isinstance(tree, tuple | list):
+        return type(tree), None, tuple([_flatten(item, tensors) for item in tree])
+    if tree is None or isinstance(tree, bool | int | str):
+        return None, tree, None
+    if isinstance(tree, dict):
+        return dict, tuple(tree), tuple([_flatten(item, tensors) for item in tree.values()])
+    raise TypeError(f"A step cannot take or return a {type(tree).__name__}; make it a tensor.")
+
+
+def _unflatten(layout: Any, tensors: Iterator[Tensor]) -> Any:
+    kind, detail, children = layout
+    if kind is Tensor:
+        return next(tensors)
+    if kind is None:
+        return detail
+    items = [next(tensors) if c[0] is Tensor else _unflatten(c, tensors) for c in children]
+    if kind is dict:
+        return dict(zip(detail, items, strict=True))
+    return kind(items) if kind in (tuple, list) else kind(*items)

@@ -1,0 +1,1 @@
+"""What any part of rlx may use, and is not about reinforcement learning."""
