@@ -1,7 +1,6 @@
 """Records what a function does to tensors, as a graph.
 
-This module and `native` hold every use of torch's private APIs. Its own tracer, `make_fx`, would
-add three seconds to the start of each run.
+torch's own tracer, `make_fx`, would add three seconds to the start of each run.
 """
 
 import operator

@@ -122,14 +122,13 @@ def _lowering_thread(process: int) -> ThreadPoolExecutor:
 @without_gc()  # Importing and lowering make millions of objects, and hardly any garbage.
 def _write(trace: Trace, folder: Path, threads: int) -> "Compilation":
     """The sources and the plan, into a new `folder`."""
-    from rlx.compiler.native import source  # These import Inductor, which takes seconds.
-    from rlx.compiler.native.toolchain import Toolchain, without_test_programs
+    from rlx.compiler.native import inductor, source  # Importing Inductor takes seconds.
+    from rlx.compiler.native.lowering import lower
+    from rlx.compiler.native.toolchain import Toolchain
 
-    with without_test_programs():
+    with inductor.without_test_programs():
         toolchain = Toolchain(_machine())
         toolchain.precompile_in_background()
-        from rlx.compiler.native.lowering import lower
-
         folder.mkdir()
         compilers = min(granted_cpus(), _MOST_COMPILERS)
         files, plan = source.write(lower(trace, threads), folder, compilers)

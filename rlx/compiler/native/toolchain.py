@@ -6,24 +6,19 @@ header, uses one core, and fails on a path with a space.
 
 import hashlib
 import os
-import shlex
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
-from torch._inductor import config, cpu_vec_isa
-from torch._inductor.cpp_builder import CppBuilder, CppTorchDeviceOptions
-from torch._inductor.runtime.cache_dir_utils import cache_dir
 
+from rlx.compiler.native import inductor
 from rlx.utils.locks import locked
 from rlx.utils.processes import is_posix
 
@@ -34,25 +29,6 @@ _precompiling: dict[Path, threading.Thread] = {}  # By header. A process tries e
 
 class CompilerError(Exception):
     pass
-
-
-@contextmanager
-def without_test_programs() -> Iterator[None]:
-    """Take AVX2 or AVX-512 from the CPU's flags, and none of the extensions for other dtypes."""
-
-    def forget() -> None:
-        cpu_vec_isa.valid_vec_isa_list.cache_clear()
-        for isa in cpu_vec_isa.supported_vec_isa_list:
-            getattr(type(isa).__bool__, "cache_clear", bool)()
-
-    try:
-        with (
-            config.patch({"cpp.vec_isa_ok": True}),
-            patch.object(cpu_vec_isa.VecISA, "check_build", lambda *_: False),
-        ):
-            yield
-    finally:
-        forget()  # The calling program's own torch.compile may want those extensions.
 
 
 @dataclass
@@ -87,45 +63,38 @@ class Compilation:
 
 
 class Toolchain:
-    """Make and use it `without_test_programs`. `machine` names the CPU and the versions."""
+    """Use it within `inductor.without_test_programs`. `machine` names the CPU and versions."""
 
     def __init__(self, machine: str) -> None:
-        self._isa = cpu_vec_isa.pick_vec_isa()
         self._header: Path | None = None
         self._has_begun_header = False
         if is_posix():
-            command, _ = self._command(_HEADER, [_HEADER], precompiling=True)
+            command, _ = _command(_HEADER, [_HEADER], precompiling=True)
             version = _run([command[0], "--version"], Path(torch.__file__).parent)
             key = hashlib.sha256(repr((command, version, machine)).encode()).hexdigest()[:32]
-            self._header = Path(cache_dir(), "rlx", key, _HEADER)
+            self._header = inductor.cache_folder() / "rlx" / key / _HEADER
 
     def precompile_in_background(self) -> None:
         if self._header and not self._header.exists() and self._header not in _precompiling:
-            command, made = self._command(_HEADER, [_HEADER], precompiling=True)
+            command, made = _command(_HEADER, [_HEADER], precompiling=True)
             thread = threading.Thread(target=_precompile, args=(command, made, self._header))
             _precompiling[self._header], self._has_begun_header = thread, True
             thread.start()
 
     def compilation(self, sources: list[Path], library: Path) -> Compilation:
         """All `sources` lie in the folder of `library`."""
-        units = [self._command(file.stem, [file.name], compile_only=True) for file in sources]
-        command, linked = self._command(library.stem, [made for _, made in units])
+        units = [_command(file.stem, [file.name], compile_only=True) for file in sources]
+        command, linked = _command(library.stem, [made for _, made in units])
         if sys.platform == "linux":  # The small libtorch brings it, and is far quicker to read.
             command = [word for word in command if word not in ("-ltorch_cpu", "-ltorch_python")]
             command.insert(1, "-Wl,--no-as-needed")
         return Compilation(units, (command, linked), library, self._header, self._has_begun_header)
 
-    def _command(self, name: str, sources: list[str], **mode: Any) -> tuple[list[str], str]:
-        """A command for the working directory, and the file that it makes there."""
-        options = CppTorchDeviceOptions(vec_isa=self._isa, device_type="cpu", **mode)
-        if is_posix():
-            folders = options.get_libraries_dirs()
-            folders[:] = map(shlex.quote, folders)
-        builder = CppBuilder(name, sources, options)
-        words = shlex.split(builder.get_command_line())
-        # Debugging information, and thousands of warnings, would each add a tenth to the time.
-        words = ["-w" if word == "-Wall" else word for word in words if word != "-g1"]
-        return words, builder.get_target_file_path()
+
+def _command(name: str, sources: list[str], **mode: Any) -> tuple[list[str], str]:
+    words, made = inductor.compiler_command(name, sources, **mode)
+    # Debugging information, and thousands of warnings, would each add to the time.
+    return ["-w" if word == "-Wall" else word for word in words if word != "-g1"], made
 
 
 def _precompile(command: list[str], made: str, header: Path) -> None:
