@@ -198,6 +198,7 @@ def test_updates_wait_for_an_assessment_and_the_kept_policy_is_the_one_that_play
     assert len(bars) > 2
 
 
+@pytest.mark.slow
 def test_a_run_stopped_while_updates_catch_up_resumes_exactly(monkeypatch):
     whole = train("td7", EPISODES, folder="whole")
     with monkeypatch.context() as patch:

@@ -99,6 +99,7 @@ def test_eval_refuses_by_name(options, message, cli):
     assert message in err
 
 
+@pytest.mark.slow
 def test_list_shows_algorithms_envs_and_runs(cli):
     finished = rows(train("sac", folder="outputs/a").path)[-1]
     train("dqn", "seed=4", folder="outputs/b", stop_at=1)

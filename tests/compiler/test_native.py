@@ -58,7 +58,8 @@ LARGE = [
 
 
 @needs_compiler
-@pytest.mark.parametrize("shapes", [ODD, pytest.param(LARGE, marks=pytest.mark.slow)], ids=len)
+@pytest.mark.parametrize("shapes", [ODD, LARGE], ids=len)
+@pytest.mark.slow
 def test_products_are_right_and_the_same_by_every_route(shapes, threads):
     torch.manual_seed(0)
     answers = []

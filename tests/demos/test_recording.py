@@ -65,6 +65,7 @@ def test_a_recorder_copies_marks_unfinished_episodes_and_saves_after_a_crash():
 
 
 @pytest.mark.parametrize(("algo", "key"), [("bc", "demos"), ("distill_q", "teacher")])
+@pytest.mark.slow
 def test_a_run_finds_its_moved_source_by_checksum_or_says_what_it_needs(algo, key, monkeypatch):
     copy = shutil.copy if key == "demos" else shutil.copytree
     copy(source(key, *PENDULUM), "first.npz")

@@ -52,6 +52,7 @@ def test_max_episode_steps_replaces_a_factorys_own_limit(limit, length):
     assert rows(run.path)[-1]["train/length"] == length
 
 
+@pytest.mark.slow
 def test_a_module_in_the_working_directory_is_found_from_anywhere_afterwards():
     Path("garden_env.py").write_text(
         "import gymnasium\nfrom tests.toys import Spaces\ngymnasium.register('Garden-v3', Spaces)\n"

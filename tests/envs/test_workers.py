@@ -34,11 +34,12 @@ def workers(parent=None):
     ("algo", "options"),
     [
         ("ppo", "env=tests.toys:Walk env.wrappers=[tests.toys:Curriculum]"),
-        pytest.param("sac", "env=HalfCheetah log.info=x_velocity", marks=slow),
-        pytest.param("dqn", "buffer=her env=tests.toys:BitFlip env.kwargs.bits=3", marks=slow),
-        pytest.param("r2d1", "env=tests.games:Dot env.kwargs.masked=true", marks=slow),
+        ("sac", "env=HalfCheetah log.info=x_velocity"),
+        ("dqn", "buffer=her env=tests.toys:BitFlip env.kwargs.bits=3"),
+        ("r2d1", "env=tests.games:Dot env.kwargs.masked=true"),
     ],
 )
+@slow
 def test_a_run_is_the_same_with_any_number_of_workers_also_across_resumes(algo, options):
     train(algo, options, "env.num_envs=3 env.workers=2", stop_at=1)
     resume("run", "env.workers=0", stop_at=120)
@@ -55,6 +56,7 @@ def test_an_exception_in_a_worker_keeps_its_type_traceback_and_env():
     assert workers() == []
 
 
+@slow
 def test_a_worker_that_dies_is_named_and_the_run_resumes(monkeypatch):
     options = FAULTY, "env.kwargs={fault:die_7,at:70}"
     with pytest.raises(rlx.RunError, match=r"process of envs 0 to 1 .* died with status 7"):

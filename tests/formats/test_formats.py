@@ -67,6 +67,7 @@ def test_a_stored_sweep_is_reported_and_finished(version, cli):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.slow
 def test_a_stored_study_takes_more_trials_and_its_best_config_trains(version, cli):
     shutil.copytree(HERE / str(version) / "study", "study")
     assert rlx.train("--config-dir=study", "--config-name=best").status == "finished"

@@ -92,6 +92,7 @@ def test_onnx_matches_the_loaded_policy_in_a_process_without_rlx(algo, cli):
         ),
     ],
 )
+@pytest.mark.slow
 def test_torch_export_takes_and_gives_the_spaces_own_structure(algo, options, cli):
     policy = rlx.load(train(algo, options).path, "best")
     assert cli("export run out=deep/policy.pt2 checkpoint=best")[0] == 0

@@ -15,7 +15,9 @@ from rlx.utils import locks, machine
 from tests.helpers import assert_same_run, logged_step, record, resume, small, train, wait_for
 
 
-@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])
+@pytest.mark.parametrize(
+    "number", [errno.ENOSYS, pytest.param(errno.ENOLCK, marks=pytest.mark.slow)]
+)
 def test_without_flock_a_run_goes_on_and_leaves_no_lock_behind(number, monkeypatch, capsys):
     def flock(*_):
         raise OSError(number, "no locks here")

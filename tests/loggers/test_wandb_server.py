@@ -72,6 +72,8 @@ def test_resumes_and_a_fork_each_have_their_whole_history_once(server):
     assert names == ["dqn on CartPole-v1, seed 0", "dqn on CartPole-v1, seed 0, from step 40"]
 
 
+@slow
+@pytest.mark.versions
 def test_rows_that_replace_abandoned_ones_are_sent_also_after_a_gap(server):
     train("dqn", AUTO, "checkpoint.every=40", stop_at=100)
     before = metrics()
@@ -173,6 +175,8 @@ def test_an_offline_resume_after_a_kill_is_uploaded_without_repeats(server, caps
     assert mirrored(server).rows() == metrics()
 
 
+@slow
+@pytest.mark.versions
 def test_a_run_stays_with_the_entity_that_it_first_logged_to(server, monkeypatch):
     train("dqn", AUTO, stop_at=100)
     wandb.teardown()
@@ -182,6 +186,8 @@ def test_a_run_stays_with_the_entity_that_it_first_logged_to(server, monkeypatch
 
 
 @pytest.mark.parametrize("mode", ["online", "offline"])
+@slow
+@pytest.mark.versions
 def test_a_sigterm_that_kills_wandbs_own_process_loses_no_row(server, mode, capfd):
     def preempt(row):
         if row["step"] == 100:
@@ -205,6 +211,8 @@ def test_a_sigterm_that_kills_wandbs_own_process_loses_no_row(server, mode, capf
 
 
 @pytest.mark.parametrize("mode", ["online", "offline"])
+@slow
+@pytest.mark.versions
 def test_a_run_of_the_calling_program_gives_its_mode_and_is_left_alone(server, mode, monkeypatch):
     monkeypatch.setenv("WANDB_RUN_ID", "theirs")
     with wandb.init(project="p", mode=mode, settings=wandb.Settings(console="off")) as theirs:
@@ -216,6 +224,8 @@ def test_a_run_of_the_calling_program_gives_its_mode_and_is_left_alone(server, m
     assert rows == (expected if mode == "online" else {})
 
 
+@slow
+@pytest.mark.versions
 def test_wandbs_variables_count_unless_a_key_is_set_and_a_run_keeps_them(server, monkeypatch):
     variables = {"PROJECT": "p", "ENTITY": "e", "NAME": "n", "RUN_GROUP": "g", "JOB_TYPE": "j"}
     variables |= {"TAGS": "a, 7", "NOTES": "why", "RUN_ID": "mine", "DIR": "elsewhere"}
@@ -246,6 +256,8 @@ def test_a_run_that_ended_in_an_outage_is_sent_by_a_plain_resume(server):
 
 
 @pytest.mark.parametrize("name", ["same", "a/b"])
+@slow
+@pytest.mark.versions
 def test_a_run_id_that_is_taken_or_invalid_is_replaced(server, name, monkeypatch, capsys):
     for path in ("first", "run"):
         monkeypatch.setenv("WANDB_RUN_ID", name)
@@ -255,6 +267,8 @@ def test_a_run_id_that_is_taken_or_invalid_is_replaced(server, name, monkeypatch
     assert [run.rows() for run in server.runs.values()] == [metrics("first"), metrics()]
 
 
+@slow
+@pytest.mark.versions
 def test_a_refused_project_name_can_be_corrected_after_the_run(server, capsys):
     train("dqn", AUTO, "wandb.project=lab/p")
     (notice,) = [line for line in capsys.readouterr().err.splitlines() if "W&B" in line]
@@ -266,6 +280,8 @@ def test_a_refused_project_name_can_be_corrected_after_the_run(server, capsys):
 
 
 @pytest.mark.parametrize(("tags", "expected"), [("", []), ("a,,b,", ["a", "b"])])
+@slow
+@pytest.mark.versions
 def test_names_arrive_as_typed_and_empty_tags_are_left_out(server, tags, expected, monkeypatch):
     monkeypatch.setenv("WANDB_TAGS", tags)
     train("dqn", AUTO, "steps=40 wandb.name=1.10 wandb.group=2026_12_29 wandb.job_type=true")
@@ -274,6 +290,8 @@ def test_names_arrive_as_typed_and_empty_tags_are_left_out(server, tags, expecte
     assert (names, fields.get("tags", [])) == (["1.10", "2026_12_29", "true"], expected)
 
 
+@slow
+@pytest.mark.versions
 def test_the_best_policy_is_uploaded_only_on_request(server):
     with pytest.raises(rlx.UsageError, match="needs evaluations"):
         train("dqn", AUTO, "wandb.upload_best=true eval.every=0")
@@ -290,6 +308,8 @@ def test_the_best_policy_is_uploaded_only_on_request(server):
     assert rlx.load("download").step == rlx.load("run", "best").step
 
 
+@slow
+@pytest.mark.versions
 def test_a_run_from_before_these_keys_takes_them_and_gets_its_history(server):
     shutil.copytree(ROOT / "tests/formats/1/dqn", "run")
     resume("run", "wandb.mode=online", "wandb.name=old")

@@ -80,7 +80,10 @@ def test_memory_stays_flat_once_the_buffer_is_full():
     assert used[200_000] - used[50_000] < 3e6
 
 
-@pytest.mark.parametrize("damage", ["truncated", "flipped", "missing"])
+@pytest.mark.parametrize(
+    "damage",
+    ["flipped", *(pytest.param(d, marks=pytest.mark.slow) for d in ("truncated", "missing"))],
+)
 @pytest.mark.parametrize("pattern", ["manifest.json", "state.pt", "*.npz"])
 def test_resume_falls_back_from_a_damaged_checkpoint(pattern, damage, capsys):
     train("dqn", TWO_SAVES, stop_at=170)

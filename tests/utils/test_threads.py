@@ -40,17 +40,16 @@ def free_cores(monkeypatch):
     "options",
     [
         "compile=false",
-        pytest.param("compile=true", marks=[needs_compiler, pytest.mark.slow]),
-        pytest.param(
-            "compile=true model.layer_norm=true threads=4", marks=[needs_compiler, pytest.mark.slow]
-        ),
+        pytest.param("compile=true", marks=needs_compiler),
+        pytest.param("compile=true model.layer_norm=true threads=4", marks=needs_compiler),
         pytest.param(
             "compile=true env=tests.games:Dot env.kwargs.continuous=true",
-            marks=[needs_compiler, pytest.mark.slow],
+            marks=needs_compiler,
             id="images",
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_runs_result_does_not_depend_on_the_load(options, free_cores):
     free_cores(itertools.repeat(64))
     idle = train("sac", WIDE, options, folder="idle")
