@@ -36,7 +36,7 @@ class Compiler:
         self.uses_torch_kernels = bool(self.eager)  # Whether any step does, compiled or not.
         self._steps: list[_CapturedStep] = []
         self._prepare: Callable[[Trace], None] | None = None
-        self._is_early: Callable[[], bool] = bool
+        self.is_early: Callable[[], bool] = bool
         # The seconds spent before, and the step in work with its start. The display's thread reads
         # this too, so it changes all at once.
         self._time: tuple[float, str | None, float] = 0.0, None, 0.0
@@ -61,11 +61,9 @@ class Compiler:
         """While `is_early`, steps run eagerly, and `prepare` begins to compile each meanwhile.
 
         Eager steps round differently, so `is_early` must follow from a run's saved state alone.
+        Once false, it must stay so.
         """
-        self._is_early, self._prepare = is_early, prepare
-
-    def is_early(self) -> bool:
-        return self._is_early()
+        self.is_early, self._prepare = is_early, prepare
 
     def prepare(self, name: str, function: Flat, example: list[Tensor]) -> None:
         if self._prepare and name not in self.eager:
@@ -159,12 +157,11 @@ class _CapturedStep:
     def _find(self, args: Any, kwargs: Any) -> tuple[_Version | None, list[Tensor]]:
         if _CapturedStep.capturing:
             return None, []
-        is_early = self._compiler.is_early()
-        if not (kwargs or is_early) and (known := self._known.get(tuple(map(id, args)))):
+        if not kwargs and (known := self._known.get(tuple(map(id, args)))):
             return known
         tensors: list[Tensor] = []
         layout = _flatten(args, tensors), _flatten(kwargs, tensors) if kwargs else (dict, (), ())
-        if is_early:
+        if self._compiler.is_early():
             if layout not in self._prepared:
                 self._prepared.add(layout)
                 self._capture(layout, tensors, self._compiler.prepare)

@@ -137,12 +137,13 @@ def require_same_config(
     # A key that only one side has came with another release, unless it is in an open mapping.
     open_keys = {k for k in before.keys() ^ now.keys() if k.startswith(("env.kwargs", "eval.env"))}
     keys = sorted((before.keys() & now.keys()) | open_keys)
+    typed_keys = _keys(typed)
     # W&B's keys follow environment variables, and the run keeps those that it began with.
     # rlx 0.1 stored a name such as 1.10 as a number.
-    set_anew = {key for key in _keys(typed) if type(before.get(key)) not in (int, float)}
+    set_anew = {key for key in typed_keys if type(before.get(key)) not in (int, float)}
     keys = [key for key in keys if not key.startswith("wandb.") or key in set_anew]
     # A key that came after the run began keeps its old value, whatever its default is.
-    kept = old_values(saved).keys() - _keys(typed)
+    kept = old_values(saved).keys() - typed_keys
     keys = [key for key in keys if key not in kept]
     if differing := [k for k in keys if before.get(k) != now.get(k)]:
         lines = [f"  {k}: {before.get(k)} there, {now.get(k)} here" for k in differing[:8]]

@@ -192,9 +192,9 @@ class WandbLogger:
 
     def _is_confirmed(self, path: str) -> bool:
         """After an answer such as 401, W&B's client drops all further rows and still ends well."""
-        deadline = time.monotonic() + _SECONDS_TO_CONFIRM
+        deadline, rows = time.monotonic() + _SECONDS_TO_CONFIRM, list(self._source.rows())
         while self._rows and (summary := summary_on_server(path)) is not None:
-            if self._progress.on_server(summary, list(self._source.rows())) >= self._rows:
+            if self._progress.on_server(summary, rows) >= self._rows:
                 return True
             if time.monotonic() >= deadline:
                 break
