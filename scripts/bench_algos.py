@@ -61,7 +61,7 @@ def speed(learner: Learner) -> float:
     for _ in range(4):
         began, step, updates = time.perf_counter(), learner.clock.step, learner.agent.updates
         while time.perf_counter() - began < LAP_SECONDS or learner.agent.updates < updates + 2:
-            learner.turn()
+            learner.run_iteration()
         laps.append((learner.clock.step - step) / (time.perf_counter() - began))
     return median(laps[1:])
 
@@ -74,7 +74,7 @@ def measure(entry: dict[str, Any]) -> str:
     with built(arguments) as parts:  # Anew, as a collector keeps the `act` that it first used.
         parts.start()
         compiler = Compiler(backends.cpp)
-        for part in parts.learner.metered:
+        for part in parts.learner.agent_and_addons:
             compiler.attach(part)
         compiled = speed(parts.learner)
     if compiler.eager:

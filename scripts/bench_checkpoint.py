@@ -28,7 +28,7 @@ def megabytes(checkpoint: Checkpoint) -> str:
 def main() -> None:
     # In the working directory, as /tmp is often memory, not disk.
     with built("algo=sac env=HalfCheetah") as parts, tempfile.TemporaryDirectory(dir=".") as place:
-        folder, learner, table = Path(place), parts.learner, parts.learner.buffer.table
+        folder, learner, table = Path(place), parts.learner, parts.learner.buffer.storage
         assert table is not None
         parts.start()
 

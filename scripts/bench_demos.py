@@ -46,16 +46,16 @@ def measure(path: Path) -> dict[str, float]:
 
     from rlx.demos.files import open_source
     from rlx.demos.load import load
-    from rlx.demos.steps import Needs
-    from rlx.envs.boundary import Boundary, View
+    from rlx.demos.steps import RequiredFields
+    from rlx.envs.adapter import ObsSettings, SpaceAdapter
 
     def peak() -> int:
         return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
     spaces = Box(-np.inf, np.inf, (OBSERVED,)), Box(-1, 1, (ACTED,))
-    boundary = Boundary(*spaces, View(1, "auto", False, False))
+    adapter = SpaceAdapter(*spaces, ObsSettings(1, "auto", False, False))
     before, began = peak(), time.perf_counter()
-    load(open_source(path), boundary, Needs(outcomes=True))
+    load(open_source(path), adapter, RequiredFields(outcomes=True))
     return {"seconds": time.perf_counter() - began, "peak": peak() - before}
 
 

@@ -23,7 +23,7 @@ def resident() -> int:
 def measure(part: str, folder: Path) -> None:
     with built("algo=rainbow env=ALE/Pong-v5") as parts:
         learner = parts.learner
-        buffer, table = learner.buffer, learner.buffer.table
+        buffer, table = learner.buffer, learner.buffer.storage
         assert table is not None
         if part == "resume":
             before, checkpoint = resident(), Checkpoint(folder / "later")

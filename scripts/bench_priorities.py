@@ -26,7 +26,12 @@ def milliseconds(capacity: int) -> tuple[float, float]:
     replay, block, row = Replay(config, DEMAND, context), SPEC.columns(1000, 1), SPEC.columns(1, 1)
     for _ in range(capacity // 1000):
         replay.add(block)
-    priorities, rng, alone, whole = Priorities(replay.table, 0.6), np.random.default_rng(0), [], []
+    priorities, rng, alone, whole = (
+        Priorities(replay.storage, 0.6),
+        np.random.default_rng(0),
+        [],
+        [],
+    )
     for _ in range(3000):
         errors = rng.exponential(size=256).astype(np.float32)
         replay.add(row)
@@ -35,7 +40,7 @@ def milliseconds(capacity: int) -> tuple[float, float]:
         selected = time.perf_counter()
         replay.batch(numbers, weights)
         gathered = time.perf_counter()
-        priorities.feedback(numbers, errors)
+        priorities.update_priorities(numbers, errors)
         whole.append(time.perf_counter() - began)
         alone.append(whole[-1] - (gathered - selected))
     return 1000 * statistics.median(alone), 1000 * statistics.median(whole)

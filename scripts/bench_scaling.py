@@ -45,9 +45,9 @@ def with_full_buffer(arguments: str, size: int, folder: Path) -> dict[str, float
         for update in range(1 + UPDATES):
             if update == 1:
                 began = time.perf_counter()
-            learner.buffer.feedback(learner.agent.update(next(batches)))
+            learner.buffer.update_priorities(learner.agent.update(next(batches)))
         learned = time.perf_counter()
-        write_checkpoint(folder / "all", 0, learner.state_dict(), learner.buffer.table)
+        write_checkpoint(folder / "all", 0, learner.state_dict(), learner.buffer.storage)
     return {f"{UPDATES} updates": learned - began, "Saving it all": time.perf_counter() - learned}
 
 

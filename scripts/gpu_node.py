@@ -78,7 +78,9 @@ def describe(device: str) -> dict[str, Any]:
     from rlx.utils.machine import cpu_name, usable_cpus
 
     if device != "cpu" and not torch.cuda.is_available():
-        raise SystemExit(f"torch {torch.__version__} sees no GPU. To rehearse: --device cpu")
+        raise SystemExit(
+            f"torch {torch.__version__} sees no GPU. To try them on the CPU: --device cpu"
+        )
     return {
         "device": device,
         "gpu": None if device == "cpu" else torch.cuda.get_device_name(device),
@@ -162,7 +164,9 @@ def bench(results: Results, device: str, only: str) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", nargs="?", choices=["checks", "bench"], default="checks")
-    parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"], help="cpu rehearses")
+    parser.add_argument(
+        "--device", default="cuda", choices=["cuda", "cpu"], help="cpu is a dry run"
+    )
     parser.add_argument("--out", type=Path, help="by default, outputs/gpu-MODE.json")
     parser.add_argument("--minutes", type=float, default=7.5, help="it stops after this long")
     parser.add_argument("-k", default="", help="only these checks, as in pytest; or this algorithm")

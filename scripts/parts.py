@@ -6,16 +6,16 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import torch
 
-from rlx.builders.run import Parts, build
+from rlx.builders.run import RunParts, build
 from rlx.config.compose import TrainCommand
 from rlx.core.run_config import RunConfig
 from rlx.jobs.launch import pinned
-from rlx.jobs.library import Library
 from rlx.jobs.runtime import torch_settings
+from rlx.jobs.source_resolver import SourceResolver
 
 
 @contextmanager
-def built(arguments: str) -> Iterator[Parts]:
+def built(arguments: str) -> Iterator[RunParts]:
     """On one thread of the CPU, and not yet started."""
     config, cpu = (
         RunConfig.parse(pinned(TrainCommand(arguments.split()).job().values)),
@@ -23,10 +23,10 @@ def built(arguments: str) -> Iterator[Parts]:
     )
     with ExitStack() as cleanup:
         cleanup.enter_context(torch_settings(cpu))
-        yield build(config, cpu, cleanup, Library(config))
+        yield build(config, cpu, cleanup, SourceResolver(config))
 
 
-def add_noise(parts: Parts, steps: int) -> None:
+def add_noise(parts: RunParts, steps: int) -> None:
     """Add random transitions to the buffer, 10,000 at a time."""
     chunk, rng = parts.envs.spec.columns(10_000, 1), np.random.default_rng(0)
     for column in chunk.values():

@@ -19,13 +19,13 @@ from rlx.runs.folder import RunFolder
 
 ROOT = Path(__file__).absolute().parent.parent
 PAGE, FILES = ROOT / "docs" / "results.md", ROOT / "docs" / "results"
-USUAL, FRESH = (0, 1, 2), (10, 11, 12)  # The study for preset=fast used 0 and 1.
+USUAL, NO_CACHE = (0, 1, 2), (10, 11, 12)  # The study for preset=fast used 0 and 1.
 EXPERIMENTS = {
     "sac-HalfCheetah": ("algo=sac env=HalfCheetah steps=100000 eval.every=10000", USUAL),
     "td3-HalfCheetah": ("algo=td3 env=HalfCheetah steps=100000 eval.every=10000", USUAL),
     "td7-HalfCheetah": ("algo=td7 env=HalfCheetah steps=50000 eval.every=5000", USUAL),
     "ppo-HalfCheetah": ("algo=ppo env=HalfCheetah steps=1000000", USUAL),
-    "fast-HalfCheetah": ("algo=sac env=HalfCheetah preset=fast", FRESH),
+    "fast-HalfCheetah": ("algo=sac env=HalfCheetah preset=fast", NO_CACHE),
     "sac-Hopper": ("algo=sac env=Hopper steps=100000 eval.every=10000", USUAL),
     "sac_fixed-Hopper": (
         "algo=sac env=Hopper algo.learn_alpha=false algo.learning_starts=10000 steps=110000 "
@@ -33,7 +33,7 @@ EXPERIMENTS = {
         USUAL,
     ),
     "ppo-Hopper": ("algo=ppo env=Hopper steps=1000000", USUAL),
-    "fast-Hopper": ("algo=sac env=Hopper preset=fast", FRESH),
+    "fast-Hopper": ("algo=sac env=Hopper preset=fast", NO_CACHE),
 }
 RACE, GOAL, PEER_UPDATES = "fast-HalfCheetah", 5000, 60_000
 

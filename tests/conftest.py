@@ -55,7 +55,7 @@ def curve_png(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def ray(monkeypatch):
     """Actors in this process are served by a stand-in, so that no test starts Ray by accident."""
-    monkeypatch.setattr("rlx.collect.fleet.joined_or_started", (fake := FakeRay()).running)
+    monkeypatch.setattr("rlx.collect.actor_pool.joined_or_started", (fake := FakeRay()).running)
     return fake
 
 

@@ -27,8 +27,8 @@ from rlx.envs.actions import ActionWriter
 from rlx.envs.make import make_env
 from rlx.envs.masks import mask_values
 from rlx.jobs.launch import pinned
-from rlx.jobs.library import Library
 from rlx.jobs.runtime import torch_settings
+from rlx.jobs.source_resolver import SourceResolver
 from rlx.runs.lookup import find_checkpoint
 from rlx.utils.nested import dotted
 
@@ -207,15 +207,15 @@ def built(arguments, device="cpu"):
     config = RunConfig.parse(pinned(TrainCommand(arguments).job().values))
     with ExitStack() as cleanup:
         cleanup.enter_context(torch_settings(torch.device(device)))
-        parts = build(config, torch.device(device), cleanup, Library(config))
+        parts = build(config, torch.device(device), cleanup, SourceResolver(config))
         parts.start()
         yield parts
 
 
-def turns(learner):
+def train_to_budget(learner):
     """Train to the budget; return the agent's state and what it measured."""
     while not learner.clock.done:
-        learner.turn()
+        learner.run_iteration()
     addons = {f"addon.{name}": addon.state_dict() for name, addon in learner.addons.items()}
     return snapshot(learner.agent.state_dict() | addons), learner.report()
 

@@ -1,6 +1,6 @@
 """`make test-gpu`, the most telling first. Without CUDA these fail: nothing has been shown.
 
-RLX_TEST_DEVICE=cpu rehearses them, with steps run node by node in place of graphs.
+RLX_TEST_DEVICE=cpu is a dry run them, with steps run node by node in place of graphs.
 """
 
 import gc
@@ -15,7 +15,7 @@ import rlx
 from rlx.agents.sac import SAC
 from rlx.compiler import backends
 from rlx.compiler.cuda_graphs import CudaGraphs
-from rlx.compiler.steps import Compiler, borrowing, step
+from rlx.compiler.steps import Compiler, step, without_copy
 from rlx.jobs.runtime import torch_settings
 from rlx.utils.transfers import all_to_device
 from tests.compiler.test_steps import OPTIONS, moving_rates, run
@@ -38,7 +38,7 @@ DEVICE = os.environ.get("RLX_TEST_DEVICE", "cuda")
 ON_DEVICE = f"device={DEVICE}"
 MAIN = ["sac", "ppo", "dqn"]
 OTHERS = [algo for algo in RECIPES if algo not in MAIN]
-only_cuda = pytest.mark.skipif(DEVICE == "cpu", reason="there is nothing to rehearse on a CPU")
+only_cuda = pytest.mark.skipif(DEVICE == "cpu", reason="it checks CUDA itself")
 
 
 @pytest.fixture(autouse=True)
@@ -133,7 +133,7 @@ def test_an_argument_is_read_again_whoever_changed_it():
     (steps, compiler), x = captured(), torch.ones(2, device=DEVICE)
     results = []
     for _ in range(3):
-        results.append(steps.scale(borrowing(steps.double)(x)).tolist())
+        results.append(steps.scale(without_copy(steps.double)(x)).tolist())
         x += 1
     assert (results, compiler.eager) == ([[2, 4], [4, 8], [6, 12]], set())
 
@@ -174,11 +174,11 @@ def test_a_step_of_sac_waits_for_the_gpu_only_to_read_its_action():
     with built(small("sac", options), DEVICE) as parts:
         Compiler(backend()).attach(parts.learner.agent)
         while parts.learner.clock.step < 30:
-            parts.learner.turn()
+            parts.learner.run_iteration()
         torch.cuda.set_sync_debug_mode("warn")
         try:
             with pytest.warns(UserWarning) as warned:
-                parts.learner.turn()
+                parts.learner.run_iteration()
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert sum("synchroniz" in str(warning.message) for warning in warned) == 1
@@ -188,7 +188,7 @@ def test_a_step_of_sac_waits_for_the_gpu_only_to_read_its_action():
 def test_replay_lives_on_the_device_when_it_fits(monkeypatch):
     def home():
         with built(small("sac"), "cuda") as parts:
-            return parts.learner.buffer.table.gather(["obs"], torch.arange(1).numpy())["obs"]
+            return parts.learner.buffer.storage.gather(["obs"], torch.arange(1).numpy())["obs"]
 
     assert home().is_cuda
     on_device = train("sac", "device=cuda", folder="device")

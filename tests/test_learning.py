@@ -84,7 +84,7 @@ def test_iqn_recovers_the_quantiles_of_a_coin():
         5000,
         "algo.lr=linear:3e-3:0 algo.update_every=1 algo.huber_delta=0.1",
     )
-    network = rlx.load(run.path)._player._agent.policy.network
+    network = rlx.load(run.path)._eval_policy._agent.policy.network
     quantiles = network(torch.ones(1, 1), torch.tensor([[0.1, 0.3, 0.7, 0.9]]), False)
     np.testing.assert_allclose(quantiles[0].detach(), [[-10, -10, 10, 10]] * 2, atol=0.5)
 

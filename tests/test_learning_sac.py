@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import rlx
-from rlx.buffers.drawing import Drawer
+from rlx.buffers.uniform_sampler import UniformSampler
 from rlx.core.spec import SKILL
 from rlx.nn import observations
 from tests import landscapes
@@ -115,8 +115,8 @@ def test_atc_matches_frames_unless_they_are_shuffled_and_its_trunk_is_enough_to_
     frozen = f"{REACHING} {PIXELS} model.vision.frozen=true"
     loaded = final_return("sac", REACHER, 10_000, f"{frozen} init_from={path} init_part=encoder")
     assert loaded > 1.5 * final_return("sac", REACHER, 10_000, frozen)
-    pairs = Drawer.pairs
-    monkeypatch.setattr(Drawer, "pairs", lambda *a: (pairs(*a)[0], *pairs(*a)[1:]))
+    pairs = UniformSampler.pairs
+    monkeypatch.setattr(UniformSampler, "pairs", lambda *a: (pairs(*a)[0], *pairs(*a)[1:]))
     assert times_chance > 10 > 2 > pretrained()[1]
 
 

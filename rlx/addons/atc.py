@@ -11,7 +11,7 @@ from rlx.core.addon import Addon, AddonContext
 from rlx.core.agent import Agent
 from rlx.core.batch import Obs
 from rlx.core.optim import Optimizer, OptimizerConfig
-from rlx.core.protocols import Demand, Experience, RolloutDemand
+from rlx.core.protocols import Demand, RolloutDemand, TransitionSampler
 from rlx.core.schedule import Rate
 from rlx.nn import Policy, Target
 from rlx.nn.networks import MLP
@@ -38,7 +38,7 @@ class ATCConfig(Settings):
 
 class ATC(Addon):
     Config = ATCConfig
-    draws_experience = True
+    samples_buffer = True
 
     config: ATCConfig
 
@@ -66,7 +66,7 @@ class ATC(Addon):
         self.updates, self.owed, self.has_paired = 0, 0.0, False
 
     @classmethod
-    def obstacle(cls, agent: type[Agent], demand: Demand) -> str | None:
+    def why_unsupported(cls, agent: type[Agent], demand: Demand) -> str | None:
         return None if agent.shares_trunk else "cannot share an image trunk"
 
     @property
@@ -74,7 +74,7 @@ class ATC(Addon):
         assert isinstance(self.context.policy, Policy)
         return self.context.policy.features
 
-    def learn(self, experience: Experience, updates: int) -> None:
+    def learn(self, sampler: TransitionSampler, updates: int) -> None:
         config = self.config
         self.owed += updates * self.context.clock.read(config.update_ratio)
         while self.owed >= 1:
@@ -82,7 +82,7 @@ class ATC(Addon):
                 self.momentum.follow()  # The trunk may have been loaded, or trained, by now.
             self.owed, self.updates = self.owed - 1, self.updates + 1
             self.lr.copy_(self.scheduled_lr * min(1, self.updates / max(1, config.warmup)))
-            anchor, positive, is_whole = experience.pairs(config.batch_size, config.gap)
+            anchor, positive, is_whole = sampler.pairs(config.batch_size, config.gap)
             self.has_paired = self.has_paired or is_whole.is_meta or bool(is_whole.any())
             if not self.has_paired:
                 self.require_pairs()

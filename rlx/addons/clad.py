@@ -15,7 +15,7 @@ from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext
 from rlx.core.agent import Agent
 from rlx.core.batch import Obs, Transitions
-from rlx.core.protocols import Demand, Experience, ReplayDemand
+from rlx.core.protocols import Demand, ReplayDemand, TransitionSampler
 from rlx.core.schedule import Rate
 from rlx.core.spec import Columns
 from rlx.utils.errors import say
@@ -50,16 +50,16 @@ class CLAD(DIAYN):
             )
 
     @classmethod
-    def obstacle(cls, agent: type[Agent], demand: Demand) -> str | None:
-        found = super().obstacle(agent, demand)
+    def why_unsupported(cls, agent: type[Agent], demand: Demand) -> str | None:
+        found = super().why_unsupported(agent, demand)
         return found or (None if isinstance(demand, ReplayDemand) else "keeps no buffer to fit to")
 
-    def is_studying(self) -> bool:
+    def needs_fitting(self) -> bool:
         clock, config = self.context.clock, self.config
         is_time = self.has_learned and clock.step >= config.discover * clock.budget
         return self.fitted < config.fit_steps and (self.fitted > 0 or is_time)
 
-    def begins_anew(self) -> bool:
+    def wants_restart(self) -> bool:
         if self.fitted < self.config.fit_steps:
             return False
         clock, is_new, stages = self.context.clock, not self.stage, len(self.narrow) + 1
@@ -72,13 +72,13 @@ class CLAD(DIAYN):
         super().observe(chunk, not self.stage)
         self.metrics.add("skills/stage", torch.tensor(self.stage, device=self.device))
 
-    def learn(self, experience: Experience, updates: int) -> None:
+    def learn(self, sampler: TransitionSampler, updates: int) -> None:
         if not self.stage:
-            super().learn(experience, updates)
+            super().learn(sampler, updates)
             self.has_learned = True
 
-    def study(self, experience: Experience) -> None:
-        self.learn_narrow(experience.draw(self.config.batch_size).next_obs)
+    def fit_step(self, sampler: TransitionSampler) -> None:
+        self.learn_narrow(sampler.sample(self.config.batch_size).next_obs)
         self.fitted += 1
 
     @step
@@ -89,8 +89,10 @@ class CLAD(DIAYN):
         self.metrics.add("loss/narrow", loss / len(self.narrow))
 
     def reward(self, steps: Transitions) -> Tensor:
-        return self.pay(steps.next_obs, self.stage if self.stage <= len(self.narrow) else 0)
+        return self.stage_reward(
+            steps.next_obs, self.stage if self.stage <= len(self.narrow) else 0
+        )
 
     @step
-    def pay(self, obs: Obs, stage: int) -> Tensor:
-        return self.paid_by(self.narrow[stage - 1] if stage else self.discriminator, obs)
+    def stage_reward(self, obs: Obs, stage: int) -> Tensor:
+        return self.skill_reward(self.narrow[stage - 1] if stage else self.discriminator, obs)

@@ -7,11 +7,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rlx.addons.inputs import Inputs, flattened
+from rlx.addons.inputs import NormalizedObs, flattened
 from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext, RewardModel
 from rlx.core.batch import Obs, Transitions
-from rlx.core.protocols import Experience
+from rlx.core.protocols import TransitionSampler
 from rlx.core.schedule import Rate
 from rlx.core.spec import SKILL, Columns
 from rlx.nn.distributions import select
@@ -33,7 +33,7 @@ class DIAYN(RewardModel):
 
     Config: ClassVar[type[Settings]] = DIAYNConfig
     needs_skills = True
-    draws_experience = True
+    samples_buffer = True
     transient = ("skills",)
 
     config: DIAYNConfig
@@ -42,7 +42,7 @@ class DIAYN(RewardModel):
         super().__init__(config, context)
         leaf = context.spec.leaf(SKILL)
         assert leaf is not None
-        self.inputs, (self.skills,) = Inputs(context.spec), leaf.choices
+        self.inputs, (self.skills,) = NormalizedObs(context.spec), leaf.choices
         sees, size = config.sees, self.inputs.features.size
         if sees is not None and (context.spec.images or not sees or max(sees) >= size):
             raise UsageError(
@@ -70,11 +70,11 @@ class DIAYN(RewardModel):
     def observe(self, chunk: Columns, is_learning: bool = True) -> None:
         rows = flattened(chunk, [SKILL, *(f"next_{name}" for name in self.inputs.names)])
         skill = torch.tensor(rows[SKILL], device=self.device)
-        self.rate_skills(self.inputs.raw(rows, "next_obs"), skill, is_learning)
+        self.log_accuracy(self.inputs.flatten(rows, "next_obs"), skill, is_learning)
 
     @step
     @torch.no_grad()
-    def rate_skills(self, raw: Tensor, skill: Tensor, is_learning: bool) -> None:
+    def log_accuracy(self, raw: Tensor, skill: Tensor, is_learning: bool) -> None:
         """On steps that the discriminator has not learned from."""
         self.metrics.add(
             "skills/accuracy", self.logits(self.discriminator, raw).argmax(-1) == skill
@@ -82,9 +82,9 @@ class DIAYN(RewardModel):
         if is_learning:
             self.inputs.moments.update(raw)
 
-    def learn(self, experience: Experience, updates: int) -> None:
+    def learn(self, sampler: TransitionSampler, updates: int) -> None:
         for _ in range(updates):
-            self.learn_skills(experience.draw(self.config.batch_size).next_obs)
+            self.learn_skills(sampler.sample(self.config.batch_size).next_obs)
 
     @step
     def learn_skills(self, obs: Obs) -> None:
@@ -94,10 +94,10 @@ class DIAYN(RewardModel):
 
     @step
     def reward(self, steps: Transitions) -> Tensor:
-        return self.paid_by(self.discriminator, steps.next_obs)
+        return self.skill_reward(self.discriminator, steps.next_obs)
 
     @torch.no_grad()
-    def paid_by(self, discriminator: nn.Module, obs: Obs) -> Tensor:
+    def skill_reward(self, discriminator: nn.Module, obs: Obs) -> Tensor:
         log_q, floor = self.log_q(discriminator, obs), self.config.floor
         reward = (log_q if floor is None else log_q.clamp(min=floor)) + math.log(self.skills)
         self.metrics.add("skills/reward", reward)

@@ -18,7 +18,7 @@ class EpisodicMemory(Stateful):
         self.embeddings = [np.zeros((0, size), np.float32) for _ in range(num_envs)]
         self.distance_sum, self.distance_count = 0.0, 0
 
-    def forget(self, env: int) -> None:
+    def clear(self, env: int) -> None:
         self.embeddings[env] = self.embeddings[env][:0]
 
     def visit(self, env: int, embedding: Array) -> float:

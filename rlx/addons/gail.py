@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from rlx.addons.inputs import Inputs, Lessons, flattened
+from rlx.addons.inputs import MinibatchQueue, NormalizedObs, flattened
 from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext, RewardModel
 from rlx.core.batch import Transitions
@@ -44,7 +44,7 @@ class GAIL(RewardModel):
     def __init__(self, config: GAILConfig, context: AddonContext) -> None:
         super().__init__(config, context)
         action = context.spec.action
-        self.inputs, self.lessons = Inputs(context.spec), Lessons(config.batch_size)
+        self.inputs, self.lessons = NormalizedObs(context.spec), MinibatchQueue(config.batch_size)
         size = self.inputs.features.size + action.encoded_size
         self.discriminator = Network(context.make_model(config.hidden), size, 1)
         self.optimizer = self.adam("gail", self.discriminator.parameters(), config.lr)
@@ -56,10 +56,10 @@ class GAIL(RewardModel):
         """Set each new step against a demonstrated one, once."""
         assert self.context.demos is not None
         for batch in self.lessons.add(flattened(chunk, [*self.inputs.names, "action"])):
-            expert = self.context.demos.draw(self.config.batch_size)
-            raw = torch.stack([self.inputs.raw(batch, "obs"), self.inputs.features(expert.obs)])
+            expert = self.context.demos.sample(self.config.batch_size)
+            raw = torch.stack([self.inputs.flatten(batch, "obs"), self.inputs.features(expert.obs)])
             action = torch.stack([torch.tensor(batch["action"], device=self.device), expert.action])
-            if self.on_host(self.rate_gail(raw, action)) <= self.config.max_accuracy:
+            if self.to_numpy(self.gail_accuracy(raw, action)) <= self.config.max_accuracy:
                 self.learn_gail(raw, action)
 
     def logits(self, raw: Tensor, action: Tensor) -> Tensor:
@@ -69,7 +69,7 @@ class GAIL(RewardModel):
 
     @step
     @torch.no_grad()
-    def rate_gail(self, raw: Tensor, action: Tensor) -> Tensor:
+    def gail_accuracy(self, raw: Tensor, action: Tensor) -> Tensor:
         """The accuracy on the policy's steps and the expert's, which are stacked: [2, batch]."""
         self.inputs.moments.update(raw.flatten(0, 1))
         own, expert = self.logits(raw, action)

@@ -15,7 +15,7 @@ from rlx.nn.observations import Features
 _CLIP = 5  # Standard deviations.
 
 
-class Inputs(nn.Module):
+class NormalizedObs(nn.Module):
     """The env's own observation as a vector, with every value standardised, pixels too."""
 
     def __init__(self, spec: EnvSpec) -> None:
@@ -25,7 +25,7 @@ class Inputs(nn.Module):
         self.features = Features(leaves, normalize=False)
         self.moments = RunningMoments(self.features.size)
 
-    def raw(self, rows: Columns, field: str) -> Tensor:
+    def flatten(self, rows: Columns, field: str) -> Tensor:
         device, prefix = self.moments.mean.device, field.removesuffix("obs")
         columns = {name: torch.tensor(rows[prefix + name], device=device) for name in self.names}
         return self.features(obs_from(columns))
@@ -34,7 +34,7 @@ class Inputs(nn.Module):
         return ((raw - self.moments.mean.float()) / self.moments.std()).clamp(-_CLIP, _CLIP)
 
 
-class Lessons(Stateful):
+class MinibatchQueue(Stateful):
     """Deals out each transition once, in shuffled batches of a fixed size."""
 
     def __init__(self, size: int) -> None:

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from rlx.addons.episodic import EpisodicMemory
-from rlx.addons.inputs import Inputs, Lessons, flattened
-from rlx.addons.novelty import Distillation, NoveltyConfig
+from rlx.addons.inputs import MinibatchQueue, NormalizedObs, flattened
+from rlx.addons.novelty import NoveltyConfig, RandomNetworkDistillation
 from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext, Bonus
 from rlx.core.spec import Array, Columns
@@ -30,9 +30,9 @@ class NGU(Bonus):
     def __init__(self, config: NGUConfig, context: AddonContext) -> None:
         super().__init__(config, context)
         spec = context.spec
-        self.inputs, self.lessons = Inputs(spec), Lessons(config.batch_size)
+        self.inputs, self.lessons = NormalizedObs(spec), MinibatchQueue(config.batch_size)
         model, size = context.make_model(config.hidden), self.inputs.features.size
-        self.lifelong = Distillation(model, size, config.embedding_size)
+        self.lifelong = RandomNetworkDistillation(model, size, config.embedding_size)
         # Trained to tell the action between two states, it keeps what the agent can control.
         self.embedding = Network(model, size, config.embedding_size)
         self.inverse = nn.Sequential(
@@ -51,26 +51,26 @@ class NGU(Bonus):
     def bonus(self, chunk: Columns) -> Array:
         names = [prefix + name for name in self.inputs.names for prefix in ("", "next_")]
         rows, first = flattened(chunk, [*names, "action"]), chunk["first"]
-        *embedded, lifelong = self.rate_ngu(*self.states(rows))
-        before, after = (self.on_host(part).reshape(*first.shape, -1) for part in embedded)
+        *embedded, lifelong = self.embed_and_score(*self.states(rows))
+        before, after = (self.to_numpy(part).reshape(*first.shape, -1) for part in embedded)
         episodic = np.zeros(first.shape, np.float32)
         for time, env in np.ndindex(first.shape):
             if first[time, env]:
-                self.memory.forget(env)
+                self.memory.clear(env)
                 self.memory.visit(env, before[time, env])
             episodic[time, env] = self.memory.visit(env, after[time, env])
         for batch in self.lessons.add(rows):
             self.learn_ngu(*self.states(batch), torch.tensor(batch["action"], device=self.device))
         bonus = torch.tensor(episodic, device=self.device) * lifelong.view(first.shape)
         self.metrics.add("bonus/ngu", bonus)
-        return self.on_host(self.coef * bonus)
+        return self.to_numpy(self.coef * bonus)
 
     def states(self, rows: Columns) -> tuple[Tensor, Tensor]:
-        return self.inputs.raw(rows, "obs"), self.inputs.raw(rows, "next_obs")
+        return self.inputs.flatten(rows, "obs"), self.inputs.flatten(rows, "next_obs")
 
     @step
     @torch.no_grad()
-    def rate_ngu(self, raw: Tensor, next_raw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def embed_and_score(self, raw: Tensor, next_raw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Both states' embeddings, and the second's lifelong novelty."""
         self.inputs.moments.update(next_raw)
         state, next_state, moments = self.inputs(raw), self.inputs(next_raw), self.lifelong.moments

@@ -17,7 +17,7 @@ class NoveltyConfig(Settings):
     embedding_size: Count
 
 
-class Distillation(nn.Module):
+class RandomNetworkDistillation(nn.Module):
     """A predictor of a fixed random network, and the moments of its errors."""
 
     def __init__(self, model: Model, inputs: int, features: int) -> None:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from rlx.addons.inputs import Inputs, Lessons, flattened
-from rlx.addons.novelty import Distillation, NoveltyConfig
+from rlx.addons.inputs import MinibatchQueue, NormalizedObs, flattened
+from rlx.addons.novelty import NoveltyConfig, RandomNetworkDistillation
 from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext, Bonus
 from rlx.core.spec import Array, Columns
@@ -17,22 +17,24 @@ class RND(Bonus):
 
     def __init__(self, config: NoveltyConfig, context: AddonContext) -> None:
         super().__init__(config, context)
-        self.inputs, self.lessons = Inputs(context.spec), Lessons(config.batch_size)
+        self.inputs, self.lessons = NormalizedObs(context.spec), MinibatchQueue(config.batch_size)
         size = self.inputs.features.size
-        self.networks = Distillation(context.make_model(config.hidden), size, config.embedding_size)
+        self.networks = RandomNetworkDistillation(
+            context.make_model(config.hidden), size, config.embedding_size
+        )
         self.optimizer = self.adam("rnd", self.networks.parameters(), config.lr)
         self.coef = self.rates.add("rnd_coef", config.coef)
 
     def bonus(self, chunk: Columns) -> Array:
         rows = flattened(chunk, [f"next_{name}" for name in self.inputs.names])
-        bonus = self.rate_rnd(self.inputs.raw(rows, "next_obs"))
+        bonus = self.rnd_bonus(self.inputs.flatten(rows, "next_obs"))
         for batch in self.lessons.add(rows):
-            self.learn_rnd(self.inputs.raw(batch, "next_obs"))
-        return self.on_host(bonus).reshape(chunk["first"].shape)
+            self.learn_rnd(self.inputs.flatten(batch, "next_obs"))
+        return self.to_numpy(bonus).reshape(chunk["first"].shape)
 
     @step
     @torch.no_grad()
-    def rate_rnd(self, raw: Tensor) -> Tensor:
+    def rnd_bonus(self, raw: Tensor) -> Tensor:
         self.inputs.moments.update(raw)
         errors = self.networks.measure(self.inputs(raw))
         bonus = (errors / self.networks.moments.std()).clamp(max=_MOST)

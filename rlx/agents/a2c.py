@@ -11,8 +11,8 @@ class A2C(PolicyGradient):
     Config = PolicyGradientConfig
     compilable = True
 
-    def idle_settings(self) -> list[str]:
-        return [*super().idle_settings(), "value_clip"]  # No value has moved before the one step.
+    def unused_settings(self) -> list[str]:
+        return [*super().unused_settings(), "value_clip"]  # No value has moved before the one step.
 
     def update(self, rollout: Rollout) -> None:
         self.learn(self.assess(rollout), None)

@@ -13,7 +13,7 @@ from rlx.nn import Network, Target
 from rlx.nn.distributions import Categoricals, masked, select
 from rlx.nn.policies import SoftmaxPolicy
 from rlx.ops.returns import retrace
-from rlx.ops.surrogates import within_trust_region
+from rlx.ops.surrogates import project_to_trust_region
 from rlx.utils.settings import Positive, Tau, Whole
 
 _LEAST = 1e-6  # Of a probability that is divided by.
@@ -44,7 +44,7 @@ class ACER(Agent):
     actions = ("discrete",)
     compilable = True
     obeys_masks = True
-    takes_notes = True  # The carry that `act` returns is the behaviour's probabilities.
+    records_next_carry = True  # The carry that `act` returns is the behaviour's probabilities.
 
     config: ACERConfig
     policy: SoftmaxPolicy
@@ -63,8 +63,8 @@ class ACER(Agent):
         )
         self.entropy_coef = self.rates.add("entropy_coef", config.entropy_coef)
 
-    def idle_settings(self) -> list[str]:
-        idle = super().idle_settings() + ([] if self.config.trust_region else ["tau"])
+    def unused_settings(self) -> list[str]:
+        idle = super().unused_settings() + ([] if self.config.trust_region else ["tau"])
         return idle + ([] if self.config.replay_ratio else ["replay_starts", "truncation"])
 
     def initial_carry(self, num_envs: int) -> Tensor:
@@ -83,13 +83,13 @@ class ACER(Agent):
     @step
     def learn(self, rollout: Rollout) -> None:
         policy, config = self.policy, self.config
-        assert rollout.note is not None
+        assert rollout.next_carry is not None
         state, allowed = policy.features(rollout.obs), policy.allowed(rollout.obs)
         log_pi, every_q = policy.log_probs(state, allowed), self.critic(state)
         pi, index = log_pi.exp(), policy.index_of(rollout.action)
         q = select(every_q, index)
         with torch.no_grad():
-            ratios = pi / rollout.note.clamp(min=_LEAST)
+            ratios = pi / rollout.next_carry.clamp(min=_LEAST)
             next_state = policy.features(rollout.next_obs)
             next_pi = policy.log_probs(next_state, policy.allowed(rollout.next_obs)).exp()
             next_value = (next_pi * self.critic(next_state)).sum(-1)
@@ -102,7 +102,7 @@ class ACER(Agent):
             if config.trust_region is not None:
                 average = masked(self.target_average(state), allowed).softmax(-1)
                 kl_gradient = -average / pi.clamp(min=_LEAST)
-                ascent = within_trust_region(ascent, kl_gradient, config.trust_region)
+                ascent = project_to_trust_region(ascent, kl_gradient, config.trust_region)
         self.descend("critic", self.critic_optimizer, (q - target).square().mean())
         self.descend("actor", self.actor_optimizer, -(pi * ascent).sum(-1).mean())
         self.target_average.follow(config.tau)

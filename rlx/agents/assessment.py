@@ -44,7 +44,7 @@ class WorstEpisode(Stateful):
         self.remaining = config.assessment_episodes if self.is_thorough else 1
         self.is_judged[:] = False
 
-    def watch(self, chunk: Columns) -> None:
+    def observe(self, chunk: Columns) -> None:
         ends = chunk["terminated"] | chunk["truncated"]
         for first, reward, ended in zip(chunk["first"], chunk["reward"], ends, strict=True):
             begins = first | (self.lengths == LONGEST_EPISODE)
@@ -56,10 +56,10 @@ class WorstEpisode(Stateful):
             # What is left of a long episode is too short to compare.
             is_over = (ended & self.is_whole) | (self.lengths == LONGEST_EPISODE)
             for value in self.returns[self.is_judged & is_over]:
-                self._judge(float(value))
+                self._count_episode(float(value))
             self.is_judged &= ~(is_over | ended)
 
-    def _judge(self, episode_return: float) -> None:
+    def _count_episode(self, episode_return: float) -> None:
         if not self.is_running:
             return
         self.worst, self.remaining = min(self.worst, episode_return), self.remaining - 1

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from rlx.agents.evolution import EvolutionConfig, Strategy
+from rlx.agents.evolution import EvolutionConfig, EvolutionStrategy
 from rlx.core.agent import Model
 from rlx.core.schedule import Rate
 from rlx.core.spec import Array, EnvSpec
@@ -20,7 +20,7 @@ class CEMConfig(EvolutionConfig):
     extra_sigma: Rate
 
 
-class CEM(Strategy):
+class CEM(EvolutionStrategy):
     Config = CEMConfig
     compilable = True
 

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from rlx.agents.evolution import EvolutionConfig, Strategy
+from rlx.agents.evolution import EvolutionConfig, EvolutionStrategy
 from rlx.core.agent import Model
 from rlx.core.run_config import AutoFlag
 from rlx.core.spec import Array, EnvSpec
@@ -53,7 +53,7 @@ class Search:
         self.asked = state["asked"].copy()
 
 
-class CMAES(Strategy):
+class CMAES(EvolutionStrategy):
     Config = CMAESConfig
     compilable = True
 

@@ -34,7 +34,7 @@ class ActorCritic(Agent):
         """A shared trunk learns from the critics' loss alone, and has a target as they do."""
         config, features = self.config, self.policy.features
         weights = [*critic.parameters(), *features.trained_parameters()]
-        features.keep_target()
+        features.make_target()
         self.actor_optimizer = self.optimizer(
             "actor", self.policy.own_parameters(), config.actor_lr, config.actor_max_grad_norm
         )
@@ -44,8 +44,8 @@ class ActorCritic(Agent):
         if isinstance(config, CloningConfig) and config.bc_coef:
             self.bc_coef = self.rates.add("bc_coef", config.bc_coef)
 
-    def idle_settings(self) -> list[str]:
-        return super().idle_settings() + ([] if hasattr(self, "bc_coef") else ["q_filter"])
+    def unused_settings(self) -> list[str]:
+        return super().unused_settings() + ([] if hasattr(self, "bc_coef") else ["q_filter"])
 
     def regress(self, q: Tensor, backup: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
         """Move `q`, [critics, batch, ...], toward `backup`. Returns each row's error."""
@@ -76,7 +76,7 @@ class ActorCritic(Agent):
     ) -> Tensor:
         """The actor's loss for straying from demonstrations that `rate` puts above its own `q`.
 
-        `expect` averages over the actions of a row, where it has several.
+        `expectation` averages over the actions of a row, where it has several.
         """
         assert batch.is_demo is not None
         shown = encoded(batch.action, self.spec.action)

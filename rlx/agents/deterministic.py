@@ -39,9 +39,11 @@ class DeterministicAgent(ActorCritic):
         self.noise_std = self.rates.add("noise_std", config.noise_std or usual_std)
         self.target_noise = self.rates.add("target_noise", config.target_noise)
 
-    def idle_settings(self) -> list[str]:
+    def unused_settings(self) -> list[str]:
         noise = self.config.target_noise
-        return super().idle_settings() + ([] if noise.start or noise.end else ["target_noise_clip"])
+        return super().unused_settings() + (
+            [] if noise.start or noise.end else ["target_noise_clip"]
+        )
 
     def initial_carry(self, num_envs: int) -> Tensor | None:
         if self.config.noise == "gaussian":

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from rlx.agents.imitator import Imitator, ImitatorConfig
+from rlx.agents.imitation import ImitationAgent, ImitationConfig
 from rlx.core.agent import Agent, Student
 from rlx.core.batch import Obs, Transitions
 from rlx.nn.distributions import Distribution, masked
-from rlx.nn.policies import GreedyPolicy, ProductPolicy, Remembering, SoftmaxPolicy
+from rlx.nn.policies import GreedyPolicy, ProductPolicy, SoftmaxPolicy, StatefulPolicy
 from rlx.nn.product import ProductHead
 from rlx.utils.errors import UsageError
 from rlx.utils.settings import Count, Positive
@@ -22,12 +22,12 @@ _SAMPLES = 16  # Of a teacher whose marginals have no closed form. Any number is
 _LEAST_STD = 1e-3
 
 
-class DistillConfig(ImitatorConfig):
+class DistillConfig(ImitationConfig):
     temperature: Positive
     teacher_steps: Count
 
 
-class Distill(Imitator, Student):
+class Distill(ImitationAgent, Student):
     Config = DistillConfig
     compilable = True
     transient = ("has_q_teacher",)
@@ -39,12 +39,12 @@ class Distill(Imitator, Student):
         assert batch.label is not None
         return pi.kl_from(batch.label)
 
-    def idle_settings(self) -> list[str]:
-        return super().idle_settings() + ([] if self.has_q_teacher else ["temperature"])
+    def unused_settings(self) -> list[str]:
+        return super().unused_settings() + ([] if self.has_q_teacher else ["temperature"])
 
-    def meet(self, teacher: Agent) -> None:
+    def init_from_teacher(self, teacher: Agent) -> None:
         self.has_q_teacher = isinstance(teacher.policy, GreedyPolicy)
-        if isinstance(teacher.policy, Remembering) and teacher.policy.state_size:
+        if isinstance(teacher.policy, StatefulPolicy) and teacher.policy.state_size:
             raise UsageError(
                 "The teacher's policy has a memory, so a state alone does not say what it would "
                 "do. Record it with rlx collect, and train algo=bc with env.frame_stack."
@@ -64,7 +64,9 @@ class Distill(Imitator, Student):
         return (chances @ self.flags(policy.combinations)).clamp(min=1e-30).log()
 
     def sampled_marginals(self, teacher: Agent, obs: Obs, count: int) -> Tensor:
-        draws = [teacher.play(obs, teacher.initial_carry(count))[0] for _ in range(_SAMPLES)]
+        draws = [
+            teacher.act_in_evaluation(obs, teacher.initial_carry(count))[0] for _ in range(_SAMPLES)
+        ]
         action = self.spec.action
         real, choices = torch.stack(draws).split([action.continuous, len(action.choices)], -1)
         parts = []

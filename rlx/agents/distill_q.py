@@ -9,10 +9,10 @@ from torch import Tensor
 from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model, OfflineConfig, Student
 from rlx.core.batch import Obs, Transitions
-from rlx.core.protocols import Row
+from rlx.core.protocols import MetricsRow
 from rlx.core.spec import EnvSpec
 from rlx.nn import Policy
-from rlx.nn.networks import follow_all
+from rlx.nn.networks import copy_to_targets
 from rlx.nn.policies import GreedyPolicy
 from rlx.utils.errors import UsageError
 from rlx.utils.imports import locate_target
@@ -54,7 +54,7 @@ class DistillQ(Student):
         networks = torch.nn.ModuleList(self.student.networks().values())
         self.shared_optimizer = self.optimizer("shared", networks.parameters())
 
-    def meet(self, teacher: Agent) -> None:
+    def init_from_teacher(self, teacher: Agent) -> None:
         """Take over what is no network: the temperature, and where the schedules stand."""
         teacher = _inner(teacher)
         self.student.rates.load_state_dict(teacher.rates.state_dict())
@@ -82,7 +82,7 @@ class DistillQ(Student):
         for name, loss in zip(("loss/critic", "loss/actor"), losses, strict=False):
             self.metrics.add(name, loss)
         self.descend("shared", self.shared_optimizer, torch.stack(losses).sum())
-        follow_all(self.student.networks().values())
+        copy_to_targets(self.student.networks().values())
 
     def pairs(self, batch: Transitions) -> list[tuple[Tensor, Tensor]]:
         """The student's outputs and the teacher's: of the critics, and of any actor."""
@@ -91,7 +91,7 @@ class DistillQ(Student):
         wanted = batch.label.split([part.shape[-1] for part in outputs], -1)
         return list(zip(outputs, wanted, strict=True))
 
-    def validate(self, batches: Iterable[Transitions]) -> Row:
+    def validate(self, batches: Iterable[Transitions]) -> MetricsRow:
         own, wanted = map(torch.cat, zip(*(self.pairs(b)[0] for b in batches), strict=True))
         error, spread = (own - wanted).square().mean(), wanted.var(0, correction=0).mean()
         return {"holdout/loss": error.item(), "holdout/r2": (1 - error / (spread + 1e-12)).item()}

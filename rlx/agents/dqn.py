@@ -8,7 +8,7 @@ from torch import Tensor
 from rlx.agents import q_learning
 from rlx.agents.demos import MarginConfig, margin_loss
 from rlx.agents.q_learning import QConfig, Successor
-from rlx.compiler.steps import borrowing, step
+from rlx.compiler.steps import step, without_copy
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Batch, Obs
 from rlx.core.spec import EnvSpec
@@ -39,15 +39,15 @@ class DQN(Agent):
         self.policy = config.make_policy(spec, model)
         self.target = Target(self.policy.network)
         self.critic_optimizer = self.optimizer("critic", self.policy.trained_parameters())
-        self.policy.features.keep_target()
+        self.policy.features.make_target()
         self.epsilon = self.rates.add("epsilon", config.epsilon)
         if config.margin_coef:
             self.margin_coef = self.rates.add("margin_coef", config.margin_coef)
         self.has_warned = False
 
-    def idle_settings(self) -> list[str]:
+    def unused_settings(self) -> list[str]:
         return (
-            super().idle_settings()
+            super().unused_settings()
             + self.config.idle()
             + ([] if self.config.margin_coef else ["margin"])
         )
@@ -60,10 +60,10 @@ class DQN(Agent):
 
     def update(self, batch: Batch) -> Tensor:
         self.updates += 1
-        errors = borrowing(self.learn)(batch)
+        errors = without_copy(self.learn)(batch)
         if self.updates % self.config.target_every == 0:
             self.target.follow(self.config.tau)
-            self.policy.features.follow(self.config.tau)
+            self.policy.features.update_target(self.config.tau)
         if not self.has_warned:
             self.has_warned = q_learning.warn_of_overflow(self.policy, self.updates)
         return errors
@@ -76,7 +76,7 @@ class DQN(Agent):
         return errors
 
     @torch.no_grad()
-    def errors(self, batch: Batch) -> Tensor:
+    def initial_td_errors(self, batch: Batch) -> Tensor:
         return self.losses(batch)[1]
 
     def losses(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
@@ -102,9 +102,9 @@ class DQN(Agent):
     def following(self, batch: Batch) -> Tensor:
         policy, obs = self.policy, batch.next_obs
         if self.config.double:
-            online, lagged = policy.features.with_target(obs)
+            online, lagged = policy.features.online_and_target(obs)
         else:
-            online = lagged = policy.features.for_target(obs)
+            online = lagged = policy.features.target_features(obs)
         successor = Successor(online, lagged, policy.allowed(obs))
         return q_learning.best_following(policy, self.target, successor, self.config.double)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.func import functional_call, vmap
 
 from rlx.compiler.steps import step
-from rlx.core.agent import AgentConfig, Evolver, Model
+from rlx.core.agent import AgentConfig, Model, PopulationAgent
 from rlx.core.batch import Obs
 from rlx.core.protocols import PopulationDemand
 from rlx.core.spec import Array, EnvSpec
@@ -25,7 +25,7 @@ class EvolutionConfig(AgentConfig):
         return PopulationDemand(1, 0, num_envs, 0.0, self.population, self.episodes)
 
 
-class Strategy(Evolver):
+class EvolutionStrategy(PopulationAgent):
     actions = ("bounded", "unbounded", "discrete")
     obeys_masks = True
     family = "evolution"

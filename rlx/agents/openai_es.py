@@ -7,7 +7,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from rlx.agents.evolution import EvolutionConfig, Strategy
+from rlx.agents.evolution import EvolutionConfig, EvolutionStrategy
 from rlx.core.agent import GradientConfig, Model
 from rlx.core.schedule import Rate
 from rlx.core.spec import Array, EnvSpec
@@ -25,7 +25,7 @@ class OpenAIESConfig(EvolutionConfig, GradientConfig):
         return self
 
 
-class OpenAIES(Strategy):
+class OpenAIES(EvolutionStrategy):
     Config = OpenAIESConfig
     compilable = True
 

@@ -13,15 +13,15 @@ from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
 from rlx.nn import Network
 from rlx.nn.distributions import Categoricals
-from rlx.nn.normalizers import ReturnScale
+from rlx.nn.normalizers import RewardNormalizer
 from rlx.nn.options import OptionPolicy
-from rlx.nn.product import SpreadConfig
+from rlx.nn.product import StdConfig
 from rlx.ops.returns import gae, standardized
-from rlx.ops.surrogates import clipped_gain
+from rlx.ops.surrogates import clipped_surrogate
 from rlx.utils.settings import AnyCase, Count, Fraction, Positive
 
 
-class OptionCriticConfig(OnPolicyConfig, SpreadConfig):
+class OptionCriticConfig(OnPolicyConfig, StdConfig):
     options: Annotated[Count, Field(ge=2)]
     deliberation_cost: Rate
     inner: Annotated[Literal["ppo", "a2c"], AnyCase]
@@ -62,7 +62,7 @@ class OptionCritic(Agent):
     actions = ("bounded", "unbounded", "discrete")
     compilable = True
     obeys_masks = True
-    takes_notes = True  # The carry is the running option, and then the one before it.
+    records_next_carry = True  # The carry is the running option, and then the one before it.
     starting_values: ClassVar = {"initial_std": "spread"}
     output_keys = ("std_form", "std_range")
 
@@ -73,7 +73,7 @@ class OptionCritic(Agent):
         super().__init__(config, spec, model)
         if config.normalize_advantage:
             size = config.rollout_steps * spec.num_envs
-            config.require_spread(size // config.minibatches(spec.num_envs))
+            config.require_two_rows(size // config.minibatches(spec.num_envs))
         self.policy = OptionPolicy(spec, model, config, config.options)
         self.critic = Network(model, self.policy.features.size, config.options)
         self.policy.network.initialize_orthogonally(head_gain=0.01)
@@ -85,14 +85,14 @@ class OptionCritic(Agent):
             "critic", self.critic.parameters(), config.critic_lr, config.critic_max_grad_norm
         )
         if config.normalize_reward:
-            self.reward_scale = ReturnScale(spec.num_envs, config.gamma)
+            self.reward_scale = RewardNormalizer(spec.num_envs, config.gamma)
         self.clip = self.rates.add("clip", config.clip)
         self.cost = self.rates.add("deliberation_cost", config.deliberation_cost)
         self.entropy_coef = self.rates.add("entropy_coef", config.entropy_coef)
         self.option_entropy_coef = self.rates.add("option_entropy_coef", config.option_entropy_coef)
 
-    def idle_settings(self) -> list[str]:
-        idle = super().idle_settings() + self.config.idle_spread_keys(self.spec.action)
+    def unused_settings(self) -> list[str]:
+        idle = super().unused_settings() + self.config.unused_std_keys(self.spec.action)
         return idle + ([] if self.config.inner == "ppo" else ["clip", "epochs", "batch_size"])
 
     def initial_carry(self, num_envs: int) -> Tensor:
@@ -119,8 +119,12 @@ class OptionCritic(Agent):
     @step
     @torch.no_grad()
     def assess(self, rollout: Rollout) -> Samples:
-        assert rollout.note is not None
-        config, policy, (option, previous) = self.config, self.policy, rollout.note.chunk(2, -1)
+        assert rollout.next_carry is not None
+        config, policy, (option, previous) = (
+            self.config,
+            self.policy,
+            rollout.next_carry.chunk(2, -1),
+        )
         state, next_state = policy.features(rollout.obs), policy.features(rollout.next_obs)
         now, then = policy.options(state), policy.options(next_state)
         every_q, next_q = self.critic(state), self.critic(next_state)
@@ -157,7 +161,7 @@ class OptionCritic(Agent):
         advantage = standardized(advantage) if self.config.normalize_advantage else advantage
         pi = self.policy.distribution(options, batch.option, batch.mask)
         # With a2c there is one step, at a ratio of 1, where this has the plain policy gradient.
-        gain = clipped_gain(
+        gain = clipped_surrogate(
             (pi.log_prob(batch.action) - batch.log_prob).exp(), advantage, self.clip
         )
         entropy, choosing = pi.entropy(), options.log_probs.exp()

@@ -12,18 +12,18 @@ from rlx.core.agent import Agent, Model, RolloutConfig
 from rlx.core.batch import Obs, Rollout
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
-from rlx.nn.actor_critic import Critic, heads, recall, unroll
+from rlx.nn.actor_critic import ValueCritic, heads, step_cores, unroll_cores
 from rlx.nn.distributions import Distribution
 from rlx.nn.hybrid import ActionHead, is_hybrid
-from rlx.nn.normalizers import ReturnScale
+from rlx.nn.normalizers import RewardNormalizer
 from rlx.nn.policies import ProductPolicy
-from rlx.nn.product import SpreadConfig
+from rlx.nn.product import StdConfig
 from rlx.ops.returns import gae, standardized
 from rlx.utils.errors import UsageError
 from rlx.utils.settings import Count, Fraction, Positive
 
 
-class PolicyGradientConfig(RolloutConfig, SpreadConfig):
+class PolicyGradientConfig(RolloutConfig, StdConfig):
     action_head: ActionHead
     gae_lambda: Fraction
     entropy_coef: Rate
@@ -69,9 +69,9 @@ class Samples(NamedTuple):
 class PolicyGradient(Agent):
     actions = ("bounded", "unbounded", "discrete")
     obeys_masks = True
-    takes_core = True
+    supports_recurrence = True
     shares_trunk = True
-    values_bonus = True
+    has_intrinsic_value = True
     starting_values: ClassVar = {"initial_std": "spread"}
     family = "policy gradient"
     output_keys = ("std_form", "std_range", "action_head")
@@ -92,9 +92,9 @@ class PolicyGradient(Agent):
         sequences = config.rollout_steps // self.length * spec.num_envs
         self.minibatches = min(config.minibatches(spec.num_envs), sequences)
         if config.normalize_advantage:
-            config.require_spread(sequences // self.minibatches * self.length)
+            config.require_two_rows(sequences // self.minibatches * self.length)
         self.policy = ProductPolicy(spec, model, config, config.action_head)
-        self.critic = Critic(self.policy, model, 1 + spec.has_bonus, config.share_layers)
+        self.critic = ValueCritic(self.policy, model, 1 + spec.has_bonus, config.share_layers)
         if config.orthogonal_init:
             self.policy.initialize_orthogonally()
             self.critic.initialize_orthogonally()
@@ -110,15 +110,15 @@ class PolicyGradient(Agent):
                 "critic", critic, config.critic_lr, config.critic_max_grad_norm
             )
         if config.normalize_reward:
-            self.reward_scale = ReturnScale(spec.num_envs, config.gamma)
+            self.reward_scale = RewardNormalizer(spec.num_envs, config.gamma)
         self.entropy_coef = self.rates.add("entropy_coef", config.entropy_coef)
 
     @abstractmethod
     def objective(self, pi: Distribution, batch: Samples) -> tuple[Tensor, Tensor | None]:
         """What the actor maximises besides entropy, and a value for `learn` to return."""
 
-    def idle_settings(self) -> list[str]:
-        idle = super().idle_settings() + self.config.idle_spread_keys(self.spec.action)
+    def unused_settings(self) -> list[str]:
+        idle = super().unused_settings() + self.config.unused_std_keys(self.spec.action)
         idle += [] if is_hybrid(self.spec.action) else ["action_head"]
         idle += [] if self.policy.state_size else ["sequence_length"]
         idle += [] if self.spec.has_bonus else ["intrinsic_gamma"]
@@ -132,7 +132,7 @@ class PolicyGradient(Agent):
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
         features = self.policy.features
-        (inputs, _), carry = recall(self.policy, self.critic, features(obs), carry)
+        (inputs, _), carry = step_cores(self.policy, self.critic, features(obs), carry)
         return self.policy.distribution(inputs, features.mask(obs)).sample(), carry
 
     @step
@@ -140,10 +140,10 @@ class PolicyGradient(Agent):
     def assess(self, rollout: Rollout) -> Samples:
         """Values, advantages and action probabilities, before any weight has moved."""
         policy, critic, features = self.policy, self.critic, self.policy.features
-        state, mask = features.raw(rollout.obs), features.mask(rollout.obs)
-        inputs, carry = recall(policy, critic, features.seen(state), rollout.carry)
+        state, mask = features.preprocess(rollout.obs), features.mask(rollout.obs)
+        inputs, carry = step_cores(policy, critic, features.apply_trunk(state), rollout.carry)
         pi, value = heads(policy, critic, inputs, mask)
-        next_inputs, _ = recall(policy, critic, features(rollout.next_obs), carry)
+        next_inputs, _ = step_cores(policy, critic, features(rollout.next_obs), carry)
         advantages = self.advantages(rollout, value, critic.value(policy, next_inputs))
         target = value + advantages
 
@@ -184,8 +184,8 @@ class PolicyGradient(Agent):
 
     def current(self, batch: Samples) -> tuple[Distribution, Tensor]:
         """The policy and the values as they are now."""
-        state = self.policy.features.seen(batch.state)
-        inputs = unroll(self.policy, self.critic, state, batch.carry, batch.first)
+        state = self.policy.features.apply_trunk(batch.state)
+        inputs = unroll_cores(self.policy, self.critic, state, batch.carry, batch.first)
         return heads(self.policy, self.critic, inputs, batch.mask)
 
     @step

@@ -3,13 +3,13 @@
 from torch import Tensor
 
 from rlx.agents.policy_gradient import PolicyGradient, PolicyGradientConfig, Samples
-from rlx.compiler.steps import borrowing
+from rlx.compiler.steps import without_copy
 from rlx.core.agent import Model, OnPolicyConfig
 from rlx.core.batch import Rollout
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
 from rlx.nn.distributions import Distribution
-from rlx.ops.surrogates import clipped_gain
+from rlx.ops.surrogates import clipped_surrogate
 from rlx.utils.settings import Positive
 
 
@@ -32,7 +32,7 @@ class PPO(PolicyGradient):
         config, samples = self.config, self.assess(rollout)
         for _ in range(config.epochs):
             for rows in self.shuffled(samples):
-                kl = borrowing(self.learn)(samples, rows)
+                kl = without_copy(self.learn)(samples, rows)
                 self.updates += 1
                 if config.target_kl and kl is not None and kl > 1.5 * config.target_kl:
                     return
@@ -44,4 +44,4 @@ class PPO(PolicyGradient):
         kl = (ratio - 1 - log_ratio).mean().detach()
         self.metrics.add("kl", kl)
         self.metrics.add("clip_fraction", (ratio - 1).abs() > self.clip)
-        return clipped_gain(ratio, batch.advantage, self.clip).mean(), kl
+        return clipped_surrogate(ratio, batch.advantage, self.clip).mean(), kl

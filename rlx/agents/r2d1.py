@@ -16,7 +16,7 @@ from rlx.core.spec import EnvSpec
 from rlx.nn import Target
 from rlx.nn.policies import GreedyPolicy
 from rlx.nn.q_heads import bellman
-from rlx.nn.recurrent import Core
+from rlx.nn.recurrent import RecurrentCore
 from rlx.ops.returns import rescale, unrescale
 from rlx.utils.errors import UsageError
 from rlx.utils.settings import Count, Fraction, Real, Whole
@@ -54,7 +54,7 @@ class R2D1(Agent):
     compilable = True
     reports_errors = True
     obeys_masks = True
-    takes_core = True
+    supports_recurrence = True
     starting_values: ClassVar = {"noise_sigma": "_sigma"}
     output_keys = ("head", "support", "rescale")
 
@@ -71,15 +71,15 @@ class R2D1(Agent):
         self.epsilon = self.rates.add("epsilon", config.epsilon)
         self.has_warned = False
 
-    def idle_settings(self) -> list[str]:
-        return super().idle_settings() + self.config.idle()
+    def unused_settings(self) -> list[str]:
+        return super().unused_settings() + self.config.idle()
 
     def initial_carry(self, num_envs: int) -> Tensor:
         return torch.zeros(num_envs, self.policy.state_size, device=self.device)
 
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        (state, carry), allowed = self.policy.recall(obs, carry), self.policy.allowed(obs)
+        (state, carry), allowed = self.policy.step_core(obs, carry), self.policy.allowed(obs)
         epsilon = self.config.own_epsilon(self.epsilon, self.rank)
         return q_learning.epsilon_greedy(self.policy, state, allowed, epsilon), carry
 
@@ -120,7 +120,7 @@ class R2D1(Agent):
 
 def _replayed(core: torch.nn.Module | None, features: Tensor, batch: Sequences) -> Tensor:
     """A core's outputs after the burn-in, which it goes through by itself from the stored state."""
-    assert isinstance(core, Core)
+    assert isinstance(core, RecurrentCore)
     burn_in = len(batch.is_burn_in)
     state = core.burn_in(features[:burn_in], batch.carry, batch.is_burn_in)
     return core.unroll(features[burn_in:], state)

@@ -13,7 +13,7 @@ from rlx.core.agent import Model
 from rlx.core.batch import Batch
 from rlx.core.spec import EnvSpec
 from rlx.nn import Target
-from rlx.ops.ensembles import smallest
+from rlx.ops.ensembles import min_over_critics
 from rlx.utils.settings import AnyCase, Count
 
 
@@ -46,7 +46,7 @@ class SAC(SoftAgent):
             self.train_actor(state.detach(), batch)
         if target_is_due:
             self.target.follow(self.config.tau)
-            self.policy.features.follow(self.config.tau)
+            self.policy.features.update_target(self.config.tau)
         return errors
 
     def estimate(self, state: Tensor, action: Tensor) -> Tensor:
@@ -55,9 +55,9 @@ class SAC(SoftAgent):
 
     def backup(self, batch: Batch) -> Tensor:
         """The soft Bellman target."""
-        next_state, lagged = self.policy.features.with_target(batch.next_obs)
-        action, log_prob, _ = self.pi(next_state, batch.next_obs).draw()
-        q = smallest(self.target(lagged, action), self.config.target_critics)
+        next_state, lagged = self.policy.features.online_and_target(batch.next_obs)
+        action, log_prob, _ = self.pi(next_state, batch.next_obs).sample_with_log_prob()
+        q = min_over_critics(self.target(lagged, action), self.config.target_critics)
         value = q - self.temperature.alpha() * log_prob
         return self.config.reward_scale * batch.reward + batch.discount * value
 
@@ -69,9 +69,9 @@ class SAC(SoftAgent):
             return pool(self.critic(state, action), 0)
 
         pi = self.pi(state, batch.obs)
-        draws = pi.draw_each()
+        draws = pi.rsample()
         cost = self.temperature.alpha() * draws.log_prob - (q := rate(draws.action))
-        loss = draws.expect(self.with_prior(cost, draws.action))
+        loss = draws.expectation(self.with_prior(cost, draws.action))
         if self.config.bc_coef:
-            loss = loss + self.cloning(draws.action, q, rate, batch, draws.expect)
-        self.step_actor(pi, loss, draws.expect(draws.log_prob), batch.obs)
+            loss = loss + self.cloning(draws.action, q, rate, batch, draws.expectation)
+        self.step_actor(pi, loss, draws.expectation(draws.log_prob), batch.obs)

@@ -6,7 +6,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from rlx.agents.critics import ActorCritic, ActorCriticConfig
-from rlx.compiler.steps import borrowing, step
+from rlx.compiler.steps import step, without_copy
 from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
 from rlx.core.spec import EnvSpec
@@ -43,8 +43,8 @@ class DiscreteSAC(ActorCritic):
         self.make_optimizers(self.critic)
         self.temperature = Temperature(self, config)
 
-    def idle_settings(self) -> list[str]:
-        return super().idle_settings() + ([] if self.config.learn_alpha else ["entropy_ratio"])
+    def unused_settings(self) -> list[str]:
+        return super().unused_settings() + ([] if self.config.learn_alpha else ["entropy_ratio"])
 
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
@@ -54,7 +54,7 @@ class DiscreteSAC(ActorCritic):
 
     def update(self, batch: Batch) -> Tensor:
         self.updates += 1
-        return borrowing(self.learn)(batch)
+        return without_copy(self.learn)(batch)
 
     @step
     def learn(self, batch: Batch) -> Tensor:
@@ -70,14 +70,14 @@ class DiscreteSAC(ActorCritic):
         self.descend("actor", self.actor_optimizer, -gain.mean())
         entropy = -(log_probs.exp() * log_probs).sum(-1).detach()
         most = math.log(log_probs.shape[-1]) if allowed is None else allowed.sum(-1).log().mean()
-        self.temperature.follow(self, entropy, self.config.entropy_ratio * most)
+        self.temperature.update(self, entropy, self.config.entropy_ratio * most)
         self.target.follow(self.config.tau)
-        policy.features.follow(self.config.tau)
+        policy.features.update_target(self.config.tau)
         return errors
 
     def backup(self, batch: Batch) -> Tensor:
         policy = self.policy
-        next_state, lagged = policy.features.with_target(batch.next_obs)
+        next_state, lagged = policy.features.online_and_target(batch.next_obs)
         log_probs = policy.log_probs(next_state, policy.allowed(batch.next_obs))
         value = _soft_value(log_probs, self.target(lagged).amin(0), self.temperature.alpha())
         return self.config.reward_scale * batch.reward + batch.discount * value

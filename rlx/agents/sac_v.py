@@ -39,22 +39,22 @@ class SACV(SoftAgent):
 
         state, is_score = state.detach(), self.config.gradient == "score"
         pi, value = self.pi(state, batch.obs), self.value(state).squeeze(-1)
-        draws = pi.draw_fixed() if is_score else pi.draw_each()
+        draws = pi.sample_detached() if is_score else pi.rsample()
         cost = self.temperature.alpha() * draws.log_prob - self.critic(state, draws.action).amin(0)
-        error = value + draws.expect(cost).detach()
+        error = value + draws.expectation(cost).detach()
         self.descend("value", self.value_optimizer, (batch.weight * error.square()).mean())
         self.metrics.add("value", value)
         if actor_is_due:
             cost = self.with_prior(cost, draws.action)
-            loss = draws.log_prob * (cost + value).detach() if is_score else draws.expect(cost)
-            self.step_actor(pi, loss, draws.expect(draws.log_prob), batch.obs)
+            loss = draws.log_prob * (cost + value).detach() if is_score else draws.expectation(cost)
+            self.step_actor(pi, loss, draws.expectation(draws.log_prob), batch.obs)
         if target_is_due:
             self.target.follow(self.config.tau)
-            self.policy.features.follow(self.config.tau)
+            self.policy.features.update_target(self.config.tau)
         return errors
 
     def backup(self, batch: Batch) -> Tensor:
-        value = self.target(self.policy.features.for_target(batch.next_obs)).squeeze(-1)
+        value = self.target(self.policy.features.target_features(batch.next_obs)).squeeze(-1)
         return self.config.reward_scale * batch.reward + batch.discount * value
 
     def critic_values(self, state: Tensor, action: Tensor) -> Tensor:

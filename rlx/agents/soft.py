@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from rlx.agents.critics import ActorCritic, ActorCriticConfig
-from rlx.compiler.steps import borrowing, step
+from rlx.compiler.steps import step, without_copy
 from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
 from rlx.core.spec import EnvSpec
@@ -69,18 +69,18 @@ class SoftAgent(ActorCritic):
         self.policy = SoftPolicy(spec, model, config)
         sizes = self.policy.features.size, spec.action.encoded_size
         self.critic = Critics(config.critics_model(model), *sizes, config.critics, config.outputs())
-        self.policy.consult(self.critic)
+        self.policy.set_critics(self.critic)
         self.make_optimizers(self.critic)
         self.temperature = Temperature(self, config)
 
     @abstractmethod
     def learn(self, batch: Batch, actor_is_due: bool, target_is_due: bool) -> Tensor: ...
 
-    def idle_settings(self) -> list[str]:
+    def unused_settings(self) -> list[str]:
         config, choices = self.config, self.spec.action.choices
         has_ratio = choices and config.learn_alpha and config.target_entropy is None
         return (
-            super().idle_settings()
+            super().unused_settings()
             + ["action_head"] * (not choices)
             + ["entropy_ratio"] * (not has_ratio)
         )
@@ -103,7 +103,7 @@ class SoftAgent(ActorCritic):
         self.updates += 1
         config, count = self.config, self.updates
         are_due = count % config.actor_every == 0, count % config.target_every == 0
-        return borrowing(self.learn)(batch, *are_due)
+        return without_copy(self.learn)(batch, *are_due)
 
     def with_prior(self, cost: Tensor, action: Tensor) -> Tensor:
         """`cost`, less the log density of the prior on actions but for a constant."""
@@ -118,7 +118,7 @@ class SoftAgent(ActorCritic):
             sizes = pi.normal.mean.square().mean() + pi.normal.log_std.square().mean()
             loss = loss + 0.5 * self.config.output_penalty * sizes
         self.descend("actor", self.actor_optimizer, loss)
-        self.temperature.follow(self, -log_prob.detach(), self.target_entropy(obs))
+        self.temperature.update(self, -log_prob.detach(), self.target_entropy(obs))
 
     def target_entropy(self, obs: Obs) -> Tensor | float:
         if self.config.target_entropy is not None:

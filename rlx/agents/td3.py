@@ -6,7 +6,7 @@ from torch import Tensor
 
 from rlx.agents.demos import CloningConfig
 from rlx.agents.deterministic import DeterministicAgent, DeterministicConfig
-from rlx.compiler.steps import borrowing, step
+from rlx.compiler.steps import step, without_copy
 from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
 from rlx.core.spec import EnvSpec
@@ -40,7 +40,7 @@ class TD3(DeterministicAgent):
 
     def update(self, batch: Batch) -> Tensor:
         self.updates += 1
-        return borrowing(self.learn)(batch, self.updates % self.config.actor_every == 0)
+        return without_copy(self.learn)(batch, self.updates % self.config.actor_every == 0)
 
     @step
     def learn(self, batch: Batch, actor_is_due: bool) -> Tensor:
@@ -50,12 +50,12 @@ class TD3(DeterministicAgent):
             self.train_actor(state.detach(), batch)
             self.target_actor.follow(self.config.tau)
             self.target_critic.follow(self.config.tau)
-            self.policy.features.follow(self.config.tau)
+            self.policy.features.update_target(self.config.tau)
         return errors
 
     def backup(self, batch: Batch) -> Tensor:
         """The reward, and then the smallest target value of a smoothed target action."""
-        next_state = self.policy.features.for_target(batch.next_obs)
+        next_state = self.policy.features.target_features(batch.next_obs)
         action = self.smoothed(self.target_actor(next_state).tanh())
         return batch.reward + batch.discount * self.target_critic(next_state, action).amin(0)
 

@@ -19,7 +19,7 @@ from rlx.core.protocols import ReplayDemand
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
 from rlx.nn import Target
-from rlx.nn.embeddings import EmbeddedPolicy, InformedCritics
+from rlx.nn.embeddings import EmbeddedPolicy, EmbeddingCritics
 from rlx.nn.networks import Activation
 from rlx.nn.normalizers import ValueRange
 from rlx.utils.settings import AnyCase, Count, Positive
@@ -55,7 +55,7 @@ class TD7(DeterministicAgent):
             spec, model, smooth, size, config.assessment_episodes > 0
         )
         inputs = policy.features.size + spec.action.size
-        self.critic = InformedCritics(smooth, inputs, size, config.critics)
+        self.critic = EmbeddingCritics(smooth, inputs, size, config.critics)
         self.target_actor, self.target_critic = Target(policy.network), Target(self.critic)
         self.target_embedder = Target(policy.settled.copy)
         self.make_optimizers(self.critic)
@@ -66,15 +66,15 @@ class TD7(DeterministicAgent):
         if policy.best is not None:
             self.assessment = WorstEpisode(config, spec.num_envs, policy.best.follow)
 
-    def idle_settings(self) -> list[str]:
+    def unused_settings(self) -> list[str]:
         idle = [] if self.assessment else ["assessment_starts", "assessment_slack"]
-        return super().idle_settings() + idle
+        return super().unused_settings() + idle
 
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        return self.explore(self.policy.latest(obs), carry)
+        return self.explore(self.policy.current_action(obs), carry)
 
-    def play(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def act_in_evaluation(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
         return self.explore(self.policy(obs), carry)
 
     def update(self, batch: Batch) -> Tensor:
@@ -85,7 +85,7 @@ class TD7(DeterministicAgent):
             lagging = self.target_actor, self.target_critic, self.target_embedder
             for target in (*lagging, self.policy.settled):
                 target.follow()
-            self.value_range.follow()
+            self.value_range.update_limits()
         if self.policy.best and self.assessment and not self.assessment.has_kept():
             self.policy.best.follow()  # In pretraining.
         return errors

@@ -42,8 +42,8 @@ class TQC(SAC):
     def backup(self, batch: Batch) -> Tensor:
         """Samples of the soft return, from the pooled quantiles but the highest: [batch, kept]."""
         config = self.config
-        next_state, lagged = self.policy.features.with_target(batch.next_obs)
-        action, log_prob, _ = self.pi(next_state, batch.next_obs).draw()
+        next_state, lagged = self.policy.features.online_and_target(batch.next_obs)
+        action, log_prob, _ = self.pi(next_state, batch.next_obs).sample_with_log_prob()
         pooled = self.target.copy.outputs(lagged, action).transpose(0, 1).flatten(1)
         kept = config.critics * (config.quantiles - config.dropped_quantiles)
         values = pooled.sort().values[:, :kept] - self.temperature.alpha() * log_prob[:, None]

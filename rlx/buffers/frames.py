@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlx.buffers.rows import Rows, Sparse
+from rlx.buffers.rows import CircularRows, SparseColumn
 from rlx.core.spec import Array, Columns, ObsLeaf
 from rlx.utils.transfers import to_device
 
@@ -25,8 +25,8 @@ class Frames:
         self._keys = f"next_{leaf.name}", f"starts/{leaf.name}", f"head/{leaf.name}"
         blank = {"frame": np.zeros((num_envs, *self._frame), np.uint8)}
         blank["first"] = np.zeros(num_envs, bool)
-        self._rows = Rows(blank, length + self._depth, device, on_host=("first",))
-        self._starts = Sparse((self._kept, *self._frame), torch.uint8, device)
+        self._rows = CircularRows(blank, length + self._depth, device, on_host=("first",))
+        self._starts = SparseColumn((self._kept, *self._frame), torch.uint8, device)
         self.seek(0)
 
     def seek(self, row: int) -> None:

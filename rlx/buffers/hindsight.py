@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlx.buffers.storage import Ring
+from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.windows import Windows
 from rlx.core.protocols import Goals
 from rlx.core.spec import Array
@@ -37,11 +37,11 @@ class NewGoals:
 class Hindsight:
     """It keeps no state of its own: where episodes begin and end is read off the ring."""
 
-    def __init__(self, ring: Ring, goals: Goals, strategy: str, share: float) -> None:
-        self._ring, self._goals, self._strategy, self._share = ring, goals, strategy, share
+    def __init__(self, storage: ReplayStorage, goals: Goals, strategy: str, share: float) -> None:
+        self._storage, self._goals, self._strategy, self._share = storage, goals, strategy, share
         # The first and last transition of each cell's episode; the last is -1 while it lasts.
-        self._first, self._last = np.empty((2, ring.cells), np.int64)
-        self._current = np.zeros(ring.num_envs, np.int64)  # Each env's latest first transition.
+        self._first, self._last = np.empty((2, storage.cells), np.int64)
+        self._current = np.zeros(storage.num_envs, np.int64)  # Each env's latest first transition.
         self._known_until = 0
         self._mismatches = 0
         self._has_seen_termination = False
@@ -50,7 +50,7 @@ class Hindsight:
         """Give a share of the windows another goal, with its rewards and terminations."""
         self._index_new()
         rows = np.flatnonzero(rng.random(len(start)) < self._share)
-        goals = self._goal(_ACHIEVED, self._source(start[rows], rng) % self._ring.cells)
+        goals = self._goal(_ACHIEVED, self._source(start[rows], rng) % self._storage.cells)
         which, offset = np.nonzero(window.inside[rows])
         steps = rows[which], offset
         cells = window.cells[steps]
@@ -66,8 +66,8 @@ class Hindsight:
 
     def _source(self, start: Array, rng: np.random.Generator) -> Array:
         """For each transition, the one of its episode whose outcome becomes its goal."""
-        ring, cells = self._ring, start % self._ring.cells
-        held, envs = ring.transitions(), ring.num_envs
+        storage, cells = self._storage, start % self._storage.cells
+        held, envs = storage.transitions(), storage.num_envs
         newest = held.stop - envs + start % envs
         last = np.where(self._last[cells] < 0, newest, self._last[cells])
         if self._strategy == "final":
@@ -79,27 +79,27 @@ class Hindsight:
         )
 
     def _goal(self, name: str, cells: Array) -> Array:
-        goals = self._ring.host[name][cells]
+        goals = self._storage.host[name][cells]
         return goals if goals.shape[1:] == self._goals.shape else goals[:, -1]  # Stacked frames.
 
     def _index_new(self) -> None:
-        ring, held = self._ring, self._ring.transitions()
+        storage, held = self._storage, self._storage.transitions()
         numbers = np.arange(max(self._known_until, held.start), held.stop)
         if not len(numbers):
             return
-        self._known_until, envs, cells = held.stop, ring.num_envs, numbers % ring.cells
-        begins = ring.host["first"][cells]
+        self._known_until, envs, cells = held.stop, storage.num_envs, numbers % storage.cells
+        begins = storage.host["first"][cells]
         firsts = np.vstack([self._current, np.where(begins, numbers, 0).reshape(-1, envs)])
         firsts = np.maximum.accumulate(firsts)
         self._first[cells], self._last[cells], self._current = firsts[1:].ravel(), -1, firsts[-1]
         for number, before in zip(numbers[begins], firsts[:-1].ravel()[begins], strict=True):
             episode = np.arange(number - envs, max(before, held.start) - 1, -envs)
-            self._last[episode % ring.cells] = number - envs
+            self._last[episode % storage.cells] = number - envs
 
     def check_newest(self, count: int, origin: str = "step returned") -> None:
         """The env's functions must explain the rewards that were just added."""
-        host, numbers = self._ring.host, self._ring.transitions()[-count:]
-        cells = np.arange(numbers.start, numbers.stop) % self._ring.cells
+        host, numbers = self._storage.host, self._storage.transitions()[-count:]
+        cells = np.arange(numbers.start, numbers.stop) % self._storage.cells
         if not self._has_seen_termination and host["terminated"][cells].any():
             self._has_seen_termination = True
             if not self._goals.decides_termination:

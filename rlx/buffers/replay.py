@@ -10,12 +10,12 @@ from pydantic import model_validator
 from torch import Tensor
 
 from rlx.buffers import hindsight
-from rlx.buffers.drawing import Drawer, shift_images
+from rlx.buffers.batch_builder import BatchBuilder, as_batch
 from rlx.buffers.memory import placement
-from rlx.buffers.pipeline import Pipeline, as_batch
 from rlx.buffers.selectors import Priorities, uniform
-from rlx.buffers.sequences import Sequencer
-from rlx.buffers.storage import Ring, row_bytes
+from rlx.buffers.sequences import SequenceSampler
+from rlx.buffers.storage import ReplayStorage, row_bytes
+from rlx.buffers.uniform_sampler import UniformSampler, shift_images
 from rlx.core.batch import Batch, Sequences
 from rlx.core.protocols import BufferContext, ReplayDemand, SequenceDemand
 from rlx.core.schedule import Probability
@@ -48,7 +48,7 @@ class ReplayConfig(Settings):
 
 
 class Replay:
-    """Implements `Replaying`. A stage that the config does not ask for is left out."""
+    """Implements `ReplayBuffer`. A stage that the config does not ask for is left out."""
 
     Config = ReplayConfig
     serves = ReplayDemand
@@ -67,31 +67,33 @@ class Replay:
         home = placement(length * size, self._device)
         extra = {"bonus": np.zeros(spec.num_envs, np.float32)} if spec.has_bonus else {}
         on_host = (*extra, *(hindsight.HOST_FIELDS if goals else ()))
-        self.table = Ring(spec, length, home, on_host, carry_size, extra, context.has_breaks)
+        self.storage = ReplayStorage(
+            spec, length, home, on_host, carry_size, extra, context.has_breaks
+        )
 
-        def pipeline(ring: Ring) -> Pipeline:
+        def builder(storage: ReplayStorage) -> BatchBuilder:
             relabeller = None
             if goals and config.strategy and config.relabel is not None:
-                relabeller = hindsight.Hindsight(ring, goals, config.strategy, config.relabel)
-            return Pipeline(ring, relabeller, config.n_step, demand, context)
+                relabeller = hindsight.Hindsight(storage, goals, config.strategy, config.relabel)
+            return BatchBuilder(storage, relabeller, config.n_step, demand, context)
 
-        self._own = pipeline(self.table)
-        self._demos = pipeline(context.recording.table) if context.recording else None
-        self._demo_count = len(self._demos.ring.transitions()) if self._demos else 0
+        self._own = builder(self.storage)
+        self._demos = builder(context.offline_data.storage) if context.offline_data else None
+        self._demo_count = len(self._demos.storage.transitions()) if self._demos else 0
         if self._demos and self._demos.hindsight:
             self._demos.hindsight.check_newest(self._demo_count, "the demonstrations hold")
         # Demonstrations with a batch of their own are in no pool with the run's experience.
         self._pooled = 0 if demand.demo_batch_size else self._demo_count
 
-        self._count, self._sequencer, self._priorities = demand.batch_size, None, None
+        self._count, self._sequences, self._priorities = demand.batch_size, None, None
         if isinstance(demand, SequenceDemand):
             self._count = -(-demand.batch_size // demand.length)
-            self._sequencer = Sequencer(self.table, spec, demand, config.n_step)
+            self._sequences = SequenceSampler(self.storage, spec, demand, config.n_step)
             # Only some steps begin a sequence, so uniform draws need the tree too.
-            self._priorities = Priorities(self.table, config.alpha or 0, self._sequencer.begin_at)
+            self._priorities = Priorities(self.storage, config.alpha or 0, self._sequences.begin_at)
         elif config.alpha is not None:
             bonus = config.demo_bonus or 0.0
-            self._priorities = Priorities(self.table, config.alpha, None, self._pooled, bonus)
+            self._priorities = Priorities(self.storage, config.alpha, None, self._pooled, bonus)
         self.needs_errors = config.alpha is not None
         self.schedules = {"beta": config.beta} if config.beta else {}
 
@@ -105,27 +107,27 @@ class Replay:
         self._latest: tuple[tuple[Tensor, ...], Batch] | None = None
 
     def add(self, chunk: Columns) -> None:
-        self.table.append(self._sequencer.annotate(chunk) if self._sequencer else chunk)
+        self.storage.append(self._sequences.annotate(chunk) if self._sequences else chunk)
         if self._own.hindsight:
             self._own.hindsight.check_newest(chunk["first"].size)
         if "error" in chunk and self._priorities:  # An actor has rated them.
-            stop, errors = self.table.transitions().stop, chunk["error"].ravel()
-            self._priorities.feedback(np.arange(stop - len(errors), stop), errors)
+            stop, errors = self.storage.transitions().stop, chunk["error"].ravel()
+            self._priorities.update_priorities(np.arange(stop - len(errors), stop), errors)
 
     def batches_due(self) -> Iterator[Batch | Sequences]:
         """What the update ratio owes for all that was added, less what has been served."""
-        demand, added = self._demand, self.table.transitions().stop
+        demand, added = self._demand, self.storage.transitions().stop
         owed = (added - self._learns_from) // demand.update_every * demand.gradient_steps
         while self._served < owed:
             self._served += 1
-            yield self.draw()
+            yield self.sample()
 
-    def draw(self) -> Batch | Sequences:
+    def sample(self) -> Batch | Sequences:
         weight = None
-        if not (self._pooled or self.table.span()):  # Pretraining, with only the demo batch.
+        if not (self._pooled or self.storage.span()):  # Pretraining, with only the demo batch.
             numbers = self._selected = np.zeros(0, np.int64)
         elif self._priorities is None:
-            numbers = uniform(self.table, self._count, self._rng, self._pooled)
+            numbers = uniform(self.storage, self._count, self._rng, self._pooled)
             numbers = np.sort(numbers)[::-1] if self._pooled else numbers
         else:
             beta = self._clock.read(self._config.beta) if self._config.beta else 0
@@ -136,29 +138,29 @@ class Replay:
             weight = None if weight is None else np.append(weight, np.ones(missing, np.float32))
         return self.batch(numbers, weight)
 
-    def feedback(self, errors: Tensor | None) -> None:
+    def update_priorities(self, errors: Tensor | None) -> None:
         if self._priorities is None or not self.needs_errors:
             return
         if errors is None or errors.shape != (self._size,):
             raise UsageError("With buffer=prioritized, update must return one error for each row.")
         if not errors.is_meta:
             selected = self._selected
-            self._priorities.feedback(selected, errors.numpy(force=True)[: len(selected)])
+            self._priorities.update_priorities(selected, errors.numpy(force=True)[: len(selected)])
         if self._config.refresh_every and self._served % self._config.refresh_every == 0:
             self._priorities.refresh()
 
     def batch(self, start: Array, weight: Array | None = None) -> Batch | Sequences:
         """The transitions numbered `start`, demonstrations last; or the sequences from there."""
         weights = self._equal_weights if weight is None else torch.from_numpy(weight)
-        if self._sequencer:
-            return self._sequencer.batch(start, weights, self._device)
+        if self._sequences:
+            return self._sequences.batch(start, weights, self._device)
         if self._demos is None:
             fields, is_demo = self._own.read(start, self._rng), None
         else:
             own, demos = start[start >= 0], self._demo_count + start[start < 0]
             reads = (self._own, own), (self._demos, demos)
             shares = [
-                pipeline.read(numbers, self._rng) for pipeline, numbers in reads if len(numbers)
+                builder.read(numbers, self._rng) for builder, numbers in reads if len(numbers)
             ]
             fields = {name: torch.cat([share[name] for share in shares]) for name in shares[0]}
             is_demo = to_device(torch.tensor(start < 0, device="cpu"), self._device)
@@ -169,14 +171,14 @@ class Replay:
             self._latest = parts, as_batch(fields, to_device(weights, self._device), is_demo)
         return self._latest[1]
 
-    def experience(self) -> Drawer:
-        return self._demos.drawer if self._demos and not self.table.span() else self._own.drawer
+    def sampler(self) -> UniformSampler:
+        return self._demos.sampler if self._demos and not self.storage.span() else self._own.sampler
 
-    def forget(self) -> None:
-        self.table.seek(self.table.span().stop)
-        self._served, self._learns_from = 0, self.table.transitions().stop + self._demand.warmup
+    def clear(self) -> None:
+        self.storage.seek(self.storage.span().stop)
+        self._served, self._learns_from = 0, self.storage.transitions().stop + self._demand.warmup
         if self._priorities:
-            self._priorities.forget()
+            self._priorities.clear()
 
     def state_dict(self) -> dict[str, Any]:
         state = {"served": self._served, "learns_from": self._learns_from}
@@ -204,9 +206,9 @@ def _check_fit(config: ReplayConfig, demand: ReplayDemand, context: BufferContex
     if context.reward_model:
         raise UsageError("buffer=her recomputes the task's reward, and an add-on replaces that.")
     if isinstance(demand, SequenceDemand) or spec.leaf(LAST_STEP):
-        obstacle = "sequences" if isinstance(demand, SequenceDemand) else "env.observe_last_step"
+        reason = "sequences" if isinstance(demand, SequenceDemand) else "env.observe_last_step"
         raise UsageError(
-            f"buffer=her cannot combine with {obstacle}: what the agent remembers depends on the "
+            f"buffer=her cannot combine with {reason}: what the agent remembers depends on the "
             "goal that it had."
         )
     if any(leaf.key.endswith("_goal") for leaf in spec.images):

@@ -6,22 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlx.buffers.drawing import Drawer, as_transitions
 from rlx.buffers.memory import require_memory
-from rlx.buffers.storage import Ring
+from rlx.buffers.storage import ReplayStorage
+from rlx.buffers.uniform_sampler import UniformSampler, as_transitions
 from rlx.core.batch import Rollout, obs_from
 from rlx.core.protocols import BufferContext, Demand, PopulationDemand, RolloutDemand
 from rlx.core.schedule import Schedule
-from rlx.core.spec import Columns
+from rlx.core.spec import NEXT_CARRY, Columns
 from rlx.utils.settings import Settings
 from rlx.utils.transfers import all_to_device
 
 
-class Passing:
+class TransientBuffer:
     """It is empty whenever a run is saved, so it has no state."""
 
     Config = Settings
-    table = None
+    storage = None
     needs_errors = False
 
     def __init__(self, config: Settings, demand: Demand, context: BufferContext) -> None:
@@ -32,7 +32,7 @@ class Passing:
         while self._waiting:
             yield self._waiting.pop(0)
 
-    def feedback(self, errors: Tensor | None) -> None:
+    def update_priorities(self, errors: Tensor | None) -> None:
         pass
 
     def state_dict(self) -> dict[str, Any]:
@@ -42,7 +42,7 @@ class Passing:
         self._waiting.clear()
 
 
-class RolloutBuffer(Passing):
+class RolloutBuffer(TransientBuffer):
     """Implements `Buffer`, for on-policy agents."""
 
     serves = RolloutDemand
@@ -56,7 +56,11 @@ class RolloutBuffer(Passing):
         self._device, self._keeps_bonus = context.device, context.keeps_bonus_apart
         self._spec, self._reward_model = context.spec, context.reward_model
         length = demand.chunk_steps
-        self._latest = Ring(self._spec, length, self._device) if context.is_drawn_from else None
+        self._latest = (
+            ReplayStorage(self._spec, length, self._device)
+            if context.is_sampled_by_addons
+            else None
+        )
 
     def add(self, chunk: Columns) -> None:
         if self._latest:
@@ -69,12 +73,12 @@ class RolloutBuffer(Passing):
             fields["reward"] = self._reward_model(as_transitions(fields))
         self._waiting.append(as_rollout(fields if self._keeps_bonus else with_bonus(fields)))
 
-    def experience(self) -> Drawer:
+    def sampler(self) -> UniformSampler:
         assert self._latest is not None
-        return Drawer(self._latest, self._spec, self._device)
+        return UniformSampler(self._latest, self._spec, self._device)
 
 
-class Generation(Passing):
+class Generation(TransientBuffer):
     """Implements `Buffer`, for evolution. Its batch is each member's mean return."""
 
     serves = PopulationDemand
@@ -86,6 +90,7 @@ class Generation(Passing):
 def as_rollout(fields: Mapping[str, Tensor]) -> Rollout:
     obs = {name: obs_from(fields, name) for name in ("obs", "next_obs")}
     parts: dict[str, Any] = {name: fields.get(name) for name in Rollout._fields} | obs
+    parts["next_carry"] = fields.get(NEXT_CARRY)
     return Rollout(**parts)
 
 

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlx.buffers.tray import FRESH, Tray
+from rlx.buffers.tensor_cache import NO_CACHE, TensorCache
 from rlx.core.spec import Array, Columns
 from rlx.utils.transfers import all_to_device, to_device
 
 
-class Rows:
+class CircularRows:
     """A ring of rows, each holding one step of every env. `blank` shows a row, [env, ...].
 
     Row r lives in slot r % length, and its env e in cell slot * envs + e.
@@ -74,10 +74,12 @@ class Rows:
             for name, column in self._slots.items()
         }
 
-    def gather(self, names: list[str], cells: Array, tray: Tray = FRESH) -> dict[str, Tensor]:
+    def gather(
+        self, names: list[str], cells: Array, cache: TensorCache = NO_CACHE
+    ) -> dict[str, Tensor]:
         """The fields `names` at `cells`, each on the device that holds it."""
         if self._is_on_host:  # NumPy has less overhead.
-            return {name: tray.put(name, self._cell_arrays[name].take(cells, 0)) for name in names}
+            return {name: cache.put(name, self._cell_arrays[name].take(cells, 0)) for name in names}
         index = torch.from_numpy(cells)
         placed = to_device(index, self._device)
         return {
@@ -85,7 +87,7 @@ class Rows:
         }
 
 
-class Sparse:
+class SparseColumn:
     """Values that only some transitions have. It takes as much memory as they turn out to need."""
 
     def __init__(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> None:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlx.buffers.drawing import Drawer
 from rlx.buffers.memory import placement
 from rlx.buffers.rollout import as_rollout, with_bonus
-from rlx.buffers.storage import Ring, row_bytes
+from rlx.buffers.storage import ReplayStorage, row_bytes
+from rlx.buffers.uniform_sampler import UniformSampler
 from rlx.core.batch import Rollout
 from rlx.core.protocols import BufferContext, SegmentDemand
 from rlx.core.schedule import Schedule
-from rlx.core.spec import Columns
+from rlx.core.spec import NEXT_CARRY, Columns
 from rlx.utils.errors import UsageError
 from rlx.utils.randomness import Stream, derive_seed
 from rlx.utils.settings import Count, Settings
@@ -39,33 +39,37 @@ class Segments:
             least = demand.chunk_steps * envs
             raise UsageError(f"buffer.capacity must be at least {least}, to hold a rollout.")
         length = min(config.capacity // envs, context.clock.budget // envs + demand.chunk_steps)
-        notes = {"note": np.zeros((envs, context.note_size), np.float32)}
-        home = placement(length * (row_bytes(spec) + notes["note"].nbytes), context.device)
-        self.table = Ring(spec, length, home, extra=notes)
+        carries = {NEXT_CARRY: np.zeros((envs, context.next_carry_size), np.float32)}
+        home = placement(length * (row_bytes(spec) + carries[NEXT_CARRY].nbytes), context.device)
+        self.storage = ReplayStorage(spec, length, home, extra=carries)
         self.schedules: dict[str, Schedule] = {}
-        self._names, self._demand, self._device = [*spec.columns(0), "note"], demand, context.device
+        self._names, self._demand, self._device = (
+            [*spec.columns(0), NEXT_CARRY],
+            demand,
+            context.device,
+        )
         self._rng = np.random.default_rng(derive_seed(context.seed, Stream.REPLAY))
-        self._has_fresh, self._drawer = False, Drawer(self.table, spec, context.device)
+        self._has_fresh, self._sampler = False, UniformSampler(self.storage, spec, context.device)
 
     def add(self, chunk: Columns) -> None:
-        self.table.append(with_bonus(chunk))
+        self.storage.append(with_bonus(chunk))
         self._has_fresh = True
 
     def batches_due(self) -> Iterator[Rollout]:
         if not self._has_fresh:
             return
         self._has_fresh = False
-        demand, held, envs = self._demand, self.table.transitions(), self.table.num_envs
+        demand, held, envs = self._demand, self.storage.transitions(), self.storage.num_envs
         newest = held.stop - demand.chunk_steps * envs
         yield self._stretches(newest + np.arange(envs))
         for _ in range(demand.replays if held.stop >= demand.replay_starts else 0):
             yield self._stretches(self._rng.integers(held.start, newest + envs, size=envs))
 
-    def feedback(self, errors: torch.Tensor | None) -> None:
+    def update_priorities(self, errors: torch.Tensor | None) -> None:
         pass
 
-    def experience(self) -> Drawer:
-        return self._drawer
+    def sampler(self) -> UniformSampler:
+        return self._sampler
 
     def state_dict(self) -> dict[str, Any]:
         return {"rng": self._rng.bit_generator.state}
@@ -74,8 +78,8 @@ class Segments:
         self._rng.bit_generator.state = state["rng"]
 
     def _stretches(self, starts: np.ndarray) -> Rollout:
-        ring = self.table
-        numbers = starts + ring.num_envs * np.arange(self._demand.chunk_steps)[:, None]
-        fields = ring.gather(self._names, numbers.ravel() % ring.cells)
+        storage = self.storage
+        numbers = starts + storage.num_envs * np.arange(self._demand.chunk_steps)[:, None]
+        fields = storage.gather(self._names, numbers.ravel() % storage.cells)
         fields = all_to_device(fields, self._device)
         return as_rollout({k: v.unflatten(0, numbers.shape) for k, v in fields.items()})

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from rlx.buffers.storage import Ring
+from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.sum_tree import SumTree
 from rlx.core.spec import Array
 
 _LEAST_PRIORITY = 1e-6
 
 
-def uniform(ring: Ring, count: int, rng: np.random.Generator, demos: int = 0) -> Array:
-    held = ring.transitions()
+def uniform(storage: ReplayStorage, count: int, rng: np.random.Generator, demos: int = 0) -> Array:
+    held = storage.transitions()
     # Faster than Generator.integers, and uniform to one part in 2^53 / capacity.
     picks = (rng.random(count) * (len(held) + demos)).astype(np.int64)
     if not demos:
@@ -33,33 +33,33 @@ class Priorities:
 
     def __init__(
         self,
-        ring: Ring,
+        storage: ReplayStorage,
         alpha: float,
         is_eligible: Callable[[Array], Array] | None = None,
         demos: int = 0,
         demo_bonus: float = 0.0,
     ) -> None:
-        self._ring, self._alpha, self._is_eligible = ring, alpha, is_eligible
-        self._tree, self._size = SumTree(ring.cells + demos), ring.cells + demos
+        self._storage, self._alpha, self._is_eligible = storage, alpha, is_eligible
+        self._tree, self._size = SumTree(storage.cells + demos), storage.cells + demos
         self._top = 1.0  # The largest weight so far, which new transitions get.
         self._known_until = 0
-        self._demos, self._demo_bonus = np.arange(ring.cells, self._size), demo_bonus
+        self._demos, self._demo_bonus = np.arange(storage.cells, self._size), demo_bonus
         self._tree.set(self._demos, (1 + demo_bonus) ** alpha)
 
     def select(self, count: int, beta: float, rng: np.random.Generator) -> tuple[Array, Array]:
         """One transition from each of `count` equal shares of the mass, and importance weights."""
         self._admit_new()
         cells = self._tree.find((np.arange(count) + rng.random(count)) / count)
-        numbers, weights = self._ring.numbers_in(cells), self._tree.weights[cells]
+        numbers, weights = self._storage.numbers_in(cells), self._tree.weights[cells]
         if len(self._demos):
-            numbers = np.where(cells < self._ring.cells, numbers, cells - self._size)
+            numbers = np.where(cells < self._storage.cells, numbers, cells - self._size)
         # (N P) ** -beta over its largest value: N and the total cancel.
         return numbers, ((weights.min() / weights) ** beta).astype(np.float32)
 
-    def feedback(self, numbers: Array, errors: Array) -> None:
+    def update_priorities(self, numbers: Array, errors: Array) -> None:
         """Errors of transitions that have been overwritten since are dropped."""
         self._admit_new()
-        is_held, cells = numbers >= self._ring.transitions().start, numbers % self._ring.cells
+        is_held, cells = numbers >= self._storage.transitions().start, numbers % self._storage.cells
         priorities = np.abs(errors, dtype=np.float64) + _LEAST_PRIORITY
         if len(self._demos):
             is_demo = numbers < 0
@@ -76,8 +76,8 @@ class Priorities:
         self._admit_new()
         self._top = float(self._tree.weights.max()) or self._top
 
-    def forget(self) -> None:
-        self._tree.set(np.arange(self._ring.cells), 0)
+    def clear(self) -> None:
+        self._tree.set(np.arange(self._storage.cells), 0)
 
     def state_dict(self) -> dict[str, Any]:
         self._admit_new()
@@ -85,10 +85,10 @@ class Priorities:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._tree.set(self._in_use(), state["weights"])
-        self._top, self._known_until = state["top"], self._ring.transitions().stop
+        self._top, self._known_until = state["top"], self._storage.transitions().stop
 
     def _admit_new(self) -> None:
-        if self._known_until < (stop := self._ring.transitions().stop):
+        if self._known_until < (stop := self._storage.transitions().stop):
             cells = self._cells_from(self._known_until)
             self._tree.set(
                 cells, self._top * (self._is_eligible(cells) if self._is_eligible else 1)
@@ -99,5 +99,5 @@ class Priorities:
         return np.concatenate([self._cells_from(0), self._demos])
 
     def _cells_from(self, number: int) -> Array:
-        held = self._ring.transitions()
-        return np.arange(max(number, held.start), held.stop) % self._ring.cells
+        held = self._storage.transitions()
+        return np.arange(max(number, held.start), held.stop) % self._storage.cells

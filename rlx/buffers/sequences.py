@@ -8,51 +8,55 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlx.buffers.storage import Ring
-from rlx.buffers.windows import fold, windows
+from rlx.buffers.storage import ReplayStorage
+from rlx.buffers.windows import n_step_return, windows
 from rlx.core.batch import Sequences, obs_from
 from rlx.core.protocols import SequenceDemand
 from rlx.core.spec import Array, Columns, EnvSpec
 from rlx.utils.transfers import all_to_device
 
 
-class Sequencer:
-    def __init__(self, ring: Ring, spec: EnvSpec, demand: SequenceDemand, n_step: int) -> None:
-        self._ring, self._demand, self._n_step = ring, demand, n_step
+class SequenceSampler:
+    def __init__(
+        self, storage: ReplayStorage, spec: EnvSpec, demand: SequenceDemand, n_step: int
+    ) -> None:
+        self._storage, self._demand, self._n_step = storage, demand, n_step
         self._leaves = [leaf.name for leaf in spec.obs]
 
     def annotate(self, chunk: Columns) -> Columns:
         """`chunk`, with each step's age, and whether a sequence or its burn-in begins there."""
-        ring, demand, first = self._ring, self._demand, chunk["first"]
-        held, times = ring.transitions(), np.arange(len(first))[:, None]
-        before = np.full(ring.num_envs, -1)
+        storage, demand, first = self._storage, self._demand, chunk["first"]
+        held, times = storage.transitions(), np.arange(len(first))[:, None]
+        before = np.full(storage.num_envs, -1)
         if held:
-            before = ring.host["age"][np.array(held[-ring.num_envs :]) % ring.cells]
+            before = storage.host["age"][np.array(held[-storage.num_envs :]) % storage.cells]
         age = times - np.maximum.accumulate(np.where(first, times, -1 - before))
         has_carry = (age % demand.stride == 0) | ((age + demand.burn_in) % demand.stride == 0)
         return chunk | {"age": age, "has_carry": has_carry}
 
     def begin_at(self, cells: Array) -> Array:
         """Whether a sequence's learned steps begin in each of `cells`."""
-        return self._ring.host["age"][cells] % self._demand.stride == 0
+        return self._storage.host["age"][cells] % self._demand.stride == 0
 
     def batch(self, start: Array, weight: Tensor, device: torch.device) -> Sequences:
-        ring, demand, envs = self._ring, self._demand, self._ring.num_envs
+        storage, demand, envs = self._storage, self._demand, self._storage.num_envs
         # Steps past a sequence's end repeat its last, so that all that is read is real.
-        inside = windows(ring, start, demand.length + self._n_step - 1).inside.T
+        inside = windows(storage, start, demand.length + self._n_step - 1).inside.T
         steps = start + envs * (inside.cumsum(0) - 1)
         learned = steps[: demand.length]
-        reward, discount, last = fold(windows(ring, learned.ravel(), self._n_step), demand.gamma)
-        ahead = (ring.numbers_in(last).reshape(learned.shape) - start) // envs + 1
+        reward, discount, last = n_step_return(
+            windows(storage, learned.ravel(), self._n_step), demand.gamma
+        )
+        ahead = (storage.numbers_in(last).reshape(learned.shape) - start) // envs + 1
 
-        burn_in = np.minimum(ring.host["age"][start % ring.cells], demand.burn_in)
-        burn_in[start - envs * burn_in < ring.transitions().start] = 0  # Overwritten since.
+        burn_in = np.minimum(storage.host["age"][start % storage.cells], demand.burn_in)
+        burn_in[start - envs * burn_in < storage.transitions().start] = 0  # Overwritten since.
         back = np.arange(demand.burn_in, -1, -1)[:, None]
         before = self._gather(self._leaves, start - envs * np.minimum(back, burn_in))
         after = self._gather([f"next_{name}" for name in self._leaves], steps)
         fields = {name: torch.cat([before[name], after[f"next_{name}"]]) for name in self._leaves}
         fields |= self._gather(["action"], learned)
-        fields |= {"carry": ring.carries.at(start - envs * burn_in), "weight": weight}
+        fields |= {"carry": storage.carries.at(start - envs * burn_in), "weight": weight}
         arrays = {
             "reward": reward.reshape(learned.shape),
             "discount": discount.reshape(learned.shape),
@@ -65,5 +69,5 @@ class Sequencer:
         return Sequences(obs_from(fields), *(fields[name] for name in Sequences._fields[1:]))
 
     def _gather(self, names: list[str], numbers: Array) -> dict[str, Tensor]:
-        fields = self._ring.gather(names, numbers.ravel() % self._ring.cells)
+        fields = self._storage.gather(names, numbers.ravel() % self._storage.cells)
         return {name: field.unflatten(0, numbers.shape) for name, field in fields.items()}

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from rlx.buffers.frames import Frames
-from rlx.buffers.rows import Rows, Sparse
-from rlx.buffers.tray import FRESH, Tray
+from rlx.buffers.rows import CircularRows, SparseColumn
+from rlx.buffers.tensor_cache import NO_CACHE, TensorCache
 from rlx.core.spec import Array, Columns, EnvSpec
 
 # These decide what is sampled, which is work for the host, so they never move to a device.
@@ -24,7 +24,7 @@ def row_bytes(spec: EnvSpec) -> int:
     return spec.num_envs * frames + sum(array.nbytes for array in _without_images(spec).values())
 
 
-class Ring(Rows):
+class ReplayStorage(CircularRows):
     """Implements `Table`. With a `carry_size`, it also keeps some of the agent's states.
 
     `extra` shows a row of any further fields.
@@ -45,7 +45,7 @@ class Ring(Rows):
         blank |= {name: np.zeros(spec.num_envs, dtype) for name, dtype in added.items()}
         super().__init__(blank, length, device, (*HOST_FIELDS, *on_host, *added))
         self.row_bytes = row_bytes(spec)
-        self.carries = Sparse((carry_size,), torch.float32, device)
+        self.carries = SparseColumn((carry_size,), torch.float32, device)
         self._has_carries = carry_size > 0
         self._frames = {
             im.name: Frames(im, spec.num_envs, length, device, has_breaks) for im in spec.images
@@ -88,15 +88,17 @@ class Ring(Rows):
         held, length = self.span(), max(1, _PART_BYTES // self.row_bytes)
         return (self.read(held[begin : begin + length]) for begin in range(0, len(held), length))
 
-    def gather(self, names: list[str], cells: Array, tray: Tray = FRESH) -> dict[str, Tensor]:
+    def gather(
+        self, names: list[str], cells: Array, cache: TensorCache = NO_CACHE
+    ) -> dict[str, Tensor]:
         if not self._frames:
-            return super().gather(names, cells, tray)
+            return super().gather(names, cells, cache)
         fields, numbers = {}, self.numbers_in(cells)
         for name in names:
             if frames := self._frames.get(name.removeprefix("next_")):
                 fields[name] = frames.stacks(numbers, is_next=name.startswith("next_"))
             else:
-                fields |= super().gather([name], cells, tray)
+                fields |= super().gather([name], cells, cache)
         return fields
 
 

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from rlx.buffers.storage import Ring
+from rlx.buffers.storage import ReplayStorage
 from rlx.core.spec import Array
 
 
@@ -26,23 +26,23 @@ class Windows:
         return Windows(cells, inside, reward, terminated, bonus)
 
 
-def windows(ring: Ring, start: Array, n_step: int) -> Windows:
+def windows(storage: ReplayStorage, start: Array, n_step: int) -> Windows:
     """Follow each transition in `start` within its env's column, for `n_step` steps."""
     if n_step == 1:
-        cells = (start % ring.cells)[:, None]
+        cells = (start % storage.cells)[:, None]
         inside = _all_inside(len(start))
     else:
-        steps = start[:, None] + ring.num_envs * np.arange(n_step)
-        cells = steps % ring.cells
-        continues = (steps < ring.transitions().stop) & ~ring.host["first"][cells]
+        steps = start[:, None] + storage.num_envs * np.arange(n_step)
+        cells = steps % storage.cells
+        continues = (steps < storage.transitions().stop) & ~storage.host["first"][cells]
         continues[:, 0] = True
         inside = np.logical_and.accumulate(continues, axis=1)
-    reward, terminated = ring.host["reward"].take(cells), ring.host["terminated"].take(cells)
-    bonus = ring.host["bonus"].take(cells) if "bonus" in ring.host else None
+    reward, terminated = storage.host["reward"].take(cells), storage.host["terminated"].take(cells)
+    bonus = storage.host["bonus"].take(cells) if "bonus" in storage.host else None
     return Windows(cells, inside, reward, terminated, bonus)
 
 
-def fold(window: Windows, gamma: float) -> tuple[Array, Array, Array]:
+def n_step_return(window: Windows, gamma: float) -> tuple[Array, Array, Array]:
     """The discounted reward, the discount to bootstrap with, and the last step's cell."""
     size, n_step = window.cells.shape
     reward = window.reward if window.bonus is None else window.reward + window.bonus

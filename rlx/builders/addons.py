@@ -5,7 +5,7 @@ from functools import partial
 
 from rlx.core.addon import Addon, AddonContext, Bonus, RewardModel
 from rlx.core.agent import Agent
-from rlx.core.protocols import Clock, Demand, Experience, needs_recording
+from rlx.core.protocols import Clock, Demand, TransitionSampler, needs_recording
 from rlx.core.run_config import RunConfig
 from rlx.nn import models
 from rlx.utils.errors import UsageError
@@ -25,7 +25,7 @@ def addons_for(
     def fits(kind: type[Addon]) -> bool:
         is_rival = issubclass(kind, RewardModel) and has_reward_model(config)
         lacks_skills = kind.needs_skills and needs_recording(demand)
-        return not (kind.obstacle(agent, demand) or is_rival or lacks_skills)
+        return not (kind.why_unsupported(agent, demand) or is_rival or lacks_skills)
 
     return [name for name, kind in kinds.items() if name in config.addon or fits(kind)]
 
@@ -39,7 +39,7 @@ def has_bonus(config: RunConfig) -> bool:
 
 
 def build_addons(
-    config: RunConfig, agent: Agent, demand: Demand, clock: Clock, demos: Experience | None
+    config: RunConfig, agent: Agent, demand: Demand, clock: Clock, demos: TransitionSampler | None
 ) -> dict[str, Addon]:
     kinds, addons = addon_classes(config), {}
     if len(rivals := [name for name in kinds if issubclass(kinds[name], RewardModel)]) > 1:

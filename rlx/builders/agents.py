@@ -8,7 +8,7 @@ import torch
 
 from rlx.builders.addons import addon_classes, has_bonus
 from rlx.compiler.steps import is_compilable
-from rlx.core.agent import Agent, Evolver, OfflineAgent, Student
+from rlx.core.agent import Agent, OfflineAgent, PopulationAgent, Student
 from rlx.core.protocols import (
     Demand,
     OfflineDemand,
@@ -46,8 +46,8 @@ def agent_config(config: RunConfig) -> Any:
 def demand_of(config: RunConfig) -> Demand:
     demand, algo = agent_config(config).demand(config.total_envs), f"algo={config.algo['name']}"
     for name, kind in addon_classes(config).items():
-        if obstacle := kind.obstacle(agent_class(config.algo), demand):
-            raise UsageError(f"{algo} {obstacle}, and takes no addon={name}.")
+        if reason := kind.why_unsupported(agent_class(config.algo), demand):
+            raise UsageError(f"{algo} {reason}, and takes no addon={name}.")
     if not config.ray.actors:
         return demand
     if isinstance(demand, OfflineDemand):
@@ -71,10 +71,12 @@ def demand_of(config: RunConfig) -> Demand:
     return replace(demand, chunk_steps=config.ray.chunk_steps)
 
 
-def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device, *life: int) -> Agent:
+def build_agent(
+    config: RunConfig, spec: EnvSpec, device: torch.device, *restart_step: int
+) -> Agent:
     """Seeds the process-wide streams, which the agent then goes on drawing from.
 
-    A `life` tells a later agent of the same run from the first.
+    A `restart_step` tells a later agent of the same run from the first.
     """
     kind, model = agent_class(config.algo), models.build_model(config.model, spec)
     name = config.algo["name"]
@@ -84,7 +86,7 @@ def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device, *life: i
             f"This env gives an action mask, and algo={name} would not keep to it: its class does "
             "not set obeys_masks. env.action_mask=false trains without."
         )
-    if model.core and not kind.takes_core:
+    if model.core and not kind.supports_recurrence:
         raise UsageError(
             f"algo={name} takes no recurrent model, such as {model.core.kind}. algo=ppo, "
             "algo=a2c and algo=r2d1 do; for the others, env.frame_stack gives a short memory."
@@ -94,7 +96,7 @@ def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device, *life: i
             f"algo={name} cannot share an image trunk: its class does not set shares_trunk. "
             "Set model.vision.shared=false."
         )
-    RandomStreams(device).seed(derive_seed(config.seed, Stream.AGENT, *life))
+    RandomStreams(device).seed(derive_seed(config.seed, Stream.AGENT, *restart_step))
     with device:
         agent = kind(agent_config(config), replace(spec, has_bonus=has_bonus(config)), model)
     if not isinstance(getattr(agent, "policy", None), torch.nn.Module):
@@ -104,7 +106,7 @@ def build_agent(config: RunConfig, spec: EnvSpec, device: torch.device, *life: i
     return agent
 
 
-def build_successor(config: RunConfig, agent: Agent, step: int) -> Agent:
+def build_restarted_agent(config: RunConfig, agent: Agent, step: int) -> Agent:
     """A fresh agent. It keeps a shared trunk that its own losses were not meant to train anew."""
     fresh, policy = build_agent(config, agent.spec, agent.device, step), agent.policy
     trunk = policy.features.trunk if isinstance(policy, Policy) else None
@@ -121,13 +123,13 @@ def not_compilable(config: RunConfig) -> str | None:
     return None
 
 
-def idle_keys(config: RunConfig, agent: Agent, demand: Demand) -> list[str]:
+def unused_keys(config: RunConfig, agent: Agent, demand: Demand) -> list[str]:
     """The keys that, given the others and the env's spaces, have no effect on this run."""
-    keys = [f"algo.{key}" for key in agent.idle_settings()]
+    keys = [f"algo.{key}" for key in agent.unused_settings()]
     keys += ["algo.epsilon_spread"] if config.ray.actors < 2 else []
     if not config.ray.actors:
         keys += [f"ray.{key}" for key in RayConfig.model_fields if key != "actors"]
-    elif isinstance(agent, Evolver):
+    elif isinstance(agent, PopulationAgent):
         keys += ["ray.chunk_steps", "ray.lag", "ray.publish_every", "ray.lockstep"]
     if isinstance(agent, OfflineAgent):
         keys += ["env.num_envs", "env.workers", "env.resume", "checkpoint.buffer"]
@@ -137,7 +139,7 @@ def idle_keys(config: RunConfig, agent: Agent, demand: Demand) -> list[str]:
         keys.append("buffer.demo_bonus")
     if config.demos is not None and isinstance(agent, Student):
         keys.append("algo.teacher_steps")
-    return keys + [f"model.{key}" for key in models.idle_keys(config.model, agent.spec)]
+    return keys + [f"model.{key}" for key in models.unused_keys(config.model, agent.spec)]
 
 
 def _check_actions(name: str, kind: type[Agent], action: ActionSpec) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection
 from rlx.compiler.steps import is_compilable
 from rlx.core.addon import Addon, RewardModel
 from rlx.core.agent import Agent
-from rlx.core.protocols import Buffer, BufferContext, Clock, Demand, Goals, Recording
+from rlx.core.protocols import Buffer, BufferContext, Clock, Demand, Goals, OfflineData
 from rlx.core.run_config import RunConfig
+from rlx.core.spec import NEXT_CARRY
 from rlx.nn.models import image_shift
 from rlx.utils.errors import UsageError
 from rlx.utils.imports import locate_target
@@ -19,9 +20,9 @@ def buffer_context(
     addons: Collection[Addon],
     clock: Clock,
     goals: Callable[[], Goals],
-    recording: Recording | None,
+    offline_data: OfflineData | None,
 ) -> BufferContext:
-    recorded = agent.recorded_sizes()
+    recorded = agent.stored_carry_sizes()
     payer = next((addon for addon in addons if isinstance(addon, RewardModel)), None)
     return BufferContext(
         agent.spec,
@@ -30,13 +31,13 @@ def buffer_context(
         clock,
         goals,
         carry_size=recorded.get("carry", 0),
-        note_size=recorded.get("note", 0),
-        keeps_bonus_apart=agent.values_bonus,
+        next_carry_size=recorded.get(NEXT_CARRY, 0),
+        keeps_bonus_apart=agent.has_intrinsic_value,
         has_breaks=bool(config.ray.actors) and not config.ray.lockstep,
-        recording=recording,
+        offline_data=offline_data,
         # Looked up at each call, since compiling replaces the method.
         reward_model=(lambda steps: payer.reward(steps)) if payer else None,
-        is_drawn_from=any(addon.draws_experience for addon in addons),
+        is_sampled_by_addons=any(addon.samples_buffer for addon in addons),
         reuses_batches=is_compilable(type(agent)),
         shift=image_shift(config.model, agent.spec),
     )

@@ -5,16 +5,16 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from rlx.buffers.drawing import Drawer, as_transitions
 from rlx.buffers.memory import require_memory
-from rlx.buffers.storage import Ring
+from rlx.buffers.storage import ReplayStorage
+from rlx.buffers.uniform_sampler import UniformSampler, as_transitions
 from rlx.builders.addons import addon_classes
 from rlx.builders.agents import agent_class
 from rlx.core.agent import Agent, OfflineAgent, Student
-from rlx.core.protocols import Demand, Recording, ReplayDemand, SequenceDemand, needs_recording
+from rlx.core.protocols import Demand, OfflineData, ReplayDemand, SequenceDemand, needs_recording
 from rlx.core.run_config import RunConfig
-from rlx.demos.steps import Needs
-from rlx.envs.boundary import Boundary
+from rlx.demos.steps import RequiredFields
+from rlx.envs.adapter import SpaceAdapter
 from rlx.envs.group import EnvGroup
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import UsageError, say
@@ -28,17 +28,17 @@ class Teacher(Protocol):
     agent: Agent
     wrappers: dict[str, Any]  # Their lasting state.
 
-    def stored_steps(self) -> Ring: ...
+    def stored_steps(self) -> ReplayStorage: ...
 
-    def played_steps(self, count: int) -> Ring: ...
+    def played_steps(self, count: int) -> ReplayStorage: ...
 
 
-class Library(Protocol):
+class SourceResolver(Protocol):
     """Finds the files that a config names, and sees that a resumed run gets the same ones."""
 
-    def demos(self, boundary: Boundary, needs: Needs) -> Ring: ...
+    def demos(self, adapter: SpaceAdapter, needs: RequiredFields) -> ReplayStorage: ...
 
-    def teacher(self, boundary: Boundary) -> Teacher: ...
+    def teacher(self, adapter: SpaceAdapter) -> Teacher: ...
 
 
 def use_of_demos(config: RunConfig, demand: Demand) -> str | None:
@@ -80,39 +80,41 @@ def check_sources(config: RunConfig, demand: Demand) -> bool:
 
 
 def read_sources(
-    config: RunConfig, library: Library, envs: EnvGroup, agent: Agent, is_buffered: bool
-) -> Recording | None:
-    ring = None
+    config: RunConfig, resolver: SourceResolver, envs: EnvGroup, agent: Agent, is_buffered: bool
+) -> OfflineData | None:
+    storage = None
     if config.demos is not None:
         is_replayed = is_buffered and "capacity" in config.buffer
         relabels = is_replayed and bool(config.buffer.get("strategy"))
         if relabels:
             envs.goals()  # Its refusal says more than a missing key would.
-        ring = library.demos(envs.boundary, Needs(is_replayed, relabels, envs.reward_limit()))
+        storage = resolver.demos(
+            envs.adapter, RequiredFields(is_replayed, relabels, envs.reward_limit())
+        )
     if not isinstance(agent, Student):
-        if isinstance(agent, OfflineAgent) and envs.lasting_state() and config.init_from is None:
+        if isinstance(agent, OfflineAgent) and envs.persistent_state() and config.init_from is None:
             say(
                 "This run steps no env, so evaluation gets the env and its wrappers as they are "
                 "made. The demonstrations may have been recorded under another state_dict."
             )
-        return None if ring is None else Recording(ring)
-    teacher = library.teacher(envs.boundary)
-    agent.meet(teacher.agent)
-    envs.load_lasting_state(teacher.wrappers)
-    if ring is None and agent.reads_buffer:
-        ring = teacher.stored_steps()
-    elif ring is None:
-        ring = teacher.played_steps(agent.config.teacher_steps)
+        return None if storage is None else OfflineData(storage)
+    teacher = resolver.teacher(envs.adapter)
+    agent.init_from_teacher(teacher.agent)
+    envs.load_persistent_state(teacher.wrappers)
+    if storage is None and agent.reads_buffer:
+        storage = teacher.stored_steps()
+    elif storage is None:
+        storage = teacher.played_steps(agent.config.teacher_steps)
     RandomStreams(_CPU).seed(derive_seed(config.seed, Stream.LABELS))
-    return Recording(ring, _labels(ring, agent, teacher.agent))
+    return OfflineData(storage, _labels(storage, agent, teacher.agent))
 
 
 @torch.no_grad()
-def _labels(ring: Ring, student: Student, teacher: Agent) -> torch.Tensor:
-    drawer, held, labels = Drawer(ring, teacher.spec, _CPU), ring.transitions(), None
+def _labels(storage: ReplayStorage, student: Student, teacher: Agent) -> torch.Tensor:
+    sampler, held, labels = UniformSampler(storage, teacher.spec, _CPU), storage.transitions(), None
     for begin in range(0, len(held), _LABELLED_AT_ONCE):
         numbers = np.array(held[begin : begin + _LABELLED_AT_ONCE])
-        part = student.label(teacher, as_transitions(drawer.fields(numbers)))
+        part = student.label(teacher, as_transitions(sampler.fields(numbers)))
         if labels is None:
             require_memory(len(held) * part[0].nbytes, "the number of steps to label")
             labels = part.new_empty(len(held), part.shape[1])

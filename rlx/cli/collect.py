@@ -35,7 +35,7 @@ def collect(arguments: list[str]) -> None:
     settings = EvalConfig.parse(merged(usual, given))
     out = writable(Path(choice.out), choice.overwrite)
     seed = saved.config.seed if choice.seed is None else choice.seed
-    tape = saved.record(settings, seed, choice.skill)
-    tape.save(out)
-    score = f"{number(statistics.fmean(tape.returns))} ± {number(statistics.pstdev(tape.returns))}"
-    print(f"Wrote {out}: {len(tape.returns)} episodes, {len(tape):,} steps, return {score}")
+    log = saved.record(settings, seed, choice.skill)
+    log.save(out)
+    score = f"{number(statistics.fmean(log.returns))} ± {number(statistics.pstdev(log.returns))}"
+    print(f"Wrote {out}: {len(log.returns)} episodes, {len(log):,} steps, return {score}")

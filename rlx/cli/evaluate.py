@@ -71,7 +71,11 @@ def evaluate(arguments: list[str]) -> None:
             raise UsageError("out= and video_episodes= have no effect without video=true.")
         if video.suffix != ".mp4":
             raise UsageError(f"out={video} must end in .mp4.")
-        videos = _videos(video, saved.boundary.view.skills, choice.skill) if settings.video else {}
+        videos = (
+            _videos(video, saved.adapter.obs_settings.skills, choice.skill)
+            if settings.video
+            else {}
+        )
         scores = saved.score(settings, seed, videos, choice.window, choice.skill)
     for written in videos.values():
         say(f"Wrote {written}")

@@ -7,23 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlx.collect.acting import Acting
+from rlx.collect.action_selector import ActionSelector
 from rlx.core.agent import Agent
-from rlx.core.protocols import Clock, Demand, Envs, Row
-from rlx.core.spec import MASK, Columns
+from rlx.core.protocols import Clock, Demand, Envs, MetricsRow
+from rlx.core.spec import MASK, NEXT_CARRY, Columns
 
 
 class LocalCollector:
     """Implements `Collector`. It owns the agent's carry, and acts at random during warm-up."""
 
     def __init__(self, envs: Envs, agent: Agent, demand: Demand, warmup_seed: int) -> None:
-        self._envs, self._agent, self._act = envs, agent, Acting(envs, agent)
+        self._envs, self._agent, self._act = envs, agent, ActionSelector(envs, agent)
         self.random_until = demand.warmup
         self._rng = np.random.default_rng(warmup_seed)
         self._chunk = envs.spec.columns(demand.chunk_steps, envs.spec.num_envs)
         self._initial_carry = agent.initial_carry(envs.spec.num_envs)
         self._carry = agent.initial_carry(envs.spec.num_envs)
-        for name, size in agent.recorded_sizes().items():
+        for name, size in agent.stored_carry_sizes().items():
             self._chunk[name] = np.zeros((*self._chunk["first"].shape, size), np.float32)
 
     def start(self) -> None:
@@ -42,12 +42,12 @@ class LocalCollector:
                 else:
                     actions, self._carry = self._act(self._carry)
                 if self._carry is not None:
-                    self._record("note", time)
+                    self._record(NEXT_CARRY, time)
                 envs.step(actions, self._chunk, time)
                 clock.step += spec.num_envs
         yield self._chunk
 
-    def report(self) -> Row:
+    def report(self) -> MetricsRow:
         return self._envs.report()
 
     def state_dict(self) -> dict[str, Any]:

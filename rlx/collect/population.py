@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from rlx.collect.acting import Acting
-from rlx.core.agent import Agent, Evolver
-from rlx.core.protocols import Clock, Envs, PopulationDemand, Row, Savable
+from rlx.collect.action_selector import ActionSelector
+from rlx.core.agent import Agent, PopulationAgent
+from rlx.core.protocols import Clock, Envs, MetricsRow, PopulationDemand, Savable
 from rlx.core.spec import Array, Columns
 from rlx.utils.randomness import Stream, derive_seed
 
@@ -17,7 +17,7 @@ _OBSERVED_SHARE = 1 / 8  # Of the steps. That is plenty for the moments of an ob
 _STRIDES = 0.5 * (5**0.5 - 1), 2**0.5
 
 
-class Arena(Savable, Protocol):
+class PopulationRunner(Savable, Protocol):
     """Where members play."""
 
     def start(self) -> None: ...
@@ -26,41 +26,43 @@ class Arena(Savable, Protocol):
         """`returns` and `lengths`, each [member, seed], and a sample of the real-valued
         observations; or nothing, if the run was interrupted."""
 
-    def report(self) -> Row: ...
+    def report(self) -> MetricsRow: ...
 
 
 class PopulationCollector:
     """Implements `Collector`. All members play the same episodes, so that luck ranks none."""
 
-    def __init__(self, arena: Arena, agent: Evolver, demand: PopulationDemand, seed: int) -> None:
-        self._arena, self._agent, self._episodes, self._seed = arena, agent, demand.episodes, seed
+    def __init__(
+        self, runner: PopulationRunner, agent: PopulationAgent, demand: PopulationDemand, seed: int
+    ) -> None:
+        self._runner, self._agent, self._episodes, self._seed = runner, agent, demand.episodes, seed
         self.random_until = 0
 
     def start(self) -> None:
-        self._arena.start()
+        self._runner.start()
 
     def collect(self, clock: Clock) -> Iterator[Columns]:
         stream = self._seed, Stream.GENERATION, self._agent.updates
         seeds = [derive_seed(*stream, episode) for episode in range(self._episodes)]
-        if played := self._arena.play(self._agent.members().numpy(force=True), seeds, clock):
+        if played := self._runner.play(self._agent.members().numpy(force=True), seeds, clock):
             clock.step += int(played["lengths"].sum())
             yield played
 
-    def report(self) -> Row:
-        return self._arena.report()
+    def report(self) -> MetricsRow:
+        return self._runner.report()
 
     def state_dict(self) -> dict[str, Any]:
-        return self._arena.state_dict()
+        return self._runner.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._arena.load_state_dict(state)
+        self._runner.load_state_dict(state)
 
 
-class LocalArena:
-    """Implements `Arena`. Each env takes the next episode when its own ends."""
+class LocalPopulationRunner:
+    """Implements `PopulationRunner`. Each env takes the next episode when its own ends."""
 
     def __init__(self, envs: Envs, agent: Agent) -> None:
-        self._envs, self._device, self._act = envs, agent.device, Acting(envs, agent)
+        self._envs, self._device, self._act = envs, agent.device, ActionSelector(envs, agent)
         self._real = [leaf.name for leaf in envs.spec.obs if leaf.is_real]
 
     def start(self) -> None:
@@ -87,7 +89,7 @@ class LocalArena:
         shape = len(members), len(seeds)
         return played | {"returns": returns.reshape(shape), "lengths": lengths.reshape(shape)}
 
-    def report(self) -> Row:
+    def report(self) -> MetricsRow:
         return self._envs.report()
 
     def state_dict(self) -> dict[str, Any]:

@@ -5,55 +5,62 @@ from typing import Any
 
 import numpy as np
 
-from rlx.collect.fleet import Fleet
+from rlx.collect.actor_pool import ActorPool
 from rlx.core.agent import Agent
-from rlx.core.protocols import Clock, Demand, Envs, Row
+from rlx.core.episode_stats import EpisodeStats
+from rlx.core.protocols import Clock, Demand, Envs, MetricsRow
 from rlx.core.run_config import RayConfig
 from rlx.core.spec import Array, Columns
-from rlx.core.tally import Tally
-from rlx.utils.randomness import own_globals
+from rlx.utils.randomness import isolated_rngs
 
 
 class _Remote:
-    """`mirror` is an env that is never stepped. It follows the lasting state of the first actor."""
+    """`reference_env` is never stepped. It mirrors the persistent state of the first actor."""
 
-    def __init__(self, fleet: Fleet, config: RayConfig, mirror: Envs, agent: Agent) -> None:
-        self._fleet, self._config, self._mirror, self._agent = fleet, config, mirror, agent
-        self._tally = Tally()
+    def __init__(
+        self, pool: ActorPool, config: RayConfig, reference_env: Envs, agent: Agent
+    ) -> None:
+        self._pool, self._config, self._reference_env, self._agent = (
+            pool,
+            config,
+            reference_env,
+            agent,
+        )
+        self._stats = EpisodeStats()
 
     def start(self) -> None:
-        self._fleet.start({"lasting": self._mirror.lasting_state()})
+        self._pool.start({"lasting": self._reference_env.persistent_state()})
 
-    def report(self) -> Row:
-        return self._tally.report()
+    def report(self) -> MetricsRow:
+        return self._stats.report()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"fleet": self._fleet.state_dict(), "tally": self._tally.state_dict()}
+        return {"fleet": self._pool.state_dict(), "tally": self._stats.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._fleet.load_state_dict(state["fleet"])
-        self._tally.load_state_dict(state["tally"])
+        self._pool.load_state_dict(state["fleet"])
+        self._stats.load_state_dict(state["tally"])
         self._follow_first_actor()
 
     def _take(self, from_each: bool, clock: Clock) -> list[tuple[int, Columns]]:
-        with own_globals():  # Ray draws from Python's stream.
-            taken = self._fleet.take(from_each, clock.is_stopping) or []
+        with isolated_rngs():  # Ray draws from Python's stream.
+            taken = self._pool.take(from_each, clock.is_stopping) or []
         for _, (_, counted) in taken:
-            self._tally.absorb(counted)
+            self._stats.merge(counted)
         self._follow_first_actor()
         return [(index, chunk) for index, (chunk, _) in taken]
 
     def _follow_first_actor(self) -> None:
-        self._mirror.load_lasting_state(self._fleet.state_of(0)["lasting"])
+        self._reference_env.load_persistent_state(self._pool.state_of(0)["lasting"])
 
 
 class RemoteCollector(_Remote):
     """Implements `Collector`. A round is as many chunks as there are actors, side by side."""
 
     def __init__(
-        self, fleet: Fleet, config: RayConfig, mirror: Envs, agent: Agent, demand: Demand
+        self, pool: ActorPool, config: RayConfig, reference_env: Envs, agent: Agent, demand: Demand
     ) -> None:
-        super().__init__(fleet, config, mirror, agent)
+        super().__init__(pool, config, reference_env, agent)
         self.random_until = demand.warmup
         self._round = demand.chunk_steps * agent.spec.num_envs
         self._published_at: int | None = None  # In updates.
@@ -61,15 +68,15 @@ class RemoteCollector(_Remote):
         self._places = {index: index for index in range(config.actors)}
 
     def collect(self, clock: Clock) -> Iterator[Columns]:
-        config, fleet, updates = self._config, self._fleet, self._agent.updates
+        config, pool, updates = self._config, self._pool, self._agent.updates
         if self._published_at is None or updates - self._published_at >= config.publish_every:
-            fleet.publish(self._agent.weights())
+            pool.publish(self._agent.weights())
             self._published_at = updates
         for index in range(config.actors):
-            for ahead in range(fleet.queued(index), config.lag + 1):
+            for ahead in range(pool.queued(index), config.lag + 1):
                 step = clock.step + ahead * self._round
                 moment = {"step": step, "budget": clock.budget, "origin": clock.origin}
-                fleet.ask(index, moment | {"is_random": step < self.random_until})
+                pool.ask(index, moment | {"is_random": step < self.random_until})
         if taken := self._take(config.lockstep, clock):
             clock.step += self._round
             yield self._side_by_side(taken)
@@ -98,14 +105,14 @@ class RemoteCollector(_Remote):
         return {name: np.concatenate([chunk[name] for chunk in chunks], 1) for name in chunks[0]}
 
 
-class RemoteArena(_Remote):
-    """Implements `Arena`. Each actor plays an equal share of the members."""
+class RemotePopulationRunner(_Remote):
+    """Implements `PopulationRunner`. Each actor plays an equal share of the members."""
 
     def play(self, members: Array, seeds: Sequence[int], clock: Clock) -> Columns | None:
-        if not self._fleet.queued(0):  # Or this generation was asked for before a signal came.
-            self._fleet.publish(self._agent.weights())
+        if not self._pool.queued(0):  # Or this generation was asked for before a signal came.
+            self._pool.publish(self._agent.weights())
             for index, share in enumerate(np.array_split(members, self._config.actors)):
-                self._fleet.ask(index, {"members": share, "seeds": list(seeds)})
+                self._pool.ask(index, {"members": share, "seeds": list(seeds)})
         shares = [played for _, played in self._take(True, clock)]
         if not shares:
             return None

@@ -23,20 +23,20 @@ def capture(
         return [tensor.detach().clone() for tensor in example]
 
     @contextmanager
-    def rehearsal(tracer: Tracer) -> Iterator[None]:
+    def undone(tracer: Tracer) -> Iterator[None]:
         try:
-            with streams.aside():
+            with streams.preserved():
                 yield
         finally:
             tracer.undo()
 
     # What a step makes at its first call, and keeps, is state from then on.
     first = Tracer(arguments := fresh())
-    with rehearsal(first), first:
+    with undone(first), first:
         function(arguments)
 
     tracer = Tracer(arguments := fresh())
-    with rehearsal(tracer):
+    with undone(tracer):
         with tracer:
             results = function(arguments)
         if {storage_of(t) for t, _ in tracer.written} & set(map(storage_of, arguments)):
@@ -44,10 +44,10 @@ def capture(
         trace = tracer.finish(name, fresh(), results)
         expected = [result.clone() for result in results]
         after = [tensor.clone() for tensor, _ in tracer.written]
-    with rehearsal(tracer):
+    with undone(tracer):
         if (run := backend(trace)) is None:
             return None
-    with rehearsal(tracer):
+    with undone(tracer):
         for actual, wanted in zip(run(fresh()), expected, strict=True):
             _check_close(actual, wanted, torch.zeros_like(wanted))
         lasting = {storage_of(tensor) for tensor in trace.state}

@@ -107,9 +107,9 @@ def is_compilable(kind: type) -> bool:
     return bool(vars(kind).get("compilable", False))
 
 
-def borrowing(method: Method) -> Method:
+def without_copy(method: Method) -> Method:
     """`method`, which if compiled copies no result: each is overwritten by its next call."""
-    return cast(Method, method.borrow) if isinstance(method, _CapturedStep) else method
+    return cast(Method, method.call_without_copy) if isinstance(method, _CapturedStep) else method
 
 
 class _Version:
@@ -117,16 +117,16 @@ class _Version:
 
     def __init__(self, run: Flat, result_layout: Any) -> None:
         self._run, self._layout = run, result_layout
-        self._lent: list[Tensor] | None = None
-        self._lent_tree: Any = None
+        self._shared: list[Tensor] | None = None
+        self._shared_tree: Any = None
 
     def __call__(self, tensors: list[Tensor]) -> Any:
         return _unflatten(self._layout, map(Tensor.clone, self._run(tensors)))
 
-    def borrow(self, tensors: list[Tensor]) -> Any:
-        if (results := self._run(tensors)) is not self._lent:
-            self._lent, self._lent_tree = results, _unflatten(self._layout, iter(results))
-        return self._lent_tree
+    def call_without_copy(self, tensors: list[Tensor]) -> Any:
+        if (results := self._run(tensors)) is not self._shared:
+            self._shared, self._shared_tree = results, _unflatten(self._layout, iter(results))
+        return self._shared_tree
 
 
 class _CapturedStep:
@@ -146,9 +146,9 @@ class _CapturedStep:
         version, tensors = self._find(args, kwargs)
         return version(tensors) if version else self._method(*args, **kwargs)
 
-    def borrow(self, *args: Any) -> Any:
+    def call_without_copy(self, *args: Any) -> Any:
         version, tensors = self._find(args, {})
-        return version.borrow(tensors) if version else self._method(*args)
+        return version.call_without_copy(tensors) if version else self._method(*args)
 
     def forget(self) -> None:
         for held in (self._versions, self._known, self._first_arguments):

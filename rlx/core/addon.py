@@ -16,12 +16,12 @@ from rlx.core.optim import Optimizer, OptimizerConfig
 from rlx.core.protocols import (
     Clock,
     Demand,
-    Experience,
     OfflineDemand,
     PopulationDemand,
     ReplayDemand,
     SegmentDemand,
     SequenceDemand,
+    TransitionSampler,
 )
 from rlx.core.schedule import Schedule
 from rlx.core.spec import Array, Columns, EnvSpec
@@ -38,7 +38,7 @@ class AddonContext:
     clock: Clock
     policy: nn.Module
     make_model: Callable[[Sequence[int]], Model]  # Image trunks of its own, then ReLU layers.
-    demos: Experience | None
+    demos: TransitionSampler | None
 
 
 class Addon(Stateful, ABC):
@@ -49,31 +49,31 @@ class Addon(Stateful, ABC):
     needs_demos: ClassVar[bool] = False
     needs_saved_buffer: ClassVar[bool] = False
     needs_skills: ClassVar[bool] = False
-    draws_experience: ClassVar[bool] = False  # Whether `learn` is to be called.
+    samples_buffer: ClassVar[bool] = False  # Whether `learn` is to be called.
 
     def __init__(self, config: Settings, context: AddonContext) -> None:
         self.config, self.context, self.device = config, context, torch.get_default_device()
         self.metrics, self.rates = Metrics(self.device), Rates(self.device)
 
     @classmethod
-    def obstacle(cls, agent: type[Agent], demand: Demand) -> str | None:
+    def why_unsupported(cls, agent: type[Agent], demand: Demand) -> str | None:
         """What keeps this algorithm from taking the add-on, if anything does."""
         return "learns from whole returns" if isinstance(demand, PopulationDemand) else None
 
     def observe(self, chunk: Columns) -> None:
         """See all new experience once, in order, before the buffer does."""
 
-    def learn(self, experience: Experience, updates: int) -> None:
+    def learn(self, sampler: TransitionSampler, updates: int) -> None:
         """Follow the agent's latest `updates` gradient steps."""
 
-    def is_studying(self) -> bool:
-        """Whether the run is to pause, and give its next turn to `study`."""
+    def needs_fitting(self) -> bool:
+        """Whether the run is to pause, and give its next turn to `fit_step`."""
         return False
 
-    def study(self, experience: Experience) -> None:
+    def fit_step(self, sampler: TransitionSampler) -> None:
         """Take one gradient step while the run is paused."""
 
-    def begins_anew(self) -> bool:
+    def wants_restart(self) -> bool:
         """Asked before each turn. Yes gives the run a fresh agent, buffer and schedules."""
         return False
 
@@ -81,19 +81,19 @@ class Addon(Stateful, ABC):
         return Optimizer(weights, OptimizerConfig(), self.rates.add(f"{name}_lr", lr))
 
     @staticmethod
-    def on_host(tensor: Tensor) -> Array:
+    def to_numpy(tensor: Tensor) -> Array:
         return np.zeros(tensor.shape, np.float32) if tensor.is_meta else tensor.numpy(force=True)
 
 
-class _Paying(Addon):
+class _ChangesReward(Addon):
     @classmethod
-    def obstacle(cls, agent: type[Agent], demand: Demand) -> str | None:
+    def why_unsupported(cls, agent: type[Agent], demand: Demand) -> str | None:
         if isinstance(demand, OfflineDemand):
             return "learns from no reward"
-        return super().obstacle(agent, demand)
+        return super().why_unsupported(agent, demand)
 
 
-class Bonus(_Paying):
+class Bonus(_ChangesReward):
     """Adds to the reward of each step, once, when it is collected."""
 
     @abstractmethod
@@ -101,16 +101,16 @@ class Bonus(_Paying):
         """Learn from `chunk`, and give what to add to each step's reward: [time, env]."""
 
 
-class RewardModel(_Paying):
+class RewardModel(_ChangesReward):
     """Replaces the reward, anew each time that a step is learned from."""
 
     @classmethod
-    def obstacle(cls, agent: type[Agent], demand: Demand) -> str | None:
+    def why_unsupported(cls, agent: type[Agent], demand: Demand) -> str | None:
         if isinstance(demand, SequenceDemand | SegmentDemand):
             return "replays sequences with their stored rewards"
         if isinstance(demand, ReplayDemand) and demand.is_assessed:
             return "assesses policies by the task's reward unless algo.assessment_episodes=0"
-        return super().obstacle(agent, demand)
+        return super().why_unsupported(agent, demand)
 
     @abstractmethod
     def reward(self, steps: Transitions) -> Tensor:

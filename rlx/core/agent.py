@@ -12,9 +12,16 @@ from torch import Tensor, nn
 from rlx.core.batch import Obs, Transitions
 from rlx.core.meters import Metrics, Rates
 from rlx.core.optim import Optimizer, OptimizerConfig
-from rlx.core.protocols import Assessment, Demand, OfflineDemand, ReplayDemand, RolloutDemand, Row
+from rlx.core.protocols import (
+    Assessment,
+    Demand,
+    MetricsRow,
+    OfflineDemand,
+    ReplayDemand,
+    RolloutDemand,
+)
 from rlx.core.schedule import Rate, Schedule
-from rlx.core.spec import Array, EnvSpec
+from rlx.core.spec import NEXT_CARRY, Array, EnvSpec
 from rlx.core.state import Stateful
 from rlx.utils.errors import UsageError
 from rlx.utils.settings import AnyCase, Count, Fraction, Positive, Settings, Whole
@@ -78,7 +85,7 @@ class RolloutConfig(GradientConfig):
         return RolloutDemand(self.rollout_steps, 0, size // parts, self.passes() * parts / size)
 
     @staticmethod
-    def require_spread(smallest_batch: int) -> None:
+    def require_two_rows(smallest_batch: int) -> None:
         if smallest_batch < 2:
             raise UsageError(
                 "A minibatch of one has no advantages to normalise. Raise algo.batch_size or "
@@ -109,7 +116,7 @@ class Model:
 
     encoder: Callable[[int], nn.Module]  # Makes fresh hidden layers for an input of this width.
     normalize_obs: bool
-    core: CoreConfig | None = None  # Only an agent that `takes_core` is given one.
+    core: CoreConfig | None = None  # Only an agent that `supports_recurrence` is given one.
     trunk: Callable[[], nn.Module] | None = None  # Likewise, for one that `shares_trunk`.
     # The same model with other arguments for its hidden layers.
     variant: "Callable[..., Model] | None" = None
@@ -137,10 +144,12 @@ class Agent(Stateful, ABC):
     # Whether `update` weighs rows by `batch.weight` and returns their errors, as priorities need.
     reports_errors: ClassVar[bool] = False
     obeys_masks: ClassVar[bool] = False  # Whether it keeps to `policy.features.mask(obs)`.
-    takes_core: ClassVar[bool] = False  # Whether it works with a recurrent model.
+    supports_recurrence: ClassVar[bool] = False  # Whether it works with a recurrent model.
     shares_trunk: ClassVar[bool] = False  # Whether it trains `policy.features.trunk` as it should.
-    takes_notes: ClassVar[bool] = False  # Whether a rollout has the carry after each step.
-    values_bonus: ClassVar[bool] = False  # Whether a rollout has the bonus apart from the reward.
+    records_next_carry: ClassVar[bool] = False  # Whether a rollout has the carry after each step.
+    has_intrinsic_value: ClassVar[bool] = (
+        False  # Whether a rollout has the bonus apart from the reward.
+    )
     transient: ClassVar[tuple[str, ...]] = ("rank",)
     # For `init_from`: the keys that give weights their first value, each with how those weights'
     # names end; and the keys that decide what the networks' outputs mean.
@@ -164,7 +173,7 @@ class Agent(Stateful, ABC):
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """The actions to explore with, [env, action], and the carry for the next call."""
 
-    def play(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def act_in_evaluation(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """`act` outside training: eagerly, and around the actions of `policy`."""
         return type(self).act(self, obs, carry)
 
@@ -197,14 +206,17 @@ class Agent(Stateful, ABC):
         self.metrics.add(f"loss/{name}", loss)
         self.metrics.add(f"grad_norm/{name}", optimizer.minimize(loss))
 
-    def idle_settings(self) -> list[str]:
+    def unused_settings(self) -> list[str]:
         """The config's keys that have no effect on this agent."""
-        is_idle = isinstance(self.config, GradientConfig) and not self.rates.follows(self.config.lr)
+        is_idle = isinstance(self.config, GradientConfig) and not self.rates.uses(self.config.lr)
         return ["lr"] if is_idle else []
 
-    def recorded_sizes(self) -> dict[str, int]:
+    def stored_carry_sizes(self) -> dict[str, int]:
         """The width of the carry, under each name by which it is stored with every step."""
-        carry, names = self.initial_carry(1), {"carry": self.takes_core, "note": self.takes_notes}
+        carry, names = (
+            self.initial_carry(1),
+            {"carry": self.supports_recurrence, NEXT_CARRY: self.records_next_carry},
+        )
         return {} if carry is None else {name: carry.shape[1] for name in names if names[name]}
 
     def weights(self) -> dict[str, Array]:
@@ -235,7 +247,7 @@ class Agent(Stateful, ABC):
         }
 
 
-class Evolver(Agent):
+class PopulationAgent(Agent):
     """It learns from a population's mean returns. `act` takes each env's member as its carry."""
 
     @abstractmethod
@@ -247,7 +259,7 @@ class OfflineAgent(Agent):
     """It learns from a recording, in batches of `Transitions`."""
 
     @abstractmethod
-    def validate(self, batches: Iterable[Transitions]) -> Row:
+    def validate(self, batches: Iterable[Transitions]) -> MetricsRow:
         """Its scores on the held-out steps."""
 
 
@@ -258,7 +270,7 @@ class Student(OfflineAgent):
     reads_buffer: ClassVar[bool] = False
 
     @abstractmethod
-    def meet(self, teacher: Agent) -> None:
+    def init_from_teacher(self, teacher: Agent) -> None:
         """Refuse a teacher that it cannot learn from, and copy what needs no learning."""
 
     @abstractmethod
@@ -267,8 +279,8 @@ class Student(OfflineAgent):
 
 
 @runtime_checkable
-class RatesRows(Protocol):
-    def errors(self, batch: Any) -> Tensor:
+class ComputesTDErrors(Protocol):
+    def initial_td_errors(self, batch: Any) -> Tensor:
         """What `update` would return for `batch`, with nothing learned: for first priorities."""
 
 

@@ -44,8 +44,12 @@ class Rollout(NamedTuple):
     truncated: Tensor
     first: Tensor
     carry: Tensor | None = None  # A recurrent agent's state before each step.
-    note: Tensor | None = None  # The carry after each step, for an agent that `takes_notes`.
-    bonus: Tensor | None = None  # For an agent that `values_bonus`; others find it in `reward`.
+    next_carry: Tensor | None = (
+        None  # The carry after each step, for an agent that `records_next_carry`.
+    )
+    bonus: Tensor | None = (
+        None  # For an agent that `has_intrinsic_value`; others find it in `reward`.
+    )
 
 
 class Sequences(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlx.core.protocols import Clock, Row
+from rlx.core.protocols import Clock, MetricsRow
 from rlx.core.schedule import Schedule, parse_schedule
 
 
@@ -29,7 +29,7 @@ class Metrics:
         broken = [name for name, mean in self._means().items() if not math.isfinite(mean)]
         return min(broken, key=lambda name: (not name.startswith("loss/"), name), default=None)
 
-    def report(self) -> Row:
+    def report(self) -> MetricsRow:
         """The means, which then start again. A name with nothing added is left out."""
         means = self._means()
         self._clear()
@@ -52,7 +52,7 @@ class Metrics:
             self._sum_and_count[name] = torch.zeros(2, dtype=self._dtype, device=self._device)
         return self._sum_and_count[name]
 
-    def _means(self) -> Row:
+    def _means(self) -> MetricsRow:
         totals = {name: total.tolist() for name, total in self._sum_and_count.items()}
         return {name: total / count for name, (total, count) in totals.items() if count}
 
@@ -74,7 +74,7 @@ class Rates:
         self._tensors[name] = torch.tensor(schedule.start, device=self._device)
         return self._tensors[name]
 
-    def follow(self, clock: Clock) -> None:
+    def update(self, clock: Clock) -> None:
         for name, schedule in self._schedules.items():
             if schedule.constant and name in self._written:
                 continue
@@ -83,14 +83,14 @@ class Rates:
                 self._written[name] = value
                 self._tensors[name].fill_(value)
 
-    def follows(self, schedule: Schedule) -> bool:
+    def uses(self, schedule: Schedule) -> bool:
         return any(schedule is own for own in self._schedules.values())
 
     def tied_to_budget(self) -> list[str]:
         """The rates whose course depends on `steps`."""
         return [k for k, s in self._schedules.items() if not s.constant and s.steps is None]
 
-    def report(self) -> Row:
+    def report(self) -> MetricsRow:
         # Seven digits are all that a float32 has; more would log 3e-4 as 0.00030000001.
         return {f"rate/{k}": float(f"{rate.item():.7g}") for k, rate in self._tensors.items()}
 

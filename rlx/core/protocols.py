@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 
     from rlx.core.batch import Obs, Transitions
 
-Row = dict[str, float]  # One line of metrics.jsonl.
+MetricsRow = dict[str, float]  # One line of metrics.jsonl.
 # A run is `stopped` by its callback, and `preempted` by a signal or its time limit.
-Ending = Literal["finished", "stopped", "preempted", "failed"]
+RunOutcome = Literal["finished", "stopped", "preempted", "failed"]
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Clock:
 
     budget: int
     step: int = 0
-    paused_turns: int = 0  # Those that only learned, as in pretraining, and left `step` alone.
+    offline_updates: int = 0  # Those that only learned, as in pretraining, and left `step` alone.
     origin: int = 0  # The step at which the agent began, and its schedules with it.
     is_stopping: Callable[[], bool] = bool  # Whether a signal has come, which ends a long wait.
 
@@ -124,11 +124,11 @@ class Envs(Savable, Protocol):
         `act` is told which of them each env is playing, or -1.
         """
 
-    def lasting_state(self) -> dict[str, Any]: ...
+    def persistent_state(self) -> dict[str, Any]: ...
 
-    def load_lasting_state(self, state: Mapping[str, Any]) -> None: ...
+    def load_persistent_state(self, state: Mapping[str, Any]) -> None: ...
 
-    def report(self) -> Row:
+    def report(self) -> MetricsRow:
         """Statistics of the episodes that ended since the last report."""
 
 
@@ -137,14 +137,14 @@ class Assessment(Protocol):
 
     is_running: bool
 
-    def watch(self, chunk: Columns) -> None:
+    def observe(self, chunk: Columns) -> None:
         """See what the agent has played, and end the spell when that is enough."""
 
     def begin(self, updates: int) -> None:
         """Called once the updates have caught up."""
 
 
-class Player(Protocol):
+class EvalPolicy(Protocol):
     """An agent that plays one env."""
 
     def reset(self, seed: int | None = None) -> None:
@@ -162,10 +162,10 @@ class Collector(Savable, Protocol):
     def collect(self, clock: Clock) -> Iterator[Columns]:
         """Advance the clock, and yield the experience gained, each [time, env, ...]."""
 
-    def report(self) -> Row: ...
+    def report(self) -> MetricsRow: ...
 
 
-class Table(Protocol):
+class RowStorage(Protocol):
     """Rows, numbered from the start of the run, that never change once written."""
 
     row_bytes: int
@@ -193,20 +193,20 @@ class Goals(Protocol):
     def terminated(self, achieved: Array, desired: Array) -> Array: ...
 
 
-class Experience(Protocol):
+class TransitionSampler(Protocol):
     """Stored steps, drawn uniformly from torch's CPU stream."""
 
-    def draw(self, count: int) -> "Transitions": ...
+    def sample(self, count: int) -> "Transitions": ...
 
     def pairs(self, count: int, gap: int) -> "tuple[Obs, Obs, torch.Tensor]":
         """Observations, those `gap` steps later, and whether each pair is of one episode."""
 
 
 @dataclass(frozen=True)
-class Recording:
+class OfflineData:
     """Experience from before the run: demonstrations, or a teacher's."""
 
-    table: Any  # A ring that is never written to.
+    storage: Any  # A ring that is never written to.
     labels: "torch.Tensor | None" = None  # For each transition, from the oldest.
 
 
@@ -220,49 +220,49 @@ class BufferContext:
     clock: Clock
     goals: Callable[[], Goals]  # Refuses, unless the env is a goal env.
     carry_size: int = 0  # The width of the recurrent state that comes with each step, if any does.
-    note_size: int = 0
+    next_carry_size: int = 0
     keeps_bonus_apart: bool = False  # Whether the agent wants a rollout's bonus by itself.
     has_breaks: bool = False  # Whether `first` may mark a step in the middle of an episode.
-    recording: Recording | None = None
+    offline_data: OfflineData | None = None
     reward_model: "Callable[[Transitions], torch.Tensor] | None" = None
-    is_drawn_from: bool = False  # Whether add-ons will ask for `experience`.
+    is_sampled_by_addons: bool = False  # Whether add-ons will ask for `sampler`.
     reuses_batches: bool = False  # Whether a batch's tensors may be filled again for the next.
     shift: int = 0  # The most pixels by which a drawn image is moved.
 
 
 class Buffer(Savable, Protocol):
-    needs_errors: bool  # Whether `feedback` must be given some.
+    needs_errors: bool  # Whether `update_priorities` must be given some.
     schedules: dict[str, Schedule]  # Those that it follows, to be logged with the agent's.
 
     @property
-    def table(self) -> Table | None:
+    def storage(self) -> RowStorage | None:
         """Experience that outlives a round of updates, and so belongs in checkpoints."""
 
     def add(self, chunk: Columns) -> None: ...
 
     def batches_due(self) -> Iterator[Any]: ...
 
-    def feedback(self, errors: "torch.Tensor | None") -> None:
+    def update_priorities(self, errors: "torch.Tensor | None") -> None:
         """Take what the agent returned for the latest batch."""
 
-    def experience(self) -> Experience:
-        """What it holds now. Asked only of one that `is_drawn_from`."""
+    def sampler(self) -> TransitionSampler:
+        """What it holds now. Asked only of one that `is_sampled_by_addons`."""
 
 
-class Replaying(Buffer, Protocol):
-    def draw(self) -> Any:
+class ReplayBuffer(Buffer, Protocol):
+    def sample(self) -> Any:
         """A batch that the update ratio does not count."""
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         """Drop all that was added, and warm up again."""
 
 
 @runtime_checkable
-class Splitting(Buffer, Protocol):
+class HoldoutBuffer(Buffer, Protocol):
     def held_out(self) -> "Iterator[Transitions]": ...
 
 
 class Logger(Protocol):
-    def log(self, row: Row) -> None: ...
+    def log(self, row: MetricsRow) -> None: ...
 
-    def close(self, ending: Ending) -> None: ...
+    def close(self, outcome: RunOutcome) -> None: ...

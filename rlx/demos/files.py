@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rlx.demos.arrays import DemoArrays, flat
 from rlx.demos.npz import open_npz
-from rlx.demos.sheet import Sheet, flat
 from rlx.runs.folder import natural_order
 from rlx.utils.errors import UsageError, say
 from rlx.utils.imports import require_extra
@@ -22,7 +22,7 @@ _HDF5 = (".hdf5", ".h5")
 class Source:
     name: str
     rows: int
-    sheets: Callable[[], Iterator[Sheet]]  # Each is open until the next is asked for.
+    parts: Callable[[], Iterator[DemoArrays]]  # Each is open until the next is asked for.
 
 
 def locate(name: str) -> Path | None:
@@ -48,16 +48,16 @@ def open_source(path: Path) -> Source:
         raise UsageError(f"demos={path} holds no npz file, and is no Minari dataset.{hint}")
     if path.is_dir() and (deeper := next(path.glob("*/*.npz"), None)):
         say(f"Files in the subfolders of {path}, such as {deeper}, are not read.")
-    sheets = partial(_sheets, files)
-    return Source(str(path), sum(sheet.rows for sheet in sheets()), sheets)
+    parts = partial(_open_files, files)
+    return Source(str(path), sum(data.rows for data in parts()), parts)
 
 
-def _sheets(files: list[Path]) -> Iterator[Sheet]:
+def _open_files(files: list[Path]) -> Iterator[DemoArrays]:
     for file in files:
         opened: AbstractContextManager[Mapping[str, Any]]
         opened = _open_hdf5(file) if file.suffix.lower() in _HDF5 else open_npz(file)
         with opened as arrays:
-            yield Sheet(str(file), arrays)
+            yield DemoArrays(str(file), arrays)
 
 
 @contextmanager
@@ -93,7 +93,7 @@ def _minari(folder: Path) -> Source:
     if not {"observation_space", "action_space"} <= metadata.keys():
         raise UsageError(f"{folder}/metadata.json does not describe the dataset's spaces.")
 
-    def sheets() -> Iterator[Sheet]:
+    def parts() -> Iterator[DemoArrays]:
         try:
             storage = MinariStorage.read(folder)
             if metadata.get("jpeg_encoding", True) and _has_image(storage.observation_space):
@@ -104,11 +104,11 @@ def _minari(folder: Path) -> Source:
             for episode in storage.get_episodes(range(storage.total_episodes)):
                 name, infos = f"{folder}, episode {episode.pop('id')}", episode.pop("infos") or {}
                 masks = {"action_mask": infos["action_mask"]} if "action_mask" in infos else {}
-                yield Sheet(name, flat(episode | masks))
+                yield DemoArrays(name, flat(episode | masks))
         except (OSError, ImportError, KeyError, ValueError) as error:
             raise UsageError(f"Minari cannot read {folder}: {error}") from None
 
-    return Source(str(folder), int(metadata["total_steps"]), sheets)
+    return Source(str(folder), int(metadata["total_steps"]), parts)
 
 
 def _has_image(space: Any) -> bool:

@@ -7,17 +7,17 @@ from typing import Any
 import torch
 
 from rlx.buffers.hindsight import HOST_FIELDS
-from rlx.buffers.storage import Ring, row_bytes
+from rlx.buffers.storage import ReplayStorage, row_bytes
 from rlx.demos.files import Source
-from rlx.demos.steps import Needs, StepReader
-from rlx.envs.boundary import Boundary, View
+from rlx.demos.steps import RequiredFields, StepReader
+from rlx.envs.adapter import ObsSettings, SpaceAdapter
 from rlx.utils.errors import UsageError, say
 from rlx.utils.machine import usable_memory
 
 
-def load(source: Source, boundary: Boundary, needs: Needs) -> tuple[Ring, str]:
+def load(source: Source, adapter: SpaceAdapter, needs: RequiredFields) -> tuple[ReplayStorage, str]:
     """The steps, and a checksum of them that does not depend on how they were stored."""
-    spec, reader = boundary.spec(1), StepReader(boundary, needs)
+    spec, reader = adapter.spec(1), StepReader(adapter, needs)
     size, usable = source.rows * row_bytes(spec), usable_memory()
     if size > usable:
         raise UsageError(
@@ -25,24 +25,28 @@ def load(source: Source, boundary: Boundary, needs: Needs) -> tuple[Ring, str]:
             f"and this process can use {usable / 1e9:,.1f} GB more. That holds them up to row "
             f"{usable // row_bytes(spec):,}."
         )
-    ring = Ring(spec, max(1, source.rows), torch.device("cpu"), HOST_FIELDS if needs.goals else ())
+    storage = ReplayStorage(
+        spec, max(1, source.rows), torch.device("cpu"), HOST_FIELDS if needs.goals else ()
+    )
     digests: dict[str, Any] = defaultdict(hashlib.sha256)
-    for sheet in source.sheets():
-        for chunk in reader.chunks(sheet):
-            ring.append(chunk)
+    for data in source.parts():
+        for chunk in reader.chunks(data):
+            storage.append(chunk)
             for name, array in chunk.items():
                 if needs.outcomes or not name.startswith("next_"):
                     digests[name].update(array.tobytes())
-    if ring.span().start:
+    if storage.span().start:
         raise UsageError(f"{source.name} has more than the {source.rows:,} steps that it states.")
-    if not ring.span():
+    if not storage.span():
         raise UsageError(f"{source.name} has no step to learn from.")
-    _announce(source, reader, needs, boundary.view)
+    _announce(source, reader, needs, adapter.obs_settings)
     joined = b"".join(digests[name].digest() for name in sorted(digests))
-    return ring, hashlib.sha256(joined).hexdigest()
+    return storage, hashlib.sha256(joined).hexdigest()
 
 
-def _announce(source: Source, reader: StepReader, needs: Needs, view: View) -> None:
+def _announce(
+    source: Source, reader: StepReader, needs: RequiredFields, obs_settings: ObsSettings
+) -> None:
     counts, episodes = reader.counts, reader.counts["episodes"]
     score = (
         "" if counts["unpaid"] else f", with a mean return of {reader.total_reward / episodes:.4g}"
@@ -58,5 +62,7 @@ def _announce(source: Source, reader: StepReader, needs: Needs, view: View) -> N
             f"{counts['dropped']:,} last steps of episodes are left out, as there is no next_obs "
             "or next_action_mask to say where they led."
         )
-    if counts["unbounded"] and (needs.outcomes or view.frames > 1 or view.shows_last_step):
+    if counts["unbounded"] and (
+        needs.outcomes or obs_settings.frames > 1 or obs_settings.shows_last_step
+    ):
         say("With neither truncated nor next_obs, only a termination or a file's end is an end.")

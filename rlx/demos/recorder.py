@@ -17,7 +17,7 @@ from rlx.utils.files import durable, reporting_disk_errors
 from rlx.utils.randomness import Stream, derive_seed
 
 
-class Tape:
+class EpisodeLog:
     """Steps in the env's own units."""
 
     def __init__(self) -> None:
@@ -55,10 +55,10 @@ class Tape:
                 partial.unlink(missing_ok=True)
 
 
-class Taping(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: Env, tape: Tape) -> None:
+class EpisodeLogger(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, log: EpisodeLog) -> None:
         super().__init__(env)
-        self._tape, self._is_first = tape, True
+        self._log, self._is_first = log, True
         self._shown: Columns | None = None
         self._obs = list(leaves(env.observation_space, "observation"))
         self._actions = list(leaves(env.action_space, "action"))
@@ -66,7 +66,7 @@ class Taping(gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
-        self._tape.cut()
+        self._log.cut()
         self._shown, self._is_first = self._seen(obs, info), True
         return obs, info
 
@@ -82,12 +82,12 @@ class Taping(gym.Wrapper[Any, Any, Any, Any]):
         step["reward"] = np.array(reward, np.float32).reshape(())
         for key, flag in {"terminated": terminated, "truncated": truncated}.items():
             step[key] = np.array(flag, bool).reshape(())
-        self._tape.add(step, self._is_first)
+        self._log.add(step, self._is_first)
         self._shown, self._is_first = None if terminated or truncated else after, False
         return obs, reward, terminated, truncated, info
 
     def close(self) -> None:
-        self._tape.cut()
+        self._log.cut()
         super().close()
 
     def _seen(self, obs: Any, info: dict[str, Any]) -> Columns:
@@ -97,11 +97,11 @@ class Taping(gym.Wrapper[Any, Any, Any, Any]):
         return seen
 
 
-class Recorder(Taping):
+class Recorder(EpisodeLogger):
     """What `rlx.record` returns. Closing it writes the file."""
 
     def __init__(self, env: Env, out: str | os.PathLike[str], overwrite: bool) -> None:
-        super().__init__(env, Tape())
+        super().__init__(env, EpisodeLog())
         self._out, self._saved_steps = writable(Path(out), overwrite), 0
 
     def __enter__(self) -> Self:
@@ -114,13 +114,13 @@ class Recorder(Taping):
                 obs, _ = self.reset(seed=derive_seed(seed, Stream.DEMO_EPISODE, episode))
                 while self._shown is not None:
                     obs, *_ = self.step(controller(obs))
-        return self._tape.returns
+        return self._log.returns
 
     def close(self) -> None:
-        self._tape.cut()
-        if len(self._tape) > self._saved_steps:
-            self._tape.save(self._out)
-            self._saved_steps = len(self._tape)
+        self._log.cut()
+        if len(self._log) > self._saved_steps:
+            self._log.save(self._out)
+            self._saved_steps = len(self._log)
         elif not self._saved_steps:
             say(f"No step was played, so {self._out} was not written.")
         super().close()

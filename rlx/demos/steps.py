@@ -7,16 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlx.core.spec import LAST_STEP, MASK, Array, Columns
-from rlx.demos.sheet import Sheet
+from rlx.demos.arrays import DemoArrays
 from rlx.demos.values import ValueReader
-from rlx.envs.boundary import Boundary
+from rlx.envs.adapter import SpaceAdapter
 from rlx.utils.errors import UsageError
 
 _BLOCK_BYTES = 2_000_000
 
 
 @dataclass(frozen=True)
-class Needs:
+class RequiredFields:
     """What a run takes from demonstrations, besides observations and actions."""
 
     outcomes: bool = False  # Each step's reward, termination and next observation.
@@ -25,23 +25,27 @@ class Needs:
 
 
 class StepReader:
-    def __init__(self, boundary: Boundary, needs: Needs) -> None:
-        self._values, self._view, self._needs = ValueReader(boundary), boundary.view, needs
-        self._action = boundary.writer.spec
-        row_bytes = sum(array.nbytes for array in boundary.spec(1).columns().values())
+    def __init__(self, adapter: SpaceAdapter, needs: RequiredFields) -> None:
+        self._values, self._obs_settings, self._needs = (
+            ValueReader(adapter),
+            adapter.obs_settings,
+            needs,
+        )
+        self._action = adapter.writer.spec
+        row_bytes = sum(array.nbytes for array in adapter.spec(1).columns().values())
         self._block = max(16, _BLOCK_BYTES // row_bytes)
         self.counts: Counter[str] = Counter()
         self.total_reward = 0.0
 
-    def chunks(self, sheet: Sheet) -> Iterator[Columns]:
+    def chunks(self, data: DemoArrays) -> Iterator[Columns]:
         """Each is [time, 1, ...]."""
-        if sheet.rows:
-            self._check(sheet)
-        for begin in range(0, sheet.rows, self._block):
-            end = min(begin + self._block, sheet.rows)
+        if data.rows:
+            self._check(data)
+        for begin in range(0, data.rows, self._block):
+            end = min(begin + self._block, data.rows)
             # With the rows before that fill a stack, and the one after that shows an episode's end.
-            rows = range(max(0, begin - self._view.frames), min(end + 1, sheet.rows))
-            steps, own = self._steps(sheet, rows), slice(begin - rows.start, end - rows.start)
+            rows = range(max(0, begin - self._obs_settings.frames), min(end + 1, data.rows))
+            steps, own = self._steps(data, rows), slice(begin - rows.start, end - rows.start)
             is_kept, breaks = steps.pop("is_kept")[own], steps.pop("breaks")[own]
             self.total_reward += steps["reward"][own].sum(dtype=np.float64)
             self.counts.update(
@@ -54,50 +58,49 @@ class StepReader:
             if is_kept.any():
                 yield {name: array[own][is_kept, None] for name, array in steps.items()}
 
-    def _check(self, sheet: Sheet) -> None:
-        self._values.check_shapes(sheet)
-        wanted = {"reward"} if self._view.shows_last_step else set()
+    def _check(self, data: DemoArrays) -> None:
+        self._values.check_shapes(data)
+        wanted = {"reward"} if self._obs_settings.shows_last_step else set()
         wanted |= {"reward", "terminated"} if self._needs.outcomes else set()
         for key in ("reward", "terminated", "truncated"):
-            if key in wanted or sheet.has(key):
-                sheet.require(key, ())
-        if self._view.has_mask:
-            shape, has_next = (sum(self._action.choices),), sheet.has("next_action_mask")
-            sheet.require("action_mask", shape, spare_row=not has_next)
+            if key in wanted or data.has(key):
+                data.require(key, ())
+        if self._obs_settings.has_mask:
+            shape, has_next = (sum(self._action.choices),), data.has("next_action_mask")
+            data.require("action_mask", shape, spare_row=not has_next)
             if has_next:
-                sheet.require("next_action_mask", shape)
-        self.counts["unbounded"] += not (sheet.has("truncated") or sheet.has("next_obs"))
-        self.counts["unpaid"] += not sheet.has("reward")
+                data.require("next_action_mask", shape)
+        self.counts["unbounded"] += not (data.has("truncated") or data.has("next_obs"))
+        self.counts["unpaid"] += not data.has("reward")
 
-    def _steps(self, sheet: Sheet, rows: range) -> Columns:
+    def _steps(self, data: DemoArrays, rows: range) -> Columns:
         """The first and last of `rows` are right only at the sheet's own ends."""
         count, never = len(rows), np.zeros(len(rows), bool)
         terminated, truncated = (
-            sheet.flags(key, rows) if sheet.has(key) else never
-            for key in ("terminated", "truncated")
+            data.flags(key, rows) if data.has(key) else never for key in ("terminated", "truncated")
         )
-        reward = sheet.read("reward", rows) if sheet.has("reward") else never
-        action, ends = self._values.actions(sheet, rows), terminated | truncated
-        observed = range(rows.start, min(rows.stop + 1, self._values.observed_rows(sheet)))
-        seen, breaks = self._values.observations(sheet, "obs", observed), never.copy()
+        reward = data.read("reward", rows) if data.has("reward") else never
+        action, ends = self._values.actions(data, rows), terminated | truncated
+        observed = range(rows.start, min(rows.stop + 1, self._values.observed_rows(data)))
+        seen, breaks = self._values.observations(data, "obs", observed), never.copy()
         obs = {name: array[:count] for name, array in seen.items()}
-        if sheet.has("next_obs"):
-            next_obs, is_known = self._values.observations(sheet, "next_obs", rows), ~never
+        if data.has("next_obs"):
+            next_obs, is_known = self._values.observations(data, "next_obs", rows), ~never
             for name, array in obs.items():
                 differs = array[1:] != next_obs[name][:-1]
                 breaks[:-1] |= ~ends[:-1] & differs.any(tuple(range(1, array.ndim)))
         else:
-            following, is_known = _following(ends, len(observed), observed.stop > sheet.rows)
+            following, is_known = _following(ends, len(observed), observed.stop > data.rows)
             next_obs = {name: array[following] for name, array in seen.items()}
         ends |= breaks
         ends[-1] = True
         first = np.roll(ends, 1)
-        obs, next_obs = _stacked(obs, next_obs, first, self._view.frames)
+        obs, next_obs = _stacked(obs, next_obs, first, self._obs_settings.frames)
 
-        if self._view.has_mask:
-            obs[MASK], next_obs[MASK], has_mask = self._masks(sheet, rows, action, ends, terminated)
+        if self._obs_settings.has_mask:
+            obs[MASK], next_obs[MASK], has_mask = self._masks(data, rows, action, ends, terminated)
             is_known = is_known & (has_mask | terminated)
-        if self._view.shows_last_step:
+        if self._obs_settings.shows_last_step:
             shown = np.column_stack([[self._action.encode(one) for one in action], reward])
             next_obs[LAST_STEP] = shown = shown.astype(np.float32)
             obs[LAST_STEP] = np.where(first[:, None], 0, np.roll(shown, 1, 0))
@@ -115,21 +118,21 @@ class StepReader:
         }
 
     def _masks(
-        self, sheet: Sheet, rows: range, action: Array, ends: Array, terminated: Array
+        self, data: DemoArrays, rows: range, action: Array, ends: Array, terminated: Array
     ) -> tuple[Array, Array, Array]:
         """The mask before each step, the one after it, and whether the sheet has the latter."""
         spec, shape = self._action, (sum(self._action.choices),)
-        given = range(rows.start, min(rows.stop + 1, sheet.length("action_mask")))
-        masks = sheet.flags("action_mask", given, shape)
+        given = range(rows.start, min(rows.stop + 1, data.length("action_mask")))
+        masks = data.flags("action_mask", given, shape)
         options = (action[:, spec.continuous :] + spec.offsets).astype(np.int64)
         is_allowed = np.take_along_axis(masks[: len(rows)], options, 1).all(1)
         if not is_allowed.all():
-            where = sheet.label("action_mask", rows[is_allowed.argmin()])
+            where = data.label("action_mask", rows[is_allowed.argmin()])
             raise UsageError(f"{where} forbids the action that was taken.")
-        if sheet.has("next_action_mask"):
-            after, is_known = sheet.flags("next_action_mask", rows, shape), np.ones_like(ends)
+        if data.has("next_action_mask"):
+            after, is_known = data.flags("next_action_mask", rows, shape), np.ones_like(ends)
         else:
-            following, is_known = _following(ends, len(given), given.stop > sheet.rows)
+            following, is_known = _following(ends, len(given), given.stop > data.rows)
             after = masks[following]
         is_known = is_known & np.logical_or.reduceat(after, spec.offsets, 1).all(1)
         return masks[: len(rows)], after | (terminated | ~is_known)[:, None], is_known

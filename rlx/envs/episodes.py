@@ -10,13 +10,13 @@ import numpy as np
 
 from rlx.core.spec import Array
 from rlx.core.state import snapshot
-from rlx.envs.boundary import Boundary, View
+from rlx.envs.adapter import ObsSettings, SpaceAdapter
 from rlx.envs.make import layers
 from rlx.envs.masks import INFO_KEY
 from rlx.envs.sampling import SpaceSeeder
 from rlx.envs.spaces import Env
 from rlx.utils.errors import RlxError, RunError, UsageError
-from rlx.utils.randomness import Stream, derive_seed, own_globals, watch_globals
+from rlx.utils.randomness import Stream, derive_seed, isolated_rngs, watch_globals
 
 _WATCHED_CALLS = 200  # An env that draws from no global stream in this many is taken never to.
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -25,10 +25,10 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 class EpisodeRunner:
     """Plays episodes that depend on nothing but their seed and their actions."""
 
-    def __init__(self, env: Env, view: View, name: str) -> None:
+    def __init__(self, env: Env, obs_settings: ObsSettings, name: str) -> None:
         self.env, self.name = env, name
-        self.boundary = Boundary(env.observation_space, env.action_space, view)
-        self._reader, self._decode = self.boundary.reader, self.boundary.writer.decode
+        self.adapter = SpaceAdapter(env.observation_space, env.action_space, obs_settings)
+        self._reader, self._decode = self.adapter.reader, self.adapter.writer.decode
         self.obs: list[Array] = []
         self.info: Any = {}
         self.episode_return, self.length = 0.0, 0
@@ -53,7 +53,7 @@ class EpisodeRunner:
                 seen[kind] += 1
 
     def reset(self, seed: int, skill: int | None = None) -> None:
-        if skills := self.boundary.view.skills:  # The seed's lowest bit is not random.
+        if skills := self.adapter.obs_settings.skills:  # The seed's lowest bit is not random.
             self._skill = derive_seed(seed, Stream.SKILL) // 2 % skills if skill is None else skill
         self._seed, self.episode_return, self.length = seed, 0.0, 0
         try:
@@ -91,7 +91,7 @@ class EpisodeRunner:
             if type(terminated) is not bool or type(truncated) is not bool:
                 terminated = _flag(terminated, "terminated")
                 truncated = _flag(truncated, "truncated")
-            if self.boundary.adds_leaves or (self.refuses_masks and self.info):
+            if self.adapter.adds_leaves or (self.refuses_masks and self.info):
                 self._read_info(action, reward, terminated)
             return reward, terminated, truncated
         except Exception as error:
@@ -106,11 +106,11 @@ class EpisodeRunner:
         value = info.get("is_success", info.get("success"))
         return None if value is None else float(np.mean(value))
 
-    def lasting_state(self) -> dict[str, Any]:
+    def persistent_state(self) -> dict[str, Any]:
         """What the env and its wrappers keep from one episode to the next."""
         return {key: snapshot(layer.state_dict(), key) for key, layer in self._stateful.items()}
 
-    def load_lasting_state(self, state: Mapping[str, Any]) -> None:
+    def load_persistent_state(self, state: Mapping[str, Any]) -> None:
         for key, layer in self._stateful.items():
             if key in state:
                 layer.load_state_dict(snapshot(state[key]))
@@ -125,12 +125,12 @@ class EpisodeRunner:
                 "info has an action_mask, and the first reset gave none. Return one from every "
                 "reset too, or set env.action_mask=false to ignore it."
             )
-        self.obs = [*self.obs, *self.boundary.added(mask, action, reward, terminated, self._skill)]
+        self.obs = [*self.obs, *self.adapter.added(mask, action, reward, terminated, self._skill)]
 
     def _call(self, call: Callable[[], Any], index: int) -> Any:
         if not (self.watched_calls or self.draws_globally):
             return call()
-        with own_globals(derive_seed(self._seed, Stream.ENV_GLOBALS, index)):
+        with isolated_rngs(derive_seed(self._seed, Stream.ENV_GLOBALS, index)):
             if self.draws_globally:
                 return call()
             has_drawn = watch_globals()
@@ -146,9 +146,9 @@ class EpisodeRunner:
             error.add_note(f"Raised by {self.name}, {moment}.")
 
 
-def wrappers_only(lasting_state: Mapping[str, Any]) -> dict[str, Any]:
+def wrappers_only(persistent_state: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a lasting state that still applies when the env underneath is another."""
-    return {key: state for key, state in lasting_state.items() if not key.startswith("env#")}
+    return {key: state for key, state in persistent_state.items() if not key.startswith("env#")}
 
 
 def _old_step_api() -> UsageError:

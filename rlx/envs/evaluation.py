@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from rlx.core.protocols import Player, Row
+from rlx.core.protocols import EvalPolicy, MetricsRow
 from rlx.core.run_config import EnvConfig, EvalConfig
 from rlx.envs import rendering
-from rlx.envs.boundary import Boundary
+from rlx.envs.adapter import SpaceAdapter
 from rlx.envs.episodes import EpisodeRunner, wrappers_only
 from rlx.envs.info import InfoReader
 from rlx.envs.make import DEFAULT_CAP, has_time_limit, make_env
@@ -48,7 +48,7 @@ class Scores:
             skill: float(returns[skills == skill].mean()) for skill in dict.fromkeys(self.skills)
         }
 
-    def summary(self) -> Row:
+    def summary(self) -> MetricsRow:
         row = {
             "return": float(np.mean(self.returns)),
             "return_std": float(np.std(self.returns)),
@@ -65,10 +65,10 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Subject:
+class EvalRequest:
     """Who plays, and which episodes."""
 
-    player: Player
+    eval_policy: EvalPolicy
     env_state: Mapping[str, Any]  # What a training env keeps between episodes.
     seed: int
     interrupted: Callable[[], bool] = lambda: False
@@ -82,7 +82,12 @@ class Evaluation:
     """Each call makes a fresh env, so that a score never depends on the calls before it."""
 
     def __init__(
-        self, env: EnvConfig, config: EvalConfig, seed: int, trained: Boundary, info: Sequence[str]
+        self,
+        env: EnvConfig,
+        config: EvalConfig,
+        seed: int,
+        trained: SpaceAdapter,
+        info: Sequence[str],
     ) -> None:
         if fixed := config.env.keys() & _FIXED_BY_TRAINING:
             raise UsageError(f"eval.env.{min(fixed)} cannot be set: training decides it.")
@@ -105,9 +110,9 @@ class Evaluation:
         elif self._config.env:
             self._make().close()
 
-    def score(self, subject: Subject, in_window: bool = False) -> Scores:
-        scores, every = Scores(), range(self._trained.view.skills)
-        skills = [subject.skill] if subject.skill is not None or not every else list(every)
+    def score(self, request: EvalRequest, in_window: bool = False) -> Scores:
+        scores, every = Scores(), range(self._trained.obs_settings.skills)
+        skills = [request.skill] if request.skill is not None or not every else list(every)
         if in_window and self._env.pixels:
             raise UsageError("With env.pixels, the env draws for the policy. Use video=true.")
         with (
@@ -115,7 +120,7 @@ class Evaluation:
             closing(self._make("human" if in_window else None)) as runner,
         ):
             for skill, episode in product(skills, range(self._config.episodes)):
-                for has_ended in self._play(runner, replace(subject, skill=skill), episode):
+                for has_ended in self._play(runner, replace(request, skill=skill), episode):
                     if self._info.keys and runner.length:
                         for name, value in self._info.read(runner.info, has_ended).items():
                             scores.info[name].append(value)
@@ -130,39 +135,41 @@ class Evaluation:
             self._say_once("cap", f"Evaluation cut {cut} (eval.max_steps).")
         return scores
 
-    def film(self, subject: Subject, path: Path) -> None:
+    def record_video(self, request: EvalRequest, path: Path) -> None:
         """Play the first episodes again, so that no score depends on whether it was filmed."""
         with (
             closing(self._make("rgb_array")) as runner,
             rendering.video_file(path, runner.env) as add_frame,
         ):
             for episode in range(self._config.video_episodes):
-                for _ in self._play(runner, subject, episode):
+                for _ in self._play(runner, request, episode):
                     add_frame()
 
-    def perform(self, subject: Subject, wrap: Callable[[Env], Env], steps: float = inf) -> None:
+    def record_episodes(
+        self, request: EvalRequest, wrap: Callable[[Env], Env], steps: float = inf
+    ) -> None:
         """Play the episodes, or just `steps` steps, in an env that `wrap` has wrapped."""
         with closing(self._make(wrap=wrap)) as runner:
             for episode in range(self._config.episodes):
-                for _ in self._play(runner, subject, episode):
+                for _ in self._play(runner, request, episode):
                     if runner.length >= steps:
                         return
                 steps -= runner.length
 
-    def _play(self, runner: EpisodeRunner, subject: Subject, episode: int) -> Iterator[bool]:
+    def _play(self, runner: EpisodeRunner, request: EvalRequest, episode: int) -> Iterator[bool]:
         """Yields after the reset and after each step: whether the env has ended the episode."""
-        runner.load_lasting_state(self._applicable(subject.env_state))
-        in_turn = episode % max(1, self._trained.view.skills)
-        skill = in_turn if subject.skill is None else subject.skill
-        runner.reset(derive_seed(subject.seed, subject.streams[0], episode), skill)
-        subject.player.reset(derive_seed(subject.seed, subject.streams[1], episode))
-        names, cap = [leaf.name for leaf in runner.boundary.leaves], self._cap(runner)
+        runner.load_persistent_state(self._applicable(request.env_state))
+        in_turn = episode % max(1, self._trained.obs_settings.skills)
+        skill = in_turn if request.skill is None else request.skill
+        runner.reset(derive_seed(request.seed, request.streams[0], episode), skill)
+        request.eval_policy.reset(derive_seed(request.seed, request.streams[1], episode))
+        names, cap = [leaf.name for leaf in runner.adapter.leaves], self._cap(runner)
         yield (has_ended := False)
         while not has_ended and runner.length != cap:
-            if subject.interrupted():
+            if request.interrupted():
                 raise Interrupted
             obs = dict(zip(names, runner.obs, strict=True))
-            action = subject.player.act(obs, self._config.deterministic)
+            action = request.eval_policy.act(obs, self._config.deterministic)
             yield (has_ended := any(runner.step(action)[1:]))
 
     def _cap(self, runner: EpisodeRunner) -> int | None:
@@ -193,6 +200,6 @@ class Evaluation:
                 update={"kwargs": config.kwargs | {"render_mode": render_mode}}
             )
         env = make_env(config, self._seed)
-        runner = EpisodeRunner(wrap(env), self._trained.view, name)
-        self._trained.require_same(runner.boundary, "The evaluation env", "the policy was made for")
+        runner = EpisodeRunner(wrap(env), self._trained.obs_settings, name)
+        self._trained.require_same(runner.adapter, "The evaluation env", "the policy was made for")
         return runner

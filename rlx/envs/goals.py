@@ -9,7 +9,7 @@ from gymnasium import spaces
 from rlx.core.spec import Array
 from rlx.envs.spaces import Env, Leaf, categories
 from rlx.utils.errors import UsageError
-from rlx.utils.randomness import own_globals
+from rlx.utils.randomness import isolated_rngs
 
 _PROBED_PAIRS = 32
 
@@ -68,7 +68,7 @@ def _takes_batches(function: Callable[..., Any], achieved: Array, desired: Array
     pool = np.concatenate([achieved, desired])
     picks = np.arange(_PROBED_PAIRS)
     probe = pool[picks % len(pool)], pool[(picks * picks) % len(pool)]
-    with own_globals():
+    with isolated_rngs():
         expected = _one_by_one(function, *probe)
         try:
             actual = _at_once(function, *probe)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from rlx.core.protocols import Row
+from rlx.core.episode_stats import EpisodeStats
+from rlx.core.protocols import MetricsRow
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array, Columns
-from rlx.core.tally import Tally
-from rlx.envs.boundary import Boundary
-from rlx.envs.hosts import Host, LocalHost
+from rlx.envs.adapter import SpaceAdapter
+from rlx.envs.containers import EnvContainer, InProcessEnvs
 from rlx.envs.info import InfoReader
-from rlx.envs.workers import Workers
+from rlx.envs.workers import SubprocessEnvs
 from rlx.utils.errors import say
 
 
@@ -27,29 +27,29 @@ class EnvGroup:
         """With a `first_index`, these are a share of the run's envs, about which all is said."""
         indices = range(start := first_index or 0, start + config.num_envs)
         self._info = InfoReader(info)
-        self._host: Host = (
-            Workers(config, seed, info)
+        self._container: EnvContainer = (
+            SubprocessEnvs(config, seed, info)
             if config.workers
-            else LocalHost(config, seed, info, indices)
+            else InProcessEnvs(config, seed, info, indices)
         )
         try:
-            self.boundary, *others = map(Boundary.rebuild, self._host.each("describe"))
+            self.adapter, *others = map(SpaceAdapter.rebuild, self._container.each("describe"))
             for index, other in enumerate(others, 1):
-                self.boundary.require_same(other, f"env {index} ({config.id})", "env 0")
+                self.adapter.require_same(other, f"env {index} ({config.id})", "env 0")
             if first_index is None:
                 self._announce(config)
         except BaseException:
             self.close()
             raise
-        self.spec = self.boundary.spec(config.num_envs)
+        self.spec = self.adapter.spec(config.num_envs)
         blank = self.spec.columns(config.num_envs)
         self.obs = {leaf.name: blank[leaf.name] for leaf in self.spec.obs}
         self.first = blank["first"]
         self._fields = [(name, f"next_{name}", array) for name, array in self.obs.items()]
-        self.tally = Tally()
+        self.stats = EpisodeStats()
 
     def start(self) -> None:
-        for index, obs in enumerate(self._host.each("start")):
+        for index, obs in enumerate(self._container.each("start")):
             self._show(index, obs, True)
 
     def step(self, actions: Array, into: Columns, time: int) -> None:
@@ -57,7 +57,7 @@ class EnvGroup:
         into["first"][time] = self.first
         for name, _, current in self._fields:
             into[name][time] = current
-        for index, step in enumerate(self._host.step(actions)):
+        for index, step in enumerate(self._container.step(actions)):
             cell = time, index
             reward, terminated, truncated, obs, info, ending = step
             into["reward"][cell] = reward
@@ -67,10 +67,10 @@ class EnvGroup:
                 into[next_name][cell] = current[index] = obs[position]
             self.first[index] = False
             if info is not None:
-                self.tally.count(self._info.read(info, ending is not None))
+                self.stats.count(self._info.read(info, ending is not None))
             if ending is not None:
                 outcome, obs = ending
-                self.tally.count_episode(outcome)
+                self.stats.count_episode(outcome)
                 self._show(index, obs, True)
 
     def play(self, seeds: Sequence[int], act: Callable[[Array], Array]) -> tuple[Array, Array]:
@@ -80,58 +80,62 @@ class EnvGroup:
             if len(free := np.flatnonzero(playing < 0)[: len(waiting)]):
                 playing[free] = [waiting.popleft() for _ in free]
                 starts = [seeds[k] if index in free else None for index, k in enumerate(playing)]
-                for index, obs in enumerate(self._host.each("begin", starts)):
+                for index, obs in enumerate(self._container.each("begin", starts)):
                     self._show(index, obs, True)
             actions = [a if k >= 0 else None for a, k in zip(act(playing), playing, strict=True)]
-            for index, (obs, info, outcome, total) in enumerate(self._host.each("play", actions)):
+            for index, (obs, info, outcome, total) in enumerate(
+                self._container.each("play", actions)
+            ):
                 self._show(index, obs, False)
                 if info is not None:
-                    self.tally.count(self._info.read(info, outcome is not None))
+                    self.stats.count(self._info.read(info, outcome is not None))
                 if outcome is not None:
-                    self.tally.count_episode(outcome)
+                    self.stats.count_episode(outcome)
                     episode, playing[index] = playing[index], -1
                     returns[episode], lengths[episode] = total, outcome["length"]
         return returns, lengths
 
-    def report(self) -> Row:
-        return self.tally.report()
+    def report(self) -> MetricsRow:
+        return self.stats.report()
 
     def reward_limit(self) -> float:
         """The size to which rewards are clipped for learning; infinite if they are not."""
-        return float(self._host.first("as_learned", math.inf))
+        return float(self._container.first("clip_reward", math.inf))
 
-    def goals(self) -> "HostedGoals":
-        return HostedGoals(self._host)
+    def goals(self) -> "EnvGoals":
+        return EnvGoals(self._container)
 
-    def lasting_state(self) -> dict[str, Any]:
+    def persistent_state(self) -> dict[str, Any]:
         """What the first env keeps between episodes; evaluation starts from a copy."""
-        return dict(self._host.first("lasting_state"))
+        return dict(self._container.first("persistent_state"))
 
-    def load_lasting_state(self, state: Mapping[str, Any]) -> None:
-        self._host.each("load_lasting_state", [state] * self.spec.num_envs)
+    def load_persistent_state(self, state: Mapping[str, Any]) -> None:
+        self._container.each("load_persistent_state", [state] * self.spec.num_envs)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"envs": self._host.each("state_dict"), "tally": self.tally.state_dict()}
+        return {"envs": self._container.each("state_dict"), "tally": self.stats.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.tally.load_state_dict(state["tally"])
-        for index, (obs, is_first, notice) in enumerate(self._host.each("resume", state["envs"])):
+        self.stats.load_state_dict(state["tally"])
+        for index, (obs, is_first, notice) in enumerate(
+            self._container.each("resume", state["envs"])
+        ):
             self._show(index, obs, is_first)
             if notice:
                 say(notice)
 
     def close(self) -> None:
-        self._host.close()
+        self._container.close()
 
     def _announce(self, config: EnvConfig) -> None:
-        view = self.boundary.view
-        stack = f", {view.frames} frames at a time" * (view.frames > 1)
-        for name, image in self.boundary.reader.images_by_label.items():
+        obs_settings = self.adapter.obs_settings
+        stack = f", {obs_settings.frames} frames at a time" * (obs_settings.frames > 1)
+        for name, image in self.adapter.reader.images_by_label.items():
             say(f"The {name} is read as {image}{stack}. env.images changes that.")
-        if config.action_mask == "auto" and view.has_mask:
+        if config.action_mask == "auto" and obs_settings.has_mask:
             say("Actions are masked by info['action_mask']. env.action_mask=false ignores it.")
-        for remark in self._host.first("remarks"):
-            say(remark)
+        for notice in self._container.first("notices"):
+            say(notice)
 
     def _show(self, index: int, obs: list[Array], is_first: bool) -> None:
         self.first[index] = is_first
@@ -139,16 +143,16 @@ class EnvGroup:
             current[index] = array
 
 
-class HostedGoals:
+class EnvGoals:
     """Implements `Goals` by asking the first env, whose rules may follow its curriculum."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self.shape: tuple[int, ...] = host.first("ask_goal_rules", "shape")
-        self.decides_termination: bool = host.first("ask_goal_rules", "decides_termination")
+    def __init__(self, container: EnvContainer) -> None:
+        self._container = container
+        self.shape: tuple[int, ...] = container.first("ask_goal_rules", "shape")
+        self.decides_termination: bool = container.first("ask_goal_rules", "decides_termination")
 
     def reward(self, achieved: Array, desired: Array) -> Array:
-        return self._host.first("ask_goal_rules", "reward", achieved, desired)
+        return self._container.first("ask_goal_rules", "reward", achieved, desired)
 
     def terminated(self, achieved: Array, desired: Array) -> Array:
-        return self._host.first("ask_goal_rules", "terminated", achieved, desired)
+        return self._container.first("ask_goal_rules", "terminated", achieved, desired)

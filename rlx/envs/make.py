@@ -12,14 +12,14 @@ from gymnasium import wrappers
 
 from rlx.core.run_config import EnvConfig
 from rlx.envs import atari
-from rlx.envs.mends import mended
+from rlx.envs.fixes import with_known_fixes
 from rlx.envs.names import resolve
 from rlx.envs.pixels import Pixels, Repeat
 from rlx.envs.sampling import unshare_spaces
 from rlx.envs.spaces import Env
 from rlx.utils.errors import UsageError, nearest, say
 from rlx.utils.imports import locate
-from rlx.utils.randomness import Stream, derive_seed, own_globals
+from rlx.utils.randomness import Stream, derive_seed, isolated_rngs
 
 DEFAULT_CAP = 10_000  # Steps of an episode that has to end, where the env sets no limit.
 
@@ -35,8 +35,10 @@ def make_env(config: EnvConfig, seed: int) -> Env:
     env_id, factory = resolve(config.id)
     if config.pixels:
         config = config.model_copy(update={"kwargs": config.kwargs | {"render_mode": "rgb_array"}})
-    with own_globals(derive_seed(seed, Stream.ENV_CREATION)):
-        env = mended(_construct(factory, config) if factory else _make_registered(env_id, config))
+    with isolated_rngs(derive_seed(seed, Stream.ENV_CREATION)):
+        env = with_known_fixes(
+            _construct(factory, config) if factory else _make_registered(env_id, config)
+        )
         if config.action_repeat > 1:
             env = Repeat(env, config.action_repeat)
         if config.pixels:

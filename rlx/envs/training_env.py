@@ -10,7 +10,7 @@ import numpy as np
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array
 from rlx.envs import atari
-from rlx.envs.boundary import View
+from rlx.envs.adapter import ObsSettings
 from rlx.envs.episodes import EpisodeRunner
 from rlx.envs.goals import GoalRules
 from rlx.envs.info import picked
@@ -45,30 +45,32 @@ class TrainingEnv:
         if frames == "auto":
             frames = atari.STACKED_FRAMES if is_atari else 3 if config.pixels else 1
         has_mask = config.action_mask is True
-        view = View(frames, config.images, has_mask, config.observe_last_step, config.skills)
-        self._runner = EpisodeRunner(env, view, name)
-        if config.action_mask == "auto" and self._runner.boundary.writer.spec.choices:
+        obs_settings = ObsSettings(
+            frames, config.images, has_mask, config.observe_last_step, config.skills
+        )
+        self._runner = EpisodeRunner(env, obs_settings, name)
+        if config.action_mask == "auto" and self._runner.adapter.writer.spec.choices:
             if self._offers_mask():
-                self._runner = EpisodeRunner(env, replace(view, has_mask=True), name)
+                self._runner = EpisodeRunner(env, replace(obs_settings, has_mask=True), name)
             else:
                 self._runner.refuses_masks = True
 
     def describe(self) -> dict[str, Any]:
-        return self._runner.boundary.describe()
+        return self._runner.adapter.describe()
 
-    def as_learned(self, reward: float) -> float:
+    def clip_reward(self, reward: float) -> float:
         return max(-1.0, min(1.0, reward)) if self._clips else reward
 
-    def remarks(self) -> list[str]:
+    def notices(self) -> list[str]:
         """What the user may take for granted, and is not so."""
-        runner, remarks = self._runner, []
+        runner, notices = self._runner, []
         if runner.refuses_masks and runner.env.has_wrapper_attr("action_masks"):
-            remarks.append(f"rlx does not call action_masks(). {_HOW_TO_MASK}")
-        if runner.refuses_masks and any(leaf.key == INFO_KEY for leaf in runner.boundary.leaves):
-            remarks.append(f"The observation's action_mask is only an input. {_HOW_TO_MASK}")
+            notices.append(f"rlx does not call action_masks(). {_HOW_TO_MASK}")
+        if runner.refuses_masks and any(leaf.key == INFO_KEY for leaf in runner.adapter.leaves):
+            notices.append(f"The observation's action_mask is only an input. {_HOW_TO_MASK}")
         if not self._preprocesses and not hasattr(runner.env.unwrapped, "ale"):
-            remarks.append("env.preprocess has no effect: this env is no Atari game.")
-        return remarks
+            notices.append("env.preprocess has no effect: this env is no Atari game.")
+        return notices
 
     def start(self) -> list[Array]:
         self._next_episode()
@@ -81,7 +83,7 @@ class TrainingEnv:
         info = picked(runner.info, self._info_keys) if self._info_keys else None
         if terminated or truncated:
             ending = self._outcome(), self.start()
-        return self.as_learned(reward), terminated, truncated, obs, info, ending
+        return self.clip_reward(reward), terminated, truncated, obs, info, ending
 
     def begin(self, seed: int | None) -> list[Array]:
         """Begin a single episode for `play`, unless there is no seed."""
@@ -98,7 +100,7 @@ class TrainingEnv:
         runner = self._runner
         reward, *ends = runner.step(action)
         has_ended = any(ends)
-        self._fitness += self.as_learned(reward)
+        self._fitness += self.clip_reward(reward)
         is_cut = runner.length == DEFAULT_CAP and not (has_ended or has_time_limit(runner.env))
         if is_cut and not self._has_cut:
             self._has_cut = True
@@ -111,24 +113,24 @@ class TrainingEnv:
         answer = member(*arguments) if callable(member) else member
         return answer.clip(-1, 1) if name == "reward" and self._clips else answer
 
-    def lasting_state(self) -> dict[str, Any]:
-        return self._runner.lasting_state()
+    def persistent_state(self) -> dict[str, Any]:
+        return self._runner.persistent_state()
 
-    def load_lasting_state(self, state: Mapping[str, Any]) -> None:
-        self._runner.load_lasting_state(state)
+    def load_persistent_state(self, state: Mapping[str, Any]) -> None:
+        self._runner.load_persistent_state(state)
 
     def state_dict(self) -> dict[str, Any]:
         actions = None
         if self._actions is not None:
             actions = np.frombuffer(b"".join(self._actions), np.float32)
-            actions = actions.reshape(-1, self._runner.boundary.writer.spec.size)
+            actions = actions.reshape(-1, self._runner.adapter.writer.spec.size)
         return {
             "episode": self._episode,
             "actions": actions,
             "obs": self._runner.obs,
             "return": self._runner.episode_return,
             "at_start": self._at_start,
-            "now": self._carried_over(),
+            "now": self._state_between_episodes(),
         }
 
     def resume(self, state: Mapping[str, Any]) -> tuple[list[Array], bool, str | None]:
@@ -141,17 +143,17 @@ class TrainingEnv:
             self._restore(state["now"])
             return [], True, None
         if not self._replays:
-            obstacle = "env.resume is reset"
+            reason = "env.resume is reset"
         elif state["actions"] is None:
-            obstacle = f"its actions were not kept (the limit is {MAX_LOGGED_ACTIONS:,} an episode)"
+            reason = f"its actions were not kept (the limit is {MAX_LOGGED_ACTIONS:,} an episode)"
         elif self._replay(state):
             return runner.obs, runner.length == 0, None
         else:
-            obstacle = "the same seed and actions gave another episode"
+            reason = "the same seed and actions gave another episode"
         self._episode = state["episode"]
         self._restore(state["now"])
         notice = (
-            f"The resume is not exact for {runner.name}: {obstacle}. "
+            f"The resume is not exact for {runner.name}: {reason}. "
             "Its episode ends as truncated, and a new one begins."
         )
         return self.start(), True, notice
@@ -173,7 +175,7 @@ class TrainingEnv:
 
     def _offers_mask(self) -> bool:
         """Only a reset can tell. It has the first episode's seed, and leaves no lasting state."""
-        before = self._carried_over()
+        before = self._state_between_episodes()
         self._runner.reset(self._seed_of(0))
         self._restore(before)
         return self._runner.info.get(INFO_KEY) is not None
@@ -184,7 +186,7 @@ class TrainingEnv:
     def _next_episode(self) -> None:
         self._episode += 1
         self._actions = [] if self._replays else None
-        self._at_start = self._carried_over()
+        self._at_start = self._state_between_episodes()
         self._runner.reset(self._seed_of(self._episode))
 
     def _logged_step(self, action: Array) -> tuple[float, bool, bool]:
@@ -203,11 +205,11 @@ class TrainingEnv:
         same_obs = all(map(np.array_equal, self._runner.obs, state["obs"]))
         return same_obs and self._runner.episode_return == state["return"]
 
-    def _carried_over(self) -> dict[str, Any]:
+    def _state_between_episodes(self) -> dict[str, Any]:
         runner = self._runner
         watch = [runner.watched_calls, runner.draws_globally]
-        return {"layers": runner.lasting_state(), "watch": watch}
+        return {"layers": runner.persistent_state(), "watch": watch}
 
-    def _restore(self, carried_over: Mapping[str, Any]) -> None:
-        self._runner.load_lasting_state(carried_over["layers"])
-        self._runner.watched_calls, self._runner.draws_globally = carried_over["watch"]
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        self._runner.load_persistent_state(state["layers"])
+        self._runner.watched_calls, self._runner.draws_globally = state["watch"]

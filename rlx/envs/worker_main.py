@@ -11,7 +11,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from rlx.utils.hangs import killed_if_orphaned, telling_where, tracing_crashes
+from rlx.utils.hangs import killed_if_orphaned, printing_stack_on_request, tracing_crashes
 from rlx.utils.output import surviving_closed_output
 from rlx.utils.processes import STOP_SIGNALS
 
@@ -38,25 +38,25 @@ def main() -> None:
 
 
 def _serve(connection: Connection) -> None:
-    host = None
+    container = None
     answer: Any
     try:
         while True:
             _stay_awake_for(connection)
             message = connection.recv()
             try:
-                with telling_where():
-                    if host is None:
-                        host, answer = _make_host(*message), []
+                with printing_stack_on_request():
+                    if container is None:
+                        container, answer = _make_container(*message), []
                     else:
-                        answer = getattr(host, message[0])(*message[1:])
+                        answer = getattr(container, message[0])(*message[1:])
                 reply = pickle.dumps((answer, None))
             except BaseException as error:
                 reply = pickle.dumps((None, (_pickled(error), traceback.format_exc())))
             connection.send_bytes(reply)
     finally:
-        if host is not None:
-            host.close()
+        if container is not None:
+            container.close()
 
 
 def _stay_awake_for(connection: Connection) -> None:
@@ -67,16 +67,16 @@ def _stay_awake_for(connection: Connection) -> None:
         os.sched_yield()
 
 
-def _make_host(code: bytes, config: dict[str, Any], *arguments: Any) -> Any:
+def _make_container(code: bytes, config: dict[str, Any], *arguments: Any) -> Any:
     import torch
 
     from rlx.core.run_config import EnvConfig
+    from rlx.envs.containers import InProcessEnvs
     from rlx.envs.definitions import adopt
-    from rlx.envs.hosts import LocalHost
 
     torch.set_flush_denormal(True)  # As in the run's process, where it affects an env's sums too.
     adopt(code)
-    return LocalHost(EnvConfig.parse(config), *arguments)
+    return InProcessEnvs(EnvConfig.parse(config), *arguments)
 
 
 def _pickled(error: BaseException) -> bytes | None:

@@ -22,8 +22,8 @@ from rlx.utils.processes import require_posix
 _PROGRAM = "import rlx.envs.worker_main; rlx.envs.worker_main.main()"
 
 
-class Workers:
-    """Implements `Host`. Each process holds a run of consecutive envs, and steps them in turn."""
+class SubprocessEnvs:
+    """Implements `EnvContainer`. Each process holds some of the envs, and steps them in order."""
 
     def __init__(self, config: EnvConfig, seed: int, info: Sequence[str]) -> None:
         require_posix("env.workers")
@@ -56,7 +56,7 @@ class Workers:
 
     def close(self) -> None:
         for worker in self._workers:
-            worker.dismiss()
+            worker.request_exit()
         for worker in self._workers:
             worker.wait()
 
@@ -96,10 +96,10 @@ class _Worker:
             how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"status {code}"
             raise RunError(f"The worker process of {self._name} died with {how}.") from None
         if failure is not None:
-            raise _revived(*failure)
+            raise _rebuilt_error(*failure)
         return answer
 
-    def dismiss(self) -> None:
+    def request_exit(self) -> None:
         self._connection.close()
         assert self._process.stdin is not None
         self._process.stdin.close()
@@ -116,7 +116,7 @@ def _python_path() -> str:
     return os.pathsep.join(folder or "." for folder in sys.path)
 
 
-def _revived(pickled: bytes | None, text: str) -> BaseException:
+def _rebuilt_error(pickled: bytes | None, text: str) -> BaseException:
     """The env's own exception if it survives the journey, with the worker's traceback as a note."""
     error: BaseException = RuntimeError(text.strip().splitlines()[-1])
     if pickled is not None:

@@ -30,7 +30,7 @@ def algos(flags: Sequence[str] = ()) -> list[dict[str, Any]]:
                 "name": name,
                 "actions": _action_names(kind.actions, config.algo.get("components", 1) > 1),
                 "masks": kind.obeys_masks,
-                "recurrent": kind.takes_core,
+                "recurrent": kind.supports_recurrence,
                 "shared_trunk": kind.shares_trunk,
                 "demos": use_of_demos(config, demand),
                 "addons": addons_for(config, kind, demand, addons),

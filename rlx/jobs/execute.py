@@ -12,16 +12,16 @@ from typing import Any
 
 import torch
 
-from rlx.builders.agents import idle_keys
+from rlx.builders.agents import unused_keys
 from rlx.builders.run import build
 from rlx.config.files import write_config
-from rlx.core.protocols import Clock, Ending, Logger
+from rlx.core.protocols import Clock, Logger, RunOutcome
 from rlx.core.run_config import RunConfig
 from rlx.core.state import pack
-from rlx.jobs import mirrors, runtime
+from rlx.jobs import run_loggers, runtime
 from rlx.jobs.changes import check_changes
-from rlx.jobs.library import Library
 from rlx.jobs.plan import Caller, Plan, Run
+from rlx.jobs.source_resolver import SourceResolver
 from rlx.jobs.weights import init_from
 from rlx.loggers.console import open_console
 from rlx.loggers.wandb_mode import id_from_environment
@@ -49,7 +49,7 @@ def execute(plan: Plan, caller: Caller) -> Run:
         return run.train()
 
 
-def rehearse(plan: Plan, runs_here: bool) -> None:
+def dry_run(plan: Plan, runs_here: bool) -> None:
     """Build a new run for its refusals alone. Any other failure is left for the run to show."""
     if runs_here:
         runtime.check_machine(RunConfig.parse(plan.values))
@@ -70,26 +70,28 @@ class _Execution:
     def __init__(self, plan: Plan, caller: Caller, cleanup: ExitStack) -> None:
         self._plan, self._caller, self._folder = plan, caller, plan.folder
         self._config = config = RunConfig.parse(plan.values)
-        for key in models.unused_keys(config.model):
+        for key in models.unsupported_keys(config.model):
             if f"model.{key}" in plan.typed:
                 raise UsageError(f"model.{key} has no effect: {config.model['_target_']} lacks it.")
         if config.log.tensorboard:
             require_extra("tensorboard", "log.tensorboard", "tensorboard")
         state = plan.checkpoint.state() if plan.checkpoint else None
-        earlier = self._earlier(state)
+        previous = self._previous(state)
 
-        self._device = runtime.choose_device(config.device, earlier)
+        self._device = runtime.choose_device(config.device, previous)
         cleanup.enter_context(runtime.torch_settings(self._device))
-        cleanup.enter_context(RandomStreams(self._device).aside())
-        self._library = Library(config, state["sources"] if state else None)
-        parts = build(config, self._device, cleanup, self._library)
+        cleanup.enter_context(RandomStreams(self._device).preserved())
+        self._resolver = SourceResolver(config, state["sources"] if state else None)
+        parts = build(config, self._device, cleanup, self._resolver)
         learner = parts.learner
-        for key in sorted(plan.typed.intersection(idle_keys(config, learner.agent, parts.demand))):
+        for key in sorted(
+            plan.typed.intersection(unused_keys(config, learner.agent, parts.demand))
+        ):
             say(f"{key} has no effect with this env and these settings.")
-        self._compiler = runtime.choose_compiler(config, self._device, parts.demand, earlier)
+        self._compiler = runtime.choose_compiler(config, self._device, parts.demand, previous)
         self._trainer = Trainer(
             learner,
-            parts.judge,
+            parts.evaluator,
             self._folder,
             config,
             self._provenance,
@@ -97,16 +99,16 @@ class _Execution:
             self._compiling,
         )
         if plan.checkpoint and state:
-            parts.envs.boundary.require_saved(state["spaces"], "The env", "the checkpoint")
+            parts.envs.adapter.require_saved(state["spaces"], "The env", "the checkpoint")
             self._restore(plan.checkpoint, state)
         else:
             if config.init_from is not None:
                 init_from(config, parts)
             parts.start()
-        torch.set_num_threads(runtime.choose_threads(config, learner.agent, parts.demand, earlier))
+        torch.set_num_threads(runtime.choose_threads(config, learner.agent, parts.demand, previous))
         self._runtime = runtime.describe_runtime(self._device, self._compiler)
         if state:
-            runtime.announce_changes(self._runtime, earlier)
+            runtime.announce_changes(self._runtime, previous)
         pack(learner.state_dict())  # State that cannot be saved is refused now, not hours later.
         if self._compiler is not None:
             cleanup.callback(self._compiler.close)
@@ -128,7 +130,7 @@ class _Execution:
         elif plan.checkpoint is not None:
             self._copy_history(plan.checkpoint)
             record |= {"forked_from": str(plan.checkpoint.path), "forked_at": self._clock.step}
-        given = {"config": plan.values, "sources": self._library.record}
+        given = {"config": plan.values, "sources": self._resolver.record}
         folder.write_record(record | now | self._runtime | given)
         write_config(folder.config_file, plan.values)
         with reporting_disk_errors(f"write to {folder.path}"):
@@ -144,7 +146,7 @@ class _Execution:
         if eager := ", ".join(runs_on["eager_steps"]):
             say(f"These steps stay eager, as before: {eager}. compile=true tries them again.")
         trainer.callback, trainer.loggers = self._caller.callback, self._open_loggers()
-        ending: Ending = "failed"
+        outcome: RunOutcome = "failed"
         try:
             with (
                 reporting_hangs(self._caller.stop.received),
@@ -154,8 +156,8 @@ class _Execution:
             # Finished only below: a run that is killed while W&B takes its last rows is resumed.
             so_far = "running" if status == "finished" else status
             folder.update_record(status=so_far, step=self._clock.step, **self._runtime_now())
-            interrupted: Ending = "stopped" if trainer.stop_asked_by_callback else "preempted"
-            ending = "finished" if status == "finished" else interrupted
+            interrupted: RunOutcome = "stopped" if trainer.stop_asked_by_callback else "preempted"
+            outcome = "finished" if status == "finished" else interrupted
         except (Exception, SystemExit) as error:
             with suppress(RlxError):  # The disk may be what failed.
                 reason = f"{type(error).__name__}: {error}"
@@ -165,7 +167,7 @@ class _Execution:
             raise
         finally:
             for logger in reversed(trainer.loggers):
-                logger.close(ending)
+                logger.close(outcome)
         where = shlex.quote(str(folder.path))
         if status == "finished":
             folder.update_record(status=status)
@@ -180,15 +182,19 @@ class _Execution:
 
     @property
     def _title(self) -> str:
-        return mirrors.title_of(self._config)
+        return run_loggers.title_of(self._config)
 
-    def _earlier(self, state: dict[str, Any] | None) -> runtime.Earlier:
+    def _previous(self, state: dict[str, Any] | None) -> runtime.PreviousRuntime:
         plan = self._plan
         if state is not None:
             # config.yaml may have been edited, or changed by a resume that never got to save.
             changed = check_changes(state["config"], plan.values)
-            return runtime.Earlier(state["runtime"], plan.typed.union(changed))
-        return runtime.NEW_RUN if plan.is_new else runtime.Earlier(plan.folder.record(), plan.typed)
+            return runtime.PreviousRuntime(state["runtime"], plan.typed.union(changed))
+        return (
+            runtime.NEW_RUN
+            if plan.is_new
+            else runtime.PreviousRuntime(plan.folder.record(), plan.typed)
+        )
 
     def _restore(self, checkpoint: Checkpoint, state: dict[str, Any]) -> None:
         steps, former = self._config.steps, RunConfig.parse(state["config"]).steps
@@ -197,10 +203,10 @@ class _Execution:
         agent = self._trainer.learner.agent
         for name, value in self._config.algo.items():
             is_new = value is not None and value != state["config"]["algo"].get(name)
-            if is_new and not agent.rates.follows(getattr(agent.config, name)):
+            if is_new and not agent.rates.uses(getattr(agent.config, name)):
                 raise UsageError(f"algo.{name} cannot change: it has no effect on this run now.")
         self._trainer.restore(checkpoint, state)
-        parts = self._trainer.learner.metered
+        parts = self._trainer.learner.agent_and_addons
         rates = [name for part in parts for name in part.rates.tied_to_budget()]
         if steps != former and rates:
             say(
@@ -224,7 +230,7 @@ class _Execution:
             "config": self._plan.values,
             "runtime": self._runtime_now(),
             "module_folders": module_folders(),
-            "sources": self._library.record,
+            "sources": self._resolver.record,
         }
 
     def _new_record(self) -> dict[str, Any]:
@@ -261,9 +267,9 @@ class _Execution:
             history = self._folder.metrics.rows()
             return open_console(self._title, self._clock, history, self._compiler)
 
-        with self._trainer.learner.streams.aside():
+        with self._trainer.learner.streams.preserved():
             shown = None if self._caller.is_job else console
-            return mirrors.open_loggers(self._folder, self._plan.values, shown)
+            return run_loggers.open_loggers(self._folder, self._plan.values, shown)
 
 
 def _git_commit() -> str | None:

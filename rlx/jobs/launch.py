@@ -13,8 +13,8 @@ from rlx.config.files import read_config, write_config
 from rlx.core.run_config import RunConfig
 from rlx.envs.names import resolve
 from rlx.jobs.changes import check_changes
-from rlx.jobs.mirrors import complete_wandb
 from rlx.jobs.plan import Caller, Plan, Run
+from rlx.jobs.run_loggers import complete_wandb
 from rlx.runs.checkpoints import Checkpoint
 from rlx.runs.folder import Folder, RunFolder
 from rlx.runs.lookup import find_checkpoint, find_user_code, not_a_run
@@ -37,13 +37,13 @@ def start(job: Job, caller: Caller) -> Run:
 
 def check(jobs: Iterable[Job], runs_here: bool = True) -> None:
     """Refuse now whatever one of `jobs` would refuse at its start. Nothing is written."""
-    from rlx.jobs.execute import rehearse  # Imports torch.
+    from rlx.jobs.execute import dry_run  # Imports torch.
 
     unlike = {repr(job.values | {"seed": None}): job for job in reversed(list(jobs))}
     for job in reversed(unlike.values()):
         plan = Plan(pinned(job.values), RunFolder(job.folder), True, typed=_keys(job.overrides))
         try:
-            rehearse(plan, runs_here)
+            dry_run(plan, runs_here)
         except UsageError as error:
             raise UsageError(f"{error}\nThis is the job with {' '.join(job.overrides)}") from None
 
@@ -94,7 +94,7 @@ def _continue(folder: RunFolder, changes: Sequence[str], caller: Caller) -> Run:
             complete_wandb(folder, values, is_asked_for)
             return Run(folder.path, "finished", record["step"])
         folder.recover()
-        checkpoint = folder.latest_whole()
+        checkpoint = folder.latest_intact()
         if checkpoint is None:
             say("There is no checkpoint yet, so the run starts again.")
         return _execute(Plan(values, folder, False, checkpoint, typed), caller)

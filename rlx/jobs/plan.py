@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlx.core.protocols import Row
+from rlx.core.protocols import MetricsRow
 from rlx.runs.checkpoints import Checkpoint
 from rlx.runs.folder import RunFolder
 from rlx.utils.signals import StopRequest
@@ -18,7 +18,7 @@ class Caller:
 
     command: str
     stop: StopRequest
-    callback: Callable[[Row], Any] | None = None
+    callback: Callable[[MetricsRow], Any] | None = None
     began: float = field(default_factory=time.monotonic)
     is_job: bool = False  # Of a sweep or study, which shows its progress for it.
     swept: str = ""  # The settings that set such a job apart from the others.
@@ -41,6 +41,6 @@ class Run:
     status: str  # `finished`, or `stopped` if it can be resumed.
     step: int
 
-    def metrics(self) -> list[Row]:
+    def metrics(self) -> list[MetricsRow]:
         """The rows of metrics.jsonl."""
         return list(RunFolder(self.path).metrics.rows())

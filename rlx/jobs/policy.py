@@ -10,13 +10,13 @@ from typing import Any
 import torch
 
 from rlx.builders.agents import build_agent
-from rlx.collect.player import AgentPlayer
+from rlx.collect.eval_policy import AgentEvalPolicy
 from rlx.core.run_config import EvalConfig, RunConfig
 from rlx.core.spec import Array
-from rlx.demos.recorder import Tape, Taping
+from rlx.demos.recorder import EpisodeLog, EpisodeLogger
 from rlx.envs import rendering
-from rlx.envs.boundary import Boundary
-from rlx.envs.evaluation import Evaluation, Scores, Subject
+from rlx.envs.adapter import SpaceAdapter
+from rlx.envs.evaluation import EvalRequest, Evaluation, Scores
 from rlx.jobs.runtime import torch_settings
 from rlx.runs.folder import RunFolder
 from rlx.runs.lookup import find_checkpoint, find_user_code
@@ -38,12 +38,12 @@ class SavedAgent:
         # The run's folder, or the checkpoint's own if it stands alone.
         self.run = next((p for p in self.path.parents[:2] if RunFolder(p).exists()), self.path)
         self.config = RunConfig.parse(state["config"])
-        self.boundary = Boundary.rebuild(state["spaces"])
+        self.adapter = SpaceAdapter.rebuild(state["spaces"])
         self.env_state: dict[str, Any] = state["env"]
-        with RandomStreams(_CPU).aside():
-            self.agent = build_agent(self.config, self.boundary.spec(self.config.total_envs), _CPU)
+        with RandomStreams(_CPU).preserved():
+            self.agent = build_agent(self.config, self.adapter.spec(self.config.total_envs), _CPU)
         self.agent.load_state_dict(state["agent"])
-        self.player = AgentPlayer(self.agent)
+        self.eval_policy = AgentEvalPolicy(self.agent)
 
     def score(
         self,
@@ -57,45 +57,50 @@ class SavedAgent:
 
         `videos` has a file for each skill to film; a policy with none has the skill None.
         """
-        subject, evaluation = self._subject(seed, skill), self._evaluation(settings)
-        with torch_settings(_CPU), RandomStreams(_CPU).aside():
+        request, evaluation = self._request(seed, skill), self._evaluation(settings)
+        with torch_settings(_CPU), RandomStreams(_CPU).preserved():
             if in_window:
                 rendering.require_screen()
             for filmed, video in videos.items():
                 rendering.require_video()
-                evaluation.film(replace(subject, skill=filmed), video)
-            return evaluation.score(subject, in_window)
+                evaluation.record_video(replace(request, skill=filmed), video)
+            return evaluation.score(request, in_window)
 
-    def record(self, settings: EvalConfig, seed: int, skill: int | None) -> Tape:
+    def record(self, settings: EvalConfig, seed: int, skill: int | None) -> EpisodeLog:
         with torch_settings(_CPU):
-            return perform(self._evaluation(settings), self._subject(seed, skill))
+            return record_demonstrations(self._evaluation(settings), self._request(seed, skill))
 
-    def _subject(self, seed: int, skill: int | None) -> Subject:
+    def _request(self, seed: int, skill: int | None) -> EvalRequest:
         if skill is not None:
-            self.boundary.check_skill(skill)
-        return Subject(self.player, self.env_state, seed, skill=skill)
+            self.adapter.check_skill(skill)
+        return EvalRequest(self.eval_policy, self.env_state, seed, skill=skill)
 
     def _evaluation(self, settings: EvalConfig) -> Evaluation:
         config = self.config
-        return Evaluation(config.env, settings, config.seed, self.boundary, config.log.info)
+        return Evaluation(config.env, settings, config.seed, self.adapter, config.log.info)
 
 
-def perform(evaluation: Evaluation, subject: Subject, steps: float = math.inf) -> Tape:
+def record_demonstrations(
+    evaluation: Evaluation, request: EvalRequest, steps: float = math.inf
+) -> EpisodeLog:
     """Record episodes, none of which any run evaluates."""
-    subject, tape = replace(subject, streams=(Stream.DEMO_EPISODE, Stream.DEMO_ACTIONS)), Tape()
-    with RandomStreams(_CPU).aside():
-        evaluation.perform(subject, partial(Taping, tape=tape), steps)
-    return tape
+    request, log = (
+        replace(request, streams=(Stream.DEMO_EPISODE, Stream.DEMO_ACTIONS)),
+        EpisodeLog(),
+    )
+    with RandomStreams(_CPU).preserved():
+        evaluation.record_episodes(request, partial(EpisodeLogger, log=log), steps)
+    return log
 
 
 class TrainedPolicy:
     """What `rlx.load` returns."""
 
     def __init__(self, saved: SavedAgent) -> None:
-        self.observation_space = saved.boundary.observation_space
-        self.action_space = saved.boundary.action_space
-        self.step, self.skills = saved.step, saved.boundary.view.skills
-        self._player, self._boundary = saved.player, saved.boundary
+        self.observation_space = saved.adapter.observation_space
+        self.action_space = saved.adapter.action_space
+        self.step, self.skills = saved.step, saved.adapter.obs_settings.skills
+        self._eval_policy, self._adapter = saved.eval_policy, saved.adapter
         self._last_action: Array | None = None
         if wrappers := [entry["_target_"] for entry in saved.config.env.wrappers]:
             say(f"This policy acts in the env as wrapped by {', '.join(wrappers)}.")
@@ -114,26 +119,26 @@ class TrainedPolicy:
         With `deterministic=False` the action is drawn as in training, from torch's global stream.
         `reward` is what the previous action earned, for a policy that observes its last step.
         """
-        boundary, view = self._boundary, self._boundary.view
-        if view.has_mask and action_mask is None:
+        adapter, obs_settings = self._adapter, self._adapter.obs_settings
+        if obs_settings.has_mask and action_mask is None:
             raise UsageError("This policy needs act(obs, action_mask=info['action_mask']).")
-        if action_mask is not None and not view.has_mask:
+        if action_mask is not None and not obs_settings.has_mask:
             raise UsageError("This policy was trained without an action mask, and takes none.")
-        if view.shows_last_step and self._last_action is not None and reward is None:
+        if obs_settings.shows_last_step and self._last_action is not None and reward is None:
             raise UsageError(
                 "This policy needs act(obs, reward=...) with its last action's reward, or reset() "
                 "if an episode begins."
             )
-        if view.skills or skill is not None:
-            boundary.check_skill(skill)
-        added = boundary.added(action_mask, self._last_action, reward or 0.0, False, skill or 0)
-        arrays = [*boundary.reader.read(observation), *added]
-        obs = {leaf.name: array for leaf, array in zip(boundary.leaves, arrays, strict=True)}
-        self._last_action = self._player.act(obs, deterministic)
-        return boundary.writer.decode(self._last_action)
+        if obs_settings.skills or skill is not None:
+            adapter.check_skill(skill)
+        added = adapter.added(action_mask, self._last_action, reward or 0.0, False, skill or 0)
+        arrays = [*adapter.reader.read(observation), *added]
+        obs = {leaf.name: array for leaf, array in zip(adapter.leaves, arrays, strict=True)}
+        self._last_action = self._eval_policy.act(obs, deterministic)
+        return adapter.writer.decode(self._last_action)
 
     def reset(self) -> None:
         """Forget the episode so far: stacked frames, recurrent state, and exploration noise."""
         self._last_action = None
-        self._boundary.reader.reset()
-        self._player.reset()
+        self._adapter.reader.reset()
+        self._eval_policy.reset()

@@ -32,7 +32,7 @@ _UPDATES_THAT_REPAY_COMPILING = 15_000
 
 
 @dataclass(frozen=True)
-class Earlier:
+class PreviousRuntime:
     """What a resumed run last ran with. `fresh` names the keys that the user has set anew."""
 
     runtime: Mapping[str, Any]
@@ -42,11 +42,11 @@ class Earlier:
         return None if key in self.fresh else self.runtime.get(key)
 
 
-NEW_RUN = Earlier({}, frozenset())
+NEW_RUN = PreviousRuntime({}, frozenset())
 
 
-def choose_device(asked: str, earlier: Earlier = NEW_RUN) -> torch.device:
-    kept = earlier.kept("device")
+def choose_device(asked: str, previous: PreviousRuntime = NEW_RUN) -> torch.device:
+    kept = previous.kept("device")
     name = kept if kept and asked == "auto" else asked
     # Never MPS, which has no compiled steps.
     best = "cuda" if torch.cuda.is_available() else "cpu"
@@ -58,10 +58,12 @@ def choose_device(asked: str, earlier: Earlier = NEW_RUN) -> torch.device:
     return device
 
 
-def choose_threads(config: RunConfig, agent: Agent, demand: Demand, earlier: Earlier) -> int:
+def choose_threads(
+    config: RunConfig, agent: Agent, demand: Demand, previous: PreviousRuntime
+) -> int:
     if config.threads != "auto":
         return config.threads
-    if kept := earlier.kept("threads"):
+    if kept := previous.kept("threads"):
         return int(min(kept, usable_cpus()))
     if agent.device.type != "cpu":
         return 1
@@ -71,9 +73,9 @@ def choose_threads(config: RunConfig, agent: Agent, demand: Demand, earlier: Ear
 
 
 def choose_compiler(
-    config: RunConfig, device: torch.device, demand: Demand, earlier: Earlier
+    config: RunConfig, device: torch.device, demand: Demand, previous: PreviousRuntime
 ) -> Compiler | None:
-    kept, wanted = earlier.kept("compile"), config.compile
+    kept, wanted = previous.kept("compile"), config.compile
     if wanted == "auto" and kept is not None:
         wanted = kept
     elif wanted == "auto":
@@ -82,20 +84,20 @@ def choose_compiler(
         wanted = updates >= _UPDATES_THAT_REPAY_COMPILING
     if not wanted:
         return None
-    if obstacle := _obstacle_to_compiling(config, device):
+    if reason := _why_not_compilable(config, device):
         if kept is None:
-            _refuse_if_demanded(config, obstacle)
-        say(f"Running eagerly, which is slower: {obstacle}.")
+            _refuse_if_demanded(config, reason)
+        say(f"Running eagerly, which is slower: {reason}.")
         return None
     backend = CudaGraphs() if device.type == "cuda" else backends.cpp
-    return Compiler(backend, earlier.runtime.get("eager_steps", ()) if kept else ())
+    return Compiler(backend, previous.runtime.get("eager_steps", ()) if kept else ())
 
 
 def attach_compiler(
     compiler: Compiler, learner: Learner, config: RunConfig, demand: Demand
 ) -> None:
     """Until the first update, steps run eagerly, so that all of them compile side by side."""
-    for part in learner.metered:
+    for part in learner.agent_and_addons:
         compiler.attach(part)
     if compiler.backend and (prepare := backends.PREPARE.get(compiler.backend)):
         last = demand.warmup + demand.chunk_steps * config.total_envs  # If no update is counted.
@@ -104,8 +106,8 @@ def attach_compiler(
 
 def check_machine(config: RunConfig) -> None:
     """Refuse a `device` or `compile` that this machine cannot give a new run."""
-    if obstacle := _obstacle_to_compiling(config, choose_device(config.device)):
-        _refuse_if_demanded(config, obstacle)
+    if reason := _why_not_compilable(config, choose_device(config.device)):
+        _refuse_if_demanded(config, reason)
 
 
 def describe_runtime(device: torch.device, compiler: Compiler | None) -> dict[str, Any]:
@@ -121,9 +123,9 @@ def describe_runtime(device: torch.device, compiler: Compiler | None) -> dict[st
     }
 
 
-def announce_changes(now: Mapping[str, Any], earlier: Earlier) -> None:
-    if earlier.runtime:
-        before = {**earlier.runtime, **earlier.runtime["versions"]}
+def announce_changes(now: Mapping[str, Any], previous: PreviousRuntime) -> None:
+    if previous.runtime:
+        before = {**previous.runtime, **previous.runtime["versions"]}
         after = {**now, **now["versions"]}
         keys = ["device", "hardware", "threads", "compile", "eager_steps", *now["versions"]]
         if changes := [
@@ -163,12 +165,12 @@ def _is_available(device: torch.device) -> bool:
     return device.type != "mps" or torch.backends.mps.is_available()
 
 
-def _refuse_if_demanded(config: RunConfig, obstacle: str) -> None:
+def _refuse_if_demanded(config: RunConfig, reason: str) -> None:
     if config.compile is True:
-        raise UsageError(f"compile=true cannot be met: {obstacle}.")
+        raise UsageError(f"compile=true cannot be met: {reason}.")
 
 
-def _obstacle_to_compiling(config: RunConfig, device: torch.device) -> str | None:
+def _why_not_compilable(config: RunConfig, device: torch.device) -> str | None:
     if name := not_compilable(config):
         return f"{name} has not opted in with `compilable = True`"
     if device.type == "mps":

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rlx.core.agent import Agent
 from rlx.core.run_config import RunConfig
-from rlx.envs.evaluation import Evaluation, Subject
+from rlx.envs.evaluation import EvalRequest, Evaluation
 from rlx.envs.spaces import at
 from rlx.jobs.policy import SavedAgent
 from rlx.nn import Critics, Policy
@@ -22,14 +22,14 @@ def choose_skill(config: RunConfig, checkpoint: Path) -> int:
     """`init_skill`, or the best on this run's task, over the source's evaluation episodes."""
     saved = SavedAgent(checkpoint, "latest")
     if config.init_skill != "best":
-        saved.boundary.check_skill(config.init_skill)
+        saved.adapter.check_skill(config.init_skill)
         return config.init_skill
-    say(f"Scoring the {saved.boundary.view.skills} skills of {checkpoint}.")
+    say(f"Scoring the {saved.adapter.obs_settings.skills} skills of {checkpoint}.")
     settings = config.eval.model_copy(update={"episodes": saved.config.eval.episodes})
-    evaluation = Evaluation(config.env, settings, saved.config.seed, saved.boundary, ())
-    with RandomStreams(torch.device("cpu")).aside():
+    evaluation = Evaluation(config.env, settings, saved.config.seed, saved.adapter, ())
+    with RandomStreams(torch.device("cpu")).preserved():
         scores = evaluation.score(
-            Subject(saved.player, saved.env_state, saved.config.seed)
+            EvalRequest(saved.eval_policy, saved.env_state, saved.config.seed)
         ).summary()
     best, score = int(scores["best_skill"]), scores["best_skill_return"]
     say(f"The best is skill {best}, with a return of {score:.4g}.")

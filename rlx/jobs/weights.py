@@ -7,7 +7,7 @@ from torch import nn
 
 from rlx.builders.addons import has_bonus
 from rlx.builders.agents import agent_class
-from rlx.builders.run import Parts
+from rlx.builders.run import RunParts
 from rlx.core.agent import Agent
 from rlx.core.run_config import RunConfig
 from rlx.core.spec import EnvSpec
@@ -16,26 +16,32 @@ from rlx.envs.spaces import at
 from rlx.jobs.skills import choose_skill, fold_skill
 from rlx.nn import Policy
 from rlx.nn.models import describe_trunks
-from rlx.nn.networks import follow_all
+from rlx.nn.networks import copy_to_targets
 from rlx.runs.lookup import find_checkpoint
 from rlx.utils.errors import UsageError, say
 
 
-def init_from(config: RunConfig, parts: Parts) -> None:
+def init_from(config: RunConfig, parts: RunParts) -> None:
     """Load weights alone: optimisers, schedules and the buffer start afresh."""
     checkpoint = find_checkpoint(Path(str(config.init_from)))
     state, agent = checkpoint.state(), parts.learner.agent
     if student := state["config"]["algo"].get("student"):  # It holds an agent of that algorithm.
         state["agent"], state["config"]["algo"] = state["agent"]["student"], student
-    boundary, whole, view = parts.envs.boundary, config.init_part == "all", state["spaces"]["view"]
+    adapter, whole, obs_settings = (
+        parts.envs.adapter,
+        config.init_part == "all",
+        state["spaces"]["view"],
+    )
     # A shared trunk is the whole encoder, and sees nothing but the images.
     is_trunk = not whole and isinstance(agent.policy, Policy) and bool(agent.policy.features.trunk)
-    skills = 0 if is_trunk or boundary.view.skills else view["skills"]  # One is to be taken over.
+    skills = (
+        0 if is_trunk or adapter.obs_settings.skills else obs_settings["skills"]
+    )  # One is to be taken over.
     if skills or is_trunk:
-        view["skills"] = boundary.view.skills
+        obs_settings["skills"] = adapter.obs_settings.skills
     if config.init_skill != "best" and not skills:
         raise UsageError("init_skill has no effect: no network here takes over a skill.")
-    boundary.require_saved(state["spaces"], "This env", "init_from's", with_actions=whole)
+    adapter.require_saved(state["spaces"], "This env", "init_from's", with_actions=whole)
     _check_model(state["config"]["model"], config.model, agent.spec, is_trunk)
     if whole:
         _check_algorithm(RunConfig.parse(state["config"]), config, agent)
@@ -48,7 +54,7 @@ def init_from(config: RunConfig, parts: Parts) -> None:
             for key, saved_part in state.get(f"addon.{name}", {}).items():
                 if isinstance(part := getattr(addon, key, None), nn.Module):
                     _load(part, saved_part, f"addon.{name}.{key}")
-        parts.envs.load_lasting_state(wrappers_only(state["env"]))
+        parts.envs.load_persistent_state(wrappers_only(state["env"]))
         parts.collector.random_until = 0
     else:
         _load_encoder(agent, state["agent"]["policy"], is_trunk)
@@ -76,7 +82,11 @@ def _check_algorithm(theirs: RunConfig, config: RunConfig, agent: Agent) -> None
             f"init_from is a run of {theirs.algo['name']}, whose networks mean something else to "
             f"{config.algo['name']}. init_part=encoder takes its encoder."
         )
-    if source.values_bonus and agent.values_bonus and has_bonus(theirs) != has_bonus(config):
+    if (
+        source.has_intrinsic_value
+        and agent.has_intrinsic_value
+        and has_bonus(theirs) != has_bonus(config)
+    ):
         raise UsageError(
             "Only one of this run and init_from's has an addon, whose bonus the critic values. "
             "init_part=encoder takes the policy's hidden layers."
@@ -90,12 +100,12 @@ def _load_encoder(agent: Agent, saved: dict[str, Any], is_trunk: bool) -> None:
     for name in ["features.trunk.convolutions"] if is_trunk else layers:
         own = {k.removeprefix(f"{name}."): v for k, v in saved.items() if k.startswith(f"{name}.")}
         _load(policy.get_submodule(name), own, f"policy.{name}")
-    follow_all(agent.networks().values())
+    copy_to_targets(agent.networks().values())
 
 
 def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> None:
     """A weight keeps its starting value if this run sets another than the source did."""
-    theirs, idle = state["config"]["algo"], agent.idle_settings()
+    theirs, idle = state["config"]["algo"], agent.unused_settings()
     changed = [key for key, value in config.algo.items() if value != theirs.get(key)]
     for key in changed:
         if key in agent.output_keys and key in theirs and key not in idle:

@@ -15,7 +15,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rlx.core.protocols import Clock, Ending, Logger, Row
+from rlx.core.protocols import Clock, Logger, MetricsRow, RunOutcome
 
 _SECONDS_BETWEEN_LINES = 5
 _CURVE_HEIGHT = 5
@@ -32,7 +32,7 @@ class Compiling(Protocol):
 
 
 def open_console(
-    title: str, clock: Clock, history: Iterable[Row], compiler: Compiling | None
+    title: str, clock: Clock, history: Iterable[MetricsRow], compiler: Compiling | None
 ) -> Logger:
     console = Console()
     if console.is_interactive and not console.is_jupyter:
@@ -48,7 +48,7 @@ def _duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
-def _evaluation(row: Row) -> str:
+def _evaluation(row: MetricsRow) -> str:
     return f"{number(row['eval/return'])} ± {number(row['eval/return_std'])}"
 
 
@@ -57,10 +57,10 @@ class PlainLines:
 
     def __init__(self, clock: Clock) -> None:
         self._clock, self._printed_at = clock, -math.inf
-        self._latest: Row = {}
+        self._latest: MetricsRow = {}
         self._offline_updates = 0.0
 
-    def log(self, row: Row) -> None:
+    def log(self, row: MetricsRow) -> None:
         self._latest = latest = self._latest | row
         is_early = time.monotonic() - self._printed_at < _SECONDS_BETWEEN_LINES
         if is_early and "eval/return" not in row and not self._clock.done:
@@ -79,7 +79,7 @@ class PlainLines:
         print("  ".join(parts), flush=True)
         self._printed_at = time.monotonic()
 
-    def close(self, ending: Ending) -> None:
+    def close(self, outcome: RunOutcome) -> None:
         pass
 
 
@@ -91,11 +91,11 @@ class LiveDisplay:
         console: Console,
         title: str,
         clock: Clock,
-        history: Iterable[Row],
+        history: Iterable[MetricsRow],
         compiler: Compiling | None = None,
     ) -> None:
         self._console, self._title, self._clock, self._compiler = console, title, clock, compiler
-        self._latest: Row = {}
+        self._latest: MetricsRow = {}
         self._bins = [(0.0, 0)] * _CURVE_BINS  # The sum and count of returns, along the budget.
         self._positions: deque[tuple[float, int]] = deque(maxlen=20)
         for row in history:
@@ -103,14 +103,14 @@ class LiveDisplay:
         self._live = Live(get_renderable=self._render, console=console, refresh_per_second=2)
         self._live.start()
 
-    def log(self, row: Row) -> None:
+    def log(self, row: MetricsRow) -> None:
         self._latest = self._latest | row  # Replaced, not changed: the other thread reads it.
         if "train/return" in row:
             index = min(int(row["step"] / self._clock.budget * _CURVE_BINS), _CURVE_BINS - 1)
             total, count = self._bins[index]
             self._bins[index] = total + row["train/return"], count + 1
 
-    def close(self, ending: Ending) -> None:
+    def close(self, outcome: RunOutcome) -> None:
         self._live.stop()
 
     def _render(self) -> RenderableType:

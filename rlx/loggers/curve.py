@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlx.core.protocols import Ending, Row
+from rlx.core.protocols import MetricsRow, RunOutcome
 from rlx.utils.files import replace_file
 
 _REDRAW_SECONDS = 60
@@ -15,15 +15,15 @@ _MOST_POINTS = 400
 
 
 class CurveLogger:
-    def __init__(self, path: Path, title: str, rows: Callable[[], Iterable[Row]]) -> None:
+    def __init__(self, path: Path, title: str, rows: Callable[[], Iterable[MetricsRow]]) -> None:
         self._path, self._title, self._rows = path, title, rows
         self._drawn_at = time.monotonic()
 
-    def log(self, row: Row) -> None:
+    def log(self, row: MetricsRow) -> None:
         if time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
             self._draw()
 
-    def close(self, ending: Ending) -> None:
+    def close(self, outcome: RunOutcome) -> None:
         self._draw()
 
     def _draw(self) -> None:

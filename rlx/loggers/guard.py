@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rlx.core.protocols import Ending, Logger, Row
+from rlx.core.protocols import Logger, MetricsRow, RunOutcome
 from rlx.utils.errors import say
 
 
@@ -17,17 +17,17 @@ class Guarded:
         except Exception as error:
             self._fail(error)
 
-    def log(self, row: Row) -> None:
+    def log(self, row: MetricsRow) -> None:
         try:
             if self._logger is not None and not self._has_failed:
                 self._logger.log(row)
         except Exception as error:
             self._fail(error)
 
-    def close(self, ending: Ending) -> None:
+    def close(self, outcome: RunOutcome) -> None:
         try:
             if self._logger is not None:
-                self._logger.close(ending)
+                self._logger.close(outcome)
         except Exception as error:
             self._fail(error)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlx.core.protocols import Ending, Row
+from rlx.core.protocols import MetricsRow, RunOutcome
 from rlx.core.run_config import WandbConfig
 from rlx.loggers.wandb_mode import server_fault, summary_on_server, wanted_mode
 from rlx.loggers.wandb_progress import SUMMARY_KEY, Progress
@@ -33,7 +33,7 @@ class Source:
     config: dict[str, Any]
     folder: Path
     best: Path
-    rows: Callable[[], Iterable[Row]]
+    rows: Callable[[], Iterable[MetricsRow]]
     video_at: Callable[[int], Path]
     progress: Progress
 
@@ -51,7 +51,7 @@ class WandbLogger:
         self._rows = 0  # Of metrics.jsonl, that W&B has been given.
         self._open(_TRIES_AT_THE_START)
 
-    def log(self, row: Row) -> None:
+    def log(self, row: MetricsRow) -> None:
         """`row` is in metrics.jsonl already, so a new segment sends it with the others."""
         try:
             self._send(row)
@@ -61,16 +61,16 @@ class WandbLogger:
         if time.monotonic() >= self._reconnect_at:
             self._reconnect()
 
-    def close(self, ending: Ending) -> None:
+    def close(self, outcome: RunOutcome) -> None:
         if self._run is None:
             return
         try:
             self._reconnect()
-            self._finish(ending)
+            self._finish(outcome)
         except Exception:  # As when a scheduler's SIGTERM has killed W&B's own process.
             self._abandon()
             self._open()
-            self._finish(ending)
+            self._finish(outcome)
 
     def _open(self, tries: int = 1) -> None:
         import wandb  # Takes over a second.
@@ -147,12 +147,12 @@ class WandbLogger:
         run.define_metric("*", step_metric="step")
         return run
 
-    def _send_from(self, start: int, rows: list[Row]) -> None:
+    def _send_from(self, start: int, rows: list[MetricsRow]) -> None:
         self._rows = min(start, len(rows))
         for row in rows[start:]:
             self._send(row)
 
-    def _send(self, row: Row) -> None:
+    def _send(self, row: MetricsRow) -> None:
         import wandb
 
         media = {}
@@ -169,14 +169,14 @@ class WandbLogger:
             self._finish("preempted")
             self._open()
 
-    def _finish(self, ending: Ending) -> None:
+    def _finish(self, outcome: RunOutcome) -> None:
         run, progress = self._run, self._progress
         is_offline, segment, path = run.offline, Path(run.dir).parent.name, run.path
-        is_whole = ending not in ("finished", "stopped") or self._upload_best()
-        if ending == "preempted":
+        is_whole = outcome not in ("finished", "stopped") or self._upload_best()
+        if outcome == "preempted":
             run.mark_preempting()  # With a status other than 0, W&B then shows it as preempted.
         try:
-            run.finish(exit_code=int(ending in ("failed", "preempted")))
+            run.finish(exit_code=int(outcome in ("failed", "preempted")))
         except TimeoutError:
             is_whole = False
         self._run = None

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rlx.core.protocols import Row
+from rlx.core.protocols import MetricsRow
 from rlx.utils.files import json_bytes, replace_file
 
 SUMMARY_KEY = "_rlx_position"  # It travels with the rows, so the server never has it before them.
@@ -43,7 +43,7 @@ class Progress:
         noted |= {"entity": self.entity, "is_unconfirmed": self.is_unconfirmed}
         replace_file(self._file, json_bytes(noted))
 
-    def on_server(self, summary: Mapping[str, Any], rows: Sequence[Row]) -> int:
+    def on_server(self, summary: Mapping[str, Any], rows: Sequence[MetricsRow]) -> int:
         """How many of `rows` a resumed W&B run has, by its `summary`."""
         if SUMMARY_KEY in summary:
             return min(len(rows), self._still_valid(summary[SUMMARY_KEY]))

@@ -7,16 +7,16 @@ from rlx.core.agent import Model
 from rlx.nn.distributions import Distribution
 from rlx.nn.networks import Network, apply_to_rows
 from rlx.nn.policies import ProductPolicy
-from rlx.nn.recurrent import NO_LAYERS, Core
+from rlx.nn.recurrent import NO_LAYERS, RecurrentCore
 
 Inputs = tuple[Tensor, Tensor]  # Of the policy's network, and of the critic's.
 
 
-class Critic(nn.Module):
+class ValueCritic(nn.Module):
     def __init__(self, policy: ProductPolicy, model: Model, outputs: int, is_head: bool) -> None:
         super().__init__()
         self.is_head = is_head
-        self.core = Core(model, policy.features) if model.core and not is_head else None
+        self.core = RecurrentCore(model, policy.features) if model.core and not is_head else None
         self.state_size = self.core.state_size if self.core else 0
         if is_head or self.core:
             self.network = Network(NO_LAYERS, policy.network.head.in_features, outputs)
@@ -36,7 +36,7 @@ class Critic(nn.Module):
 
 
 def heads(
-    policy: ProductPolicy, critic: Critic, inputs: Inputs, mask: Tensor | None
+    policy: ProductPolicy, critic: ValueCritic, inputs: Inputs, mask: Tensor | None
 ) -> tuple[Distribution, Tensor]:
     """The action distribution and the values. A shared trunk runs once."""
     hidden = apply_to_rows(policy.network.encoder, inputs[0])
@@ -44,8 +44,8 @@ def heads(
     return policy.product(policy.network.head(hidden), mask), value
 
 
-def recall(
-    policy: ProductPolicy, critic: Critic, state: Tensor, carry: Tensor | None
+def step_cores(
+    policy: ProductPolicy, critic: ValueCritic, state: Tensor, carry: Tensor | None
 ) -> tuple[Inputs, Tensor | None]:
     """One step through the cores, if there are any. Also gives the carry after it."""
     if policy.core is None or carry is None:
@@ -57,8 +57,12 @@ def recall(
     return (hidden, critics_hidden), torch.cat([own, critics], -1)
 
 
-def unroll(
-    policy: ProductPolicy, critic: Critic, state: Tensor, carry: Tensor | None, first: Tensor | None
+def unroll_cores(
+    policy: ProductPolicy,
+    critic: ValueCritic,
+    state: Tensor,
+    carry: Tensor | None,
+    first: Tensor | None,
 ) -> Inputs:
     """The same for sequences, [time, batch, ...], from the carry at their first step."""
     if policy.core is None or carry is None:

@@ -11,7 +11,7 @@ from rlx.nn.observations import Features
 from rlx.nn.policies import Policy
 
 
-def unit_sized(values: Tensor) -> Tensor:
+def avg_l1_norm(values: Tensor) -> Tensor:
     """Each row, scaled to a mean absolute value of 1."""
     return values / values.abs().mean(-1, keepdim=True).clamp(min=1e-8)
 
@@ -25,13 +25,13 @@ class Embedder(nn.Module):
         self.transition = Network(model.without_vision(), size + action_size, size)
 
     def forward(self, features: Tensor) -> Tensor:
-        return unit_sized(self.state(features))
+        return avg_l1_norm(self.state(features))
 
     def predict(self, embedding: Tensor, action: Tensor) -> Tensor:
         return self.transition(torch.cat([embedding, action], -1))
 
 
-class Informed(Network):
+class EmbeddingNetwork(Network):
     """A network of its inputs, brought to the scale of an embedding, and of `count` embeddings."""
 
     def __init__(self, model: Model, inputs: int, size: int, count: int, outputs: int) -> None:
@@ -39,12 +39,12 @@ class Informed(Network):
         self.stem = Network(model.vision_alone(), inputs, size)
 
     def forward(self, inputs: Tensor, *embeddings: Tensor) -> Tensor:
-        return super().forward(torch.cat([unit_sized(self.stem(inputs)), *embeddings], -1))
+        return super().forward(torch.cat([avg_l1_norm(self.stem(inputs)), *embeddings], -1))
 
 
-class InformedCritics(nn.ModuleList):
+class EmbeddingCritics(nn.ModuleList):
     def __init__(self, model: Model, inputs: int, size: int, count: int) -> None:
-        super().__init__(Informed(model, inputs, size, 2, 1) for _ in range(count))
+        super().__init__(EmbeddingNetwork(model, inputs, size, 2, 1) for _ in range(count))
 
     def forward(
         self, state: Tensor, action: Tensor, embedding: Tensor, predicted: Tensor
@@ -57,13 +57,13 @@ class InformedCritics(nn.ModuleList):
 class _Chain(nn.Module):
     """All that leads from an observation to an action."""
 
-    def __init__(self, features: Features, embed: Network, actor: Informed) -> None:
+    def __init__(self, features: Features, embed: Network, actor: EmbeddingNetwork) -> None:
         super().__init__()
         self.features, self.embed, self.actor = features, embed, actor
 
     def forward(self, obs: Obs) -> Tensor:
         state = self.features(obs)
-        return self.actor(state, unit_sized(self.embed(state))).tanh()
+        return self.actor(state, avg_l1_norm(self.embed(state))).tanh()
 
 
 class EmbeddedPolicy(Policy):
@@ -75,8 +75,8 @@ class EmbeddedPolicy(Policy):
     def __init__(
         self, spec: EnvSpec, model: Model, embedders: Model, size: int, keeps_best: bool
     ) -> None:
-        def actor(model: Model, inputs: int, outputs: int) -> Informed:
-            return Informed(model, inputs, size, 1, outputs)
+        def actor(model: Model, inputs: int, outputs: int) -> EmbeddingNetwork:
+            return EmbeddingNetwork(model, inputs, size, 1, outputs)
 
         super().__init__(spec, model, spec.action.continuous, actor)
         self.embedder = Embedder(embedders, self.features.size, spec.action.size, size)
@@ -91,8 +91,8 @@ class EmbeddedPolicy(Policy):
     def own_parameters(self) -> list[nn.Parameter]:
         return list(self.network.parameters())
 
-    def latest(self, obs: Obs) -> Tensor:
+    def current_action(self, obs: Obs) -> Tensor:
         return self._chain[0](obs)
 
     def forward(self, obs: Obs) -> Tensor:
-        return self.latest(obs) if self.best is None else self.best(obs)
+        return self.current_action(obs) if self.best is None else self.best(obs)

@@ -11,7 +11,7 @@ from rlx.core.spec import ActionSpec
 from rlx.nn.actions import Combinations
 from rlx.nn.distributions import Conditional, Gaussian, masked
 from rlx.nn.networks import Network
-from rlx.nn.product import SpreadConfig
+from rlx.nn.product import StdConfig
 from rlx.utils.settings import AnyCase
 
 ActionHead = Annotated[Literal["independent", "per_choice", "autoregressive"], AnyCase]
@@ -62,7 +62,7 @@ class Autoregressive(nn.Module):
 class ConditionalHead(nn.Module):
     """As `ProductHead`, with a mean and a learned spread for each combination of choices."""
 
-    def __init__(self, joint: Combinations, continuous: int, config: SpreadConfig) -> None:
+    def __init__(self, joint: Combinations, continuous: int, config: StdConfig) -> None:
         super().__init__()
         self.joint, self._config = joint, config
         self.spread = nn.Parameter(torch.full((joint.count, continuous), config.first_value()))

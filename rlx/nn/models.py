@@ -9,18 +9,18 @@ from torch import nn
 
 from rlx.core.agent import CoreConfig, Model
 from rlx.core.spec import EnvSpec
-from rlx.nn.vision import Projecting, Seeing, SharedTrunk, VisionConfig
+from rlx.nn.vision import ImageEncoder, SharedTrunk, TrunkProjection, VisionConfig
 from rlx.utils.errors import UsageError, nearest
 from rlx.utils.imports import locate_target
 from rlx.utils.nested import without
-from rlx.utils.randomness import own_globals
+from rlx.utils.randomness import isolated_rngs
 from rlx.utils.settings import Settings
 
 # Every model has these keys. A class that does not take one leaves it to the presets alone.
 _COMMON_KEYS = ("hidden", "activation", "layer_norm")
 
 
-class _Surroundings(Settings):
+class _OuterKeys(Settings):
     """The keys that are about what comes before and after the hidden layers."""
 
     normalize_obs: bool
@@ -29,7 +29,7 @@ class _Surroundings(Settings):
 
 
 def build_model(section: Mapping[str, Any], spec: EnvSpec) -> Model:
-    around, encoder = _surroundings(section), _hidden_layers(section)
+    around, encoder = _outer_keys(section), _hidden_layers(section)
     vision, trunk, halves = around.vision, None, None
     shapes = _shapes(spec)
     if not shapes and vision.kind not in ("auto", "none"):
@@ -38,14 +38,16 @@ def build_model(section: Mapping[str, Any], spec: EnvSpec) -> Model:
             "observation. env.images=channels_last or channels_first declares one."
         )
     if shapes and vision.kind != "none" and not vision.shared:
-        seeing = partial(Seeing, shapes=shapes, config=vision)
+        seeing = partial(ImageEncoder, shapes=shapes, config=vision)
         halves = encoder, partial(seeing, hidden=nn.Identity)
         encoder = partial(seeing, hidden=encoder)
     elif shapes and vision.kind != "none":
         trunk = partial(SharedTrunk, shapes, vision)
         if vision.width:
-            with own_globals():  # It is made only to be measured.
-                encoder = partial(Projecting, seen=trunk().size, width=vision.width, hidden=encoder)
+            with isolated_rngs():  # It is made only to be measured.
+                encoder = partial(
+                    TrunkProjection, seen=trunk().size, width=vision.width, hidden=encoder
+                )
 
     def variant(**changes: Any) -> Model:
         kind = locate_target(section, "model")
@@ -62,35 +64,35 @@ def build_model(section: Mapping[str, Any], spec: EnvSpec) -> Model:
 def plain_model(section: Mapping[str, Any], spec: EnvSpec, hidden: Sequence[int]) -> Model:
     """Image trunks of the section's kind, shared with nothing, followed by ReLU layers."""
     layers = {"_target_": "rlx.nn.MLP", "hidden": hidden, "activation": "relu", "layer_norm": False}
-    around = {key: section[key] for key in _Surroundings.model_fields}
+    around = {key: section[key] for key in _OuterKeys.model_fields}
     around["vision"] = around["vision"] | {"shared": False, "frozen": False}
     return build_model(around | layers, spec)
 
 
 def image_shift(section: Mapping[str, Any], spec: EnvSpec) -> int:
     """The most pixels by which a buffer moves an image."""
-    return _surroundings(section).vision.shift_for(_shapes(spec)) if spec.images else 0
+    return _outer_keys(section).vision.shift_for(_shapes(spec)) if spec.images else 0
 
 
 def describe_trunks(section: Mapping[str, Any], spec: EnvSpec) -> str:
     """Their layers, with the strides that no weight shows."""
-    vision = _surroundings(section).vision
+    vision = _outer_keys(section).vision
     if not spec.images or vision.kind == "none":
         return "none"
-    with own_globals():
+    with isolated_rngs():
         layers = [" ".join(str(vision.trunk(shape)).split()) for shape in _shapes(spec)]
     return f"{'shared' if vision.shared else 'one for each network'}, {'; '.join(layers)}"
 
 
 def classes_in(section: Mapping[str, Any]) -> list[Any]:
-    vision = _surroundings(section).vision
+    vision = _outer_keys(section).vision
     trunks = [] if vision.kind == "none" else [vision.trunk_class()]
     return [locate_target(section, "model"), *trunks]
 
 
-def idle_keys(section: Mapping[str, Any], spec: EnvSpec) -> list[str]:
+def unused_keys(section: Mapping[str, Any], spec: EnvSpec) -> list[str]:
     """The keys that have no effect, given the others and the observation."""
-    around = _surroundings(section)
+    around = _outer_keys(section)
     keys = [] if any(leaf.is_real for leaf in spec.obs) else ["normalize_obs"]
     if not spec.images or around.vision.kind == "none":
         keys += [f"vision.{key}" for key in VisionConfig.model_fields if key != "kind"]
@@ -99,7 +101,7 @@ def idle_keys(section: Mapping[str, Any], spec: EnvSpec) -> list[str]:
     return keys + (["core.width"] if around.core.kind == "none" else [])
 
 
-def unused_keys(section: Mapping[str, Any]) -> list[str]:
+def unsupported_keys(section: Mapping[str, Any]) -> list[str]:
     """The common keys that the model's class does not take."""
     parameters = inspect.signature(locate_target(section, "model")).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -107,13 +109,13 @@ def unused_keys(section: Mapping[str, Any]) -> list[str]:
     return [key for key in _COMMON_KEYS if key in section and key not in parameters]
 
 
-def _surroundings(section: Mapping[str, Any]) -> _Surroundings:
-    return _Surroundings.parse({k: section.get(k) for k in _Surroundings.model_fields}, "model")
+def _outer_keys(section: Mapping[str, Any]) -> _OuterKeys:
+    return _OuterKeys.parse({k: section.get(k) for k in _OuterKeys.model_fields}, "model")
 
 
 def _hidden_layers(section: Mapping[str, Any]) -> Callable[[int], nn.Module]:
     encoder = locate_target(section, "model")
-    arguments = without(section, "_target_", *_Surroundings.model_fields, *unused_keys(section))
+    arguments = without(section, "_target_", *_OuterKeys.model_fields, *unsupported_keys(section))
     if "Config" in vars(encoder):
         arguments = dict(encoder.Config.parse(arguments, "model"))
     signature = inspect.signature(encoder)

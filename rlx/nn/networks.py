@@ -54,7 +54,7 @@ class MLP(nn.Sequential):
             in_features = width
 
 
-def follow_all(networks: Iterable[nn.Module]) -> None:
+def copy_to_targets(networks: Iterable[nn.Module]) -> None:
     """Make every target within `networks` a copy of its source."""
     for part in nn.ModuleList(networks).modules():
         if isinstance(part, Target):

@@ -35,7 +35,7 @@ class RunningMoments(nn.Module):
         return (self.variance + 1e-8).sqrt().float()
 
 
-class ReturnScale(Stateful):
+class RewardNormalizer(Stateful):
     """Gives rewards, [time, env], in units of the discounted return's running spread."""
 
     transient = ("_gamma",)
@@ -51,7 +51,7 @@ class ReturnScale(Stateful):
 
 
 class ValueRange(nn.Module):
-    """Clips values to the range of those that observed before the last `follow`; at first, to 0."""
+    """Clips values to the range observed before the last `update_limits`; at first, to 0."""
 
     seen: Tensor
     limits: Tensor
@@ -69,5 +69,5 @@ class ValueRange(nn.Module):
         low, high = self.seen
         self.seen.copy_(torch.stack([low.minimum(values.min()), high.maximum(values.max())]))
 
-    def follow(self) -> None:
+    def update_limits(self) -> None:
         self.limits.copy_(self.seen)

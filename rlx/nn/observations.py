@@ -47,12 +47,12 @@ class Features(nn.Module):
 
     def forward(self, obs: Obs) -> Tensor:
         """[..., *leaf shape] to [..., size]."""
-        return self.seen(self.raw(obs))
+        return self.apply_trunk(self.preprocess(obs))
 
     def pixels(self, obs: Obs) -> Tensor:
         return _join(obs, self._images) / 255
 
-    def raw(self, obs: Obs) -> Tensor:
+    def preprocess(self, obs: Obs) -> Tensor:
         """What nothing learned has touched yet."""
         parts = [self.pixels(obs)] if self._images else []
         if self._real:
@@ -69,7 +69,7 @@ class Features(nn.Module):
             parts += [last[..., :-1], reward.sign() * reward.abs().log1p()]
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
-    def seen(self, raw: Tensor, trunk: nn.Module | None = None) -> Tensor:
+    def apply_trunk(self, raw: Tensor, trunk: nn.Module | None = None) -> Tensor:
         if self.trunk is None:
             return raw
         seen = (trunk or self.trunk)(raw[..., : self._pixels])
@@ -80,20 +80,22 @@ class Features(nn.Module):
         trunk = self.trunk
         return list(trunk.convolutions.parameters()) if trunk and not trunk.is_frozen else []
 
-    def keep_target(self) -> None:
+    def make_target(self) -> None:
         """For an agent with target networks, before it calls the methods below."""
         if self.trunk:
             self.trunk.target = Target(self.trunk.convolutions)
 
-    def for_target(self, obs: Obs) -> Tensor:
-        return self.seen(self.raw(obs), self.trunk and self.trunk.target)
+    def target_features(self, obs: Obs) -> Tensor:
+        return self.apply_trunk(self.preprocess(obs), self.trunk and self.trunk.target)
 
-    def with_target(self, obs: Obs) -> tuple[Tensor, Tensor]:
+    def online_and_target(self, obs: Obs) -> tuple[Tensor, Tensor]:
         """The input of the online networks, and that of the targets."""
-        raw = self.raw(obs)
-        return self.seen(raw), self.seen(raw, self.trunk.target) if self.trunk else raw
+        raw = self.preprocess(obs)
+        return self.apply_trunk(raw), self.apply_trunk(
+            raw, self.trunk.target
+        ) if self.trunk else raw
 
-    def follow(self, usual_tau: float) -> None:
+    def update_target(self, usual_tau: float) -> None:
         if self.trunk:
             self.trunk.target.follow(self.trunk.tau or usual_tau)
 
@@ -101,7 +103,7 @@ class Features(nn.Module):
         """Whether each option of each choice is allowed, if the env says: [..., options]."""
         return _leaf(obs, self._mask[0]) if self._mask else None
 
-    def observe(self, obs: Obs) -> None:
+    def update_moments(self, obs: Obs) -> None:
         """Count these observations toward the running moments."""
         if self.moments is not None:
             self.moments.update(_join(obs, self._real).flatten(0, -2))

@@ -9,8 +9,8 @@ from rlx.core.agent import Model
 from rlx.core.batch import Obs
 from rlx.core.spec import EnvSpec
 from rlx.nn.distributions import Distribution
-from rlx.nn.policies import Policy, Remembering
-from rlx.nn.product import ProductHead, SpreadConfig, product_size
+from rlx.nn.policies import Policy, StatefulPolicy
+from rlx.nn.product import ProductHead, StdConfig, product_size
 
 
 class Options(NamedTuple):
@@ -21,10 +21,10 @@ class Options(NamedTuple):
     outputs: Tensor  # Each one's action distribution: [..., options, size].
 
 
-class OptionPolicy(Policy, Remembering):
+class OptionPolicy(Policy, StatefulPolicy):
     """Its state is the running option, one-hot, or zeros at the start of an episode."""
 
-    def __init__(self, spec: EnvSpec, model: Model, spread: SpreadConfig, count: int) -> None:
+    def __init__(self, spec: EnvSpec, model: Model, spread: StdConfig, count: int) -> None:
         super().__init__(spec, model, count * (2 + product_size(spec.action)))
         self._count, self.product = count, ProductHead(spec.action, spread, count)
 
@@ -45,7 +45,7 @@ class OptionPolicy(Policy, Remembering):
         chosen = torch.arange(self._count, device=running.device) == choice.unsqueeze(-1)
         return torch.where(goes_on, running, chosen.float())
 
-    def advance(self, obs: Obs, state: Tensor) -> tuple[Tensor, Tensor]:
+    def act_with_state(self, obs: Obs, state: Tensor) -> tuple[Tensor, Tensor]:
         """An option ends where that is likelier than not."""
         options, half = self.options(self.features(obs)), torch.full_like(state[:, :1], 0.5)
         option = self.switch(options, state, options.log_probs.argmax(-1), half)

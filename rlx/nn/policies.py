@@ -22,10 +22,10 @@ from rlx.nn.hybrid import (
 )
 from rlx.nn.networks import Network, initialize_orthogonally
 from rlx.nn.observations import Features
-from rlx.nn.product import ProductHead, SpreadConfig, product_size
+from rlx.nn.product import ProductHead, StdConfig, product_size
 from rlx.nn.q_heads import ScalarHead
 from rlx.nn.q_networks import QLayout, QNetwork
-from rlx.nn.recurrent import NO_LAYERS, Core
+from rlx.nn.recurrent import NO_LAYERS, RecurrentCore
 
 MAX_JOINT_ACTIONS = 4096
 
@@ -43,7 +43,7 @@ class Policy(nn.Module):
     ) -> None:
         super().__init__()
         self.features = Features(spec.obs, model.normalize_obs, model.trunk)
-        self.core = Core(model, self.features) if model.core else None
+        self.core = RecurrentCore(model, self.features) if model.core else None
         if self.core is None:
             self.network = network(model, self.features.size, outputs)
         else:
@@ -61,8 +61,8 @@ class Policy(nn.Module):
         return self.own_parameters() + self.features.trained_parameters()
 
 
-class Remembering(ABC):
-    """A policy that may keep a state within an episode. If so, it is called through `advance`."""
+class StatefulPolicy(ABC):
+    """A policy that may keep a state within an episode. It then acts by `act_with_state`."""
 
     @property
     @abstractmethod
@@ -70,11 +70,11 @@ class Remembering(ABC):
         """The state is zeros at first, and the agent's carry begins with it."""
 
     @abstractmethod
-    def advance(self, obs: Obs, state: Tensor) -> tuple[Tensor, Tensor]:
+    def act_with_state(self, obs: Obs, state: Tensor) -> tuple[Tensor, Tensor]:
         """The best action, and the next state."""
 
 
-class RecallingPolicy(Policy, Remembering):
+class RecurrentPolicy(Policy, StatefulPolicy):
     """One that works with a core too."""
 
     @property
@@ -82,20 +82,20 @@ class RecallingPolicy(Policy, Remembering):
         return 0 if self.core is None else self.core.state_size
 
     @abstractmethod
-    def best(self, inputs: Tensor, obs: Obs) -> Tensor:
+    def greedy_action(self, inputs: Tensor, obs: Obs) -> Tensor:
         """The best action that `obs` allows, given the network's `inputs`."""
 
-    def recall(self, obs: Obs, state: Tensor | None) -> tuple[Tensor, Any]:
+    def step_core(self, obs: Obs, state: Tensor | None) -> tuple[Tensor, Any]:
         """The network's inputs, and the next state."""
         features = self.features(obs)
         return (features, None) if self.core is None else self.core(features, state)
 
-    def advance(self, obs: Obs, state: Tensor) -> tuple[Tensor, Tensor]:
-        inputs, state = self.recall(obs, state)
-        return self.best(inputs, obs), state
+    def act_with_state(self, obs: Obs, state: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, state = self.step_core(obs, state)
+        return self.greedy_action(inputs, obs), state
 
     def forward(self, obs: Obs) -> Tensor:
-        return self.best(self.features(obs), obs)
+        return self.greedy_action(self.features(obs), obs)
 
 
 class DeterministicPolicy(Policy):
@@ -106,14 +106,14 @@ class DeterministicPolicy(Policy):
         return self.network(self.features(obs)).tanh()
 
 
-class ProductPolicy(RecallingPolicy):
+class ProductPolicy(RecurrentPolicy):
     """With an `action_head` that is not independent, a hybrid action's parts are not either."""
 
     def __init__(
         self,
         spec: EnvSpec,
         model: Model,
-        spread: SpreadConfig | None,
+        spread: StdConfig | None,
         action_head: str = "independent",
     ) -> None:
         action = spec.action
@@ -137,11 +137,11 @@ class ProductPolicy(RecallingPolicy):
     def distribution(self, inputs: Tensor, mask: Tensor | None = None) -> Distribution:
         return self.product(self.network(inputs), mask)
 
-    def best(self, inputs: Tensor, obs: Obs) -> Tensor:
+    def greedy_action(self, inputs: Tensor, obs: Obs) -> Tensor:
         return self.distribution(inputs, self.features.mask(obs)).mode()
 
 
-class EnumeratingPolicy(RecallingPolicy):
+class EnumeratingPolicy(RecurrentPolicy):
     """One output for every combination of the action's choices."""
 
     def __init__(self, spec: EnvSpec, model: Model, network: MakeNetwork = Network) -> None:
@@ -167,7 +167,7 @@ class SoftmaxPolicy(EnumeratingPolicy):
     def log_probs(self, inputs: Tensor, allowed: Tensor | None = None) -> Tensor:
         return masked(self.network(inputs), allowed).log_softmax(-1)
 
-    def best(self, inputs: Tensor, obs: Obs) -> Tensor:
+    def greedy_action(self, inputs: Tensor, obs: Obs) -> Tensor:
         return self.combinations[masked(self.network(inputs), self.allowed(obs)).argmax(-1)]
 
 
@@ -181,6 +181,6 @@ class GreedyPolicy(EnumeratingPolicy):
         fractions = self.head.fractions(features, purpose)
         return self.head.mean(self.network(features, fractions, purpose != "exploit"))
 
-    def best(self, inputs: Tensor, obs: Obs) -> Tensor:
+    def greedy_action(self, inputs: Tensor, obs: Obs) -> Tensor:
         q = masked(self.q_values(inputs, "exploit"), self.allowed(obs), -math.inf)
         return self.combinations[q.argmax(-1)]

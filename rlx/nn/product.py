@@ -13,7 +13,7 @@ from rlx.nn.distributions import IMPOSSIBLE, Categoricals, Distribution, Gaussia
 from rlx.utils.settings import AnyCase, NonNegative, Positive, Settings
 
 
-class SpreadConfig(Settings):
+class StdConfig(Settings):
     """How a learned parameter becomes a standard deviation."""
 
     initial_std: Positive
@@ -27,9 +27,9 @@ class SpreadConfig(Settings):
             raise ValueError("with std_form=sigmoid, initial_std should lie inside std_range")
         return self
 
-    def idle_spread_keys(self, action: ActionSpec) -> list[str]:
+    def unused_std_keys(self, action: ActionSpec) -> list[str]:
         if not action.continuous:
-            return list(SpreadConfig.model_fields)
+            return list(StdConfig.model_fields)
         return [] if self.std_form == "sigmoid" else ["std_range"]
 
     def first_value(self) -> float:
@@ -62,7 +62,7 @@ class ProductHead(nn.Module):
     padding: Tensor
     slots: Tensor
 
-    def __init__(self, action: ActionSpec, config: SpreadConfig | None, variants: int = 1) -> None:
+    def __init__(self, action: ActionSpec, config: StdConfig | None, variants: int = 1) -> None:
         super().__init__()
         self._action, self._config = action, config
         if action.continuous and config:

@@ -11,7 +11,7 @@ from rlx.nn.observations import Features
 NO_LAYERS = Model(nn.Identity, normalize_obs=False)
 
 
-class Core(nn.Module):
+class RecurrentCore(nn.Module):
     """The configured encoder, then a GRU or LSTM cell with torch's equations.
 
     The last action and reward skip the encoder. A state is zero at the start of an episode.

@@ -49,7 +49,7 @@ class SoftPolicy(Policy):
         self._log_std_range = config.log_std_range
         self._critic: tuple[Critics, ...] = ()  # In a tuple, so that it is no part of the actor.
 
-    def consult(self, critic: Critics) -> None:
+    def set_critics(self, critic: Critics) -> None:
         """Name the critics that choose among a mixture's means."""
         self._critic = (critic,)
 

@@ -15,19 +15,19 @@ from rlx.nn.actions import Combinations
 from rlx.nn.distributions import LOG_SQRT_2PI, Categoricals, Gaussian, select, select_row
 
 
-class Draws(NamedTuple):
+class ActionSample(NamedTuple):
     """Reparameterised actions: one for each row, or one for each part of a mixture and row."""
 
     action: Tensor
     log_prob: Tensor
     weight: Tensor | None = None  # [parts, batch]
 
-    def expect(self, values: Tensor) -> Tensor:
+    def expectation(self, values: Tensor) -> Tensor:
         """An estimate of the mean of `values` whose gradient reaches the weights too: [batch]."""
         return values if self.weight is None else (self.weight * values).sum(0)
 
 
-def log_slope(raw: Tensor) -> Tensor:
+def tanh_log_det(raw: Tensor) -> Tensor:
     """The sum of log(1 - tanh(x)^2), in a form that does not saturate."""
     return (2 * (math.log(2) - raw - softplus(-2 * raw))).sum(-1)
 
@@ -42,22 +42,22 @@ class TanhGaussian:
 
     def log_density(self, raw: Tensor) -> Tensor:
         """At tanh(raw)."""
-        return self.normal.log_prob(raw) - log_slope(raw)
+        return self.normal.log_prob(raw) - tanh_log_det(raw)
 
-    def draw(self) -> Draws:
+    def sample_with_log_prob(self) -> ActionSample:
         """One action for each row."""
         mean, log_std = self.normal.mean, self.normal.log_std
         noise = torch.randn_like(mean)
         raw = mean + log_std.exp() * noise
         log_prob = (-0.5 * noise.square() - log_std - LOG_SQRT_2PI).sum(-1)
-        return Draws(raw.tanh(), log_prob - log_slope(raw))
+        return ActionSample(raw.tanh(), log_prob - tanh_log_det(raw))
 
-    draw_each = draw
+    rsample = sample_with_log_prob
 
-    def draw_fixed(self) -> Draws:
+    def sample_detached(self) -> ActionSample:
         """For the score function: the gradient is that of the density at an action held still."""
         raw = self.normal.sample().detach()
-        return Draws(raw.tanh(), self.log_density(raw))
+        return ActionSample(raw.tanh(), self.log_density(raw))
 
 
 @dataclass(frozen=True)
@@ -81,26 +81,28 @@ class TanhMixture:
     def log_density(self, raws: Tensor) -> Tensor:
         """At tanh of each part's own one of `raws`: [batch, parts]."""
         if self.joint is not None:
-            return self.log_weights + self.normal.log_prob(raws) - log_slope(raws)
+            return self.log_weights + self.normal.log_prob(raws) - tanh_log_det(raws)
         each = Gaussian(self.normal.mean.unsqueeze(1), self.normal.log_std.unsqueeze(1))
         mixed = (self.log_weights.unsqueeze(1) + each.log_prob(raws.unsqueeze(2))).logsumexp(-1)
-        return mixed - log_slope(raws)
+        return mixed - tanh_log_det(raws)
 
-    def draw(self) -> Draws:
+    def sample_with_log_prob(self) -> ActionSample:
         """Its gradient misses the weights, so it is for targets."""
         return self._one_of(self.normal.sample())
 
-    def draw_fixed(self) -> Draws:
+    def sample_detached(self) -> ActionSample:
         return self._one_of(self.normal.sample().detach())
 
-    def draw_each(self) -> Draws:
+    def rsample(self) -> ActionSample:
         raws = self.normal.sample()
         action, log_prob = self._encoded(raws).transpose(0, 1), self.log_density(raws).T
-        return Draws(action, log_prob, self.log_weights.exp().T)
+        return ActionSample(action, log_prob, self.log_weights.exp().T)
 
-    def _one_of(self, raws: Tensor) -> Draws:
+    def _one_of(self, raws: Tensor) -> ActionSample:
         index = Categoricals(self.log_weights.detach()).sample()
-        return Draws(select_row(self._encoded(raws), index), select(self.log_density(raws), index))
+        return ActionSample(
+            select_row(self._encoded(raws), index), select(self.log_density(raws), index)
+        )
 
     def _encoded(self, raws: Tensor) -> Tensor:
         if self.joint is None:

@@ -44,7 +44,7 @@ class Temperature(Stateful):
     def alpha(self) -> Tensor:
         return self.log_alpha.detach().exp() if self._is_learned else self.scheduled
 
-    def follow(self, agent: Agent, entropy: Tensor, target: Tensor | float) -> None:
+    def update(self, agent: Agent, entropy: Tensor, target: Tensor | float) -> None:
         """Log both; raise a learned alpha while `entropy` is below `target`, or else lower it."""
         agent.metrics.add("entropy", entropy)
         agent.metrics.add("alpha", self.alpha())

@@ -118,7 +118,7 @@ class _Residual(nn.Module):
         return inputs + self.second(self.first(inputs.relu()).relu())
 
 
-class Seeing(nn.Module):
+class ImageEncoder(nn.Module):
     """An encoder whose input begins with the pixels of images, as `Features` lays them out.
 
     Each image has its own trunk. Their features and the rest of the input go through `hidden`.
@@ -190,7 +190,7 @@ class SharedTrunk(nn.Module):
         return features.detach() if self.is_frozen else features
 
 
-class Projecting(nn.Module):
+class TrunkProjection(nn.Module):
     """An encoder whose input begins with a shared trunk's outputs, which it first narrows."""
 
     def __init__(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rlx.core.protocols import Row
+from rlx.core.protocols import MetricsRow
 from rlx.core.spec import Array
 from rlx.runs.folder import RunFolder, find_runs
 from rlx.utils.errors import UsageError, nearest
@@ -73,7 +73,7 @@ def _read(folder: RunFolder, record: Mapping[str, Any], metric: str) -> RunData:
     return RunData(folder.path, seed, folder.status(record), step, _settings(record), at_end, curve)
 
 
-def _curve(rows: Iterable[Row], metric: str) -> Array:
+def _curve(rows: Iterable[MetricsRow], metric: str) -> Array:
     points = [(row["step"], row["time/elapsed"], row[metric]) for row in rows]
     return np.array([p for p in points if math.isfinite(p[2])], dtype=float).reshape(-1, 3)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rlx.core.protocols import Table
+from rlx.core.protocols import RowStorage
 from rlx.runs.upgrade import upgraded
 from rlx.utils.errors import UsageError
 from rlx.utils.files import (
@@ -101,11 +101,11 @@ class Checkpoint:
     def has_buffer(self) -> bool:
         return self.manifest["buffer_rows"] is not None
 
-    def fill(self, table: Table) -> None:
+    def fill(self, storage: RowStorage) -> None:
         """Load the buffer one segment at a time, so that memory peaks at little more than it."""
         names = sorted(self.segments, key=lambda name: self.segments[name].start)
         # The oldest segment may begin with rows that the table then overwrites, as it did before.
-        table.seek(self.segments[names[0]].start if names else self.manifest["buffer_rows"][0])
+        storage.seek(self.segments[names[0]].start if names else self.manifest["buffer_rows"][0])
         for name in names:
             self.verify(name)
             try:
@@ -113,14 +113,14 @@ class Checkpoint:
                     columns = {field: arrays[field] for field in arrays.files}
             except ValueError:
                 raise UsageError(f"{self.path / name} holds more than plain arrays.") from None
-            table.load(columns)
+            storage.load(columns)
 
 
 def write_checkpoint(
     path: Path,
     step: int,
     state: dict[str, Any],
-    table: Table | None = None,
+    storage: RowStorage | None = None,
     previous: Checkpoint | None = None,
 ) -> Checkpoint:
     """Write whole or not at all. Segments that `previous` holds are hard-linked from it."""
@@ -134,13 +134,13 @@ def write_checkpoint(
         with durable(folder / "state.pt") as file:
             file.write(serialised.getbuffer())
         files = {"state.pt": _file_checksum(folder / "state.pt")}
-        if table is not None:
-            files |= dict(_write_segments(folder, table, previous))
+        if storage is not None:
+            files |= dict(_write_segments(folder, storage, previous))
         manifest = {
             "format": FORMAT_VERSION,
             "rlx": __version__,
             "step": step,
-            "buffer_rows": None if table is None else [table.span().start, table.span().stop],
+            "buffer_rows": None if storage is None else [storage.span().start, storage.span().stop],
             "files": files,
         }
         with durable(folder / "manifest.json") as file:
@@ -152,10 +152,10 @@ def write_checkpoint(
 
 
 def _write_segments(
-    folder: Path, table: Table, previous: Checkpoint | None
+    folder: Path, storage: RowStorage, previous: Checkpoint | None
 ) -> Iterator[tuple[str, str]]:
     """Segments begin at fixed row numbers, so a full one is the same in every checkpoint."""
-    held, length = table.span(), max(1, SEGMENT_BYTES // table.row_bytes)
+    held, length = storage.span(), max(1, SEGMENT_BYTES // storage.row_bytes)
     by_end = {rows.stop: name for name, rows in previous.segments.items()} if previous else {}
     for begin in range(held.start - held.start % length, held.stop, length):
         rows = range(max(begin, held.start), min(begin + length, held.stop))
@@ -166,7 +166,7 @@ def _write_segments(
         else:
             name = f"buffer-{rows.start}-{rows.stop}.npz"
             with durable(folder / name) as file:
-                np.savez(file, allow_pickle=False, **table.read(rows))
+                np.savez(file, allow_pickle=False, **storage.read(rows))
             yield name, _file_checksum(folder / name)
 
 

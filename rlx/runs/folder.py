@@ -110,7 +110,7 @@ class RunFolder(Folder):
     def video(self, step: int) -> Path:
         return self.path / "videos" / f"{step}.mp4"
 
-    def latest_whole(self, *files: str) -> Checkpoint | None:
+    def latest_intact(self, *files: str) -> Checkpoint | None:
         """The newest checkpoint whose named files, or all, pass their checksums."""
         damage: list[str] = []
         for step in reversed(self.steps()):

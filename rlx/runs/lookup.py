@@ -31,7 +31,7 @@ def find_checkpoint(path: Path, which: int | str = "latest") -> Checkpoint:
     if not folder.exists():
         raise not_a_run(path)
     if which == "latest":
-        if latest := folder.latest_whole("state.pt"):
+        if latest := folder.latest_intact("state.pt"):
             return latest
         raise UsageError(f"{path} has no checkpoint yet.")
     choices = {str(step): folder.checkpoint_path(step) for step in folder.steps()}

@@ -13,7 +13,7 @@ from typing import Any
 
 from rlx.config import launchers
 from rlx.runs.folder import RunFolder
-from rlx.sweeps.board import Board
+from rlx.sweeps.progress_table import ProgressTable
 from rlx.sweeps.task import ERROR_FILE, Task, note_failure, run_task
 from rlx.utils.errors import RunError, say
 from rlx.utils.local_ray import ray_running, restore_home
@@ -26,7 +26,7 @@ def run_all(
     messages: Mapping[str, Any],
     settings: Mapping[str, Any],
     folder: Path,
-    board: Board,
+    table: ProgressTable,
     stop: StopRequest,
 ) -> None:
     if busy := [name for name in messages if RunFolder(folder / name).is_in_use()]:
@@ -55,29 +55,29 @@ def run_all(
         thread = threading.Thread(target=submit, daemon=True)
         thread.start()
         while thread.is_alive() and not stop.signal:
-            _follow(messages, board)
+            _follow(messages, table)
             thread.join(_POLL_SECONDS)
-        _follow(messages, board)
+        _follow(messages, table)
         if stop.signal:
             if not uses_ray:
                 say("Jobs that a scheduler holds go on. Cancel them there before you resume.")
             return
     for error in errors:
         say(f"error: The launcher failed: {type(error).__name__}: {error}")
-    for entry in [*board.having("waiting"), *board.having("running")]:
-        board.mark(entry.name, "failed" if errors else "stopped")
+    for entry in [*table.having("waiting"), *table.having("running")]:
+        table.mark(entry.name, "failed" if errors else "stopped")
 
 
-def _follow(messages: Mapping[str, Any], board: Board) -> None:
-    for entry in [*board.having("waiting"), *board.having("running")]:
+def _follow(messages: Mapping[str, Any], table: ProgressTable) -> None:
+    for entry in [*table.having("waiting"), *table.having("running")]:
         task, parent = Task.read(messages[entry.name])
         if (entry.folder / ERROR_FILE).exists():
             say(f"Job {entry.name} failed: {(entry.folder / ERROR_FILE).read_text().rstrip()}")
-            board.mark(entry.name, "failed")
+            table.mark(entry.name, "failed")
         else:
             status = task.status(parent)
-            board.mark(entry.name, status if status in ("running", "finished") else "waiting")
-    board.refresh()
+            table.mark(entry.name, status if status in ("running", "finished") else "waiting")
+    table.refresh()
 
 
 def _run_remotely(messages: list[dict[str, Any]], number: int) -> None:

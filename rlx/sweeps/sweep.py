@@ -21,7 +21,7 @@ from rlx.runs.folder import Folder, RunFolder
 from rlx.runs.lookup import find_user_code
 from rlx.runs.upgrade import upgraded
 from rlx.sweeps import local, remote
-from rlx.sweeps.board import Board, Entry
+from rlx.sweeps.progress_table import Entry, ProgressTable
 from rlx.sweeps.task import ERROR_FILE, Task
 from rlx.utils.errors import RunError, UsageError, say
 from rlx.utils.imports import module_folders
@@ -50,7 +50,7 @@ def start(grid: Grid, command: str, is_dry_run: bool) -> None:
     _check(folder, record)
     for notice in dict.fromkeys(launch.preset_notice(job) for job in grid.jobs if job.tuned):
         say(notice)
-    _carry_out(folder, record, is_dry_run)
+    _run_checked(folder, record, is_dry_run)
 
 
 def resume(folder: SweepFolder, changes: Sequence[str], is_dry_run: bool) -> None:
@@ -71,7 +71,7 @@ def resume(folder: SweepFolder, changes: Sequence[str], is_dry_run: bool) -> Non
         say(f"{len(done)} finished jobs are left as they are. Only a larger steps= extends them.")
     record["tasks"] = [asdict(task if task in done else task.changed(others)) for task in tasks]
     _check(folder, record)
-    _carry_out(folder, record, is_dry_run)
+    _run_checked(folder, record, is_dry_run)
 
 
 def new_record(command: str, tasks: Sequence[Task], parallel: int) -> dict[str, Any]:
@@ -89,31 +89,31 @@ def tasks_of(record: dict[str, Any]) -> list[Task]:
     return [Task(**entry) for entry in record["tasks"]]
 
 
-def run(folder: SweepFolder, record: dict[str, Any], stop: StopRequest) -> Board:
+def run(folder: SweepFolder, record: dict[str, Any], stop: StopRequest) -> ProgressTable:
     """Run the jobs that have not finished. The board tells how each ended."""
     tasks = tasks_of(record)
-    with folder.locked(), closing(Board(folder.path.name)) as board:
+    with folder.locked(), closing(ProgressTable(folder.path.name)) as table:
         folder.write_record(record)
         pending = [task for task in tasks if not task.is_finished(folder.path)]
         for task in tasks:
             status = "waiting" if task in pending else "finished"
-            board.add(Entry(task.name, task.label, folder.path / task.name, task.budget(), status))
+            table.add(Entry(task.name, task.label, folder.path / task.name, task.budget(), status))
             (folder.path / task.name / ERROR_FILE).unlink(missing_ok=True)
         messages = {task.name: task.message(folder.path, record) for task in pending}
         if messages and record["launcher"]:
-            remote.run_all(messages, record["launcher"], folder.path, board, stop)
+            remote.run_all(messages, record["launcher"], folder.path, table, stop)
         elif messages:
-            local.run_all(messages, record["jobs"], board, stop)
-    return board
+            local.run_all(messages, record["jobs"], table, stop)
+    return table
 
 
-def require_no_failure(board: Board) -> None:
-    if failed := board.having("failed"):
+def require_no_failure(table: ProgressTable) -> None:
+    if failed := table.having("failed"):
         lines = [f"  {entry.folder}: {entry.label}" for entry in failed]
-        raise RunError("\n".join([f"{len(failed)} of {len(board.entries)} jobs failed:", *lines]))
+        raise RunError("\n".join([f"{len(failed)} of {len(table.entries)} jobs failed:", *lines]))
 
 
-def _carry_out(folder: SweepFolder, record: dict[str, Any], is_dry_run: bool) -> None:
+def _run_checked(folder: SweepFolder, record: dict[str, Any], is_dry_run: bool) -> None:
     tasks, where = tasks_of(record), shlex.quote(str(folder.path))
     if is_dry_run:
         for task in tasks:
@@ -122,15 +122,15 @@ def _carry_out(folder: SweepFolder, record: dict[str, Any], is_dry_run: bool) ->
         return
     say(f"Sweep of {len(tasks)} jobs in {folder.path}")
     with catching_signals() as stop:
-        board = run(folder, record, stop)
-    is_complete = len(board.having("finished")) == len(tasks)
+        table = run(folder, record, stop)
+    is_complete = len(table.having("finished")) == len(tasks)
     if not stop.signal and any(RunFolder(folder.path / task.name).exists() for task in tasks):
         print_tables(compare([folder.path]))
         say(f"For curves and an HTML page: rlx report {where}")
     if not is_complete:
         say(f"To continue the unfinished jobs: rlx resume {where}")
         stop.exit_if_signalled()
-    require_no_failure(board)
+    require_no_failure(table)
 
 
 def _tasks(grid: Grid) -> list[Task]:

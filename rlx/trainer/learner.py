@@ -18,9 +18,9 @@ from rlx.core.protocols import (
     Clock,
     Collector,
     Demand,
-    Replaying,
-    Row,
-    Splitting,
+    HoldoutBuffer,
+    MetricsRow,
+    ReplayBuffer,
     pretrain_steps,
 )
 from rlx.core.spec import Columns
@@ -28,12 +28,15 @@ from rlx.nn.networks import ACTIVATIONS, Dropout, Target
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import RunError
 
-_CLOCK_STATE = "step", "paused_turns", "origin"
-_UPDATES_IN_A_TURN = 20  # Of those that have waited. A run can stop and save only between turns.
+# The clock's attributes, by their names in a checkpoint.
+_CLOCK_STATE = {"step": "step", "paused_turns": "offline_updates", "origin": "origin"}
+_UPDATES_PER_ITERATION = (
+    20  # Of those that have waited. A run can stop and save only between turns.
+)
 
 
 @dataclass(frozen=True)
-class Course:
+class PhaseContext:
     """What a run needs for its turns that collect nothing, and to begin anew."""
 
     demand: Demand
@@ -49,30 +52,32 @@ class Learner:
         buffer: Buffer,
         observers: Sequence[Callable[[Columns], None]],
         addons: Mapping[str, Addon],
-        course: Course,
+        course: PhaseContext,
     ) -> None:
         self.clock, self.agent, self.collector, self.buffer = clock, agent, collector, buffer
         self.streams = RandomStreams(agent.device)
         self._observers, self.addons, self._course = observers, addons, course
         self._bonuses = [addon for addon in addons.values() if isinstance(addon, Bonus)]
-        self._learners = [addon for addon in addons.values() if addon.draws_experience]
+        self._sampling_addons = [addon for addon in addons.values() if addon.samples_buffer]
         self._pretrain_steps = pretrain_steps(course.demand)
-        self.metered: list[Agent | Addon] = [agent, *addons.values()]
+        self.agent_and_addons: list[Agent | Addon] = [agent, *addons.values()]
         self._modal = _modal_layers(agent)
 
     @property
     def is_paused(self) -> bool:
         """Whether the next turn only learns."""
-        if self.clock.paused_turns < self._pretrain_steps:
+        if self.clock.offline_updates < self._pretrain_steps:
             return True
-        return bool(self._learners) and any(addon.is_studying() for addon in self._learners)
+        return bool(self._sampling_addons) and any(
+            addon.needs_fitting() for addon in self._sampling_addons
+        )
 
-    def turn(self) -> None:
+    def run_iteration(self) -> None:
         clock, buffer = self.clock, self.buffer
-        if self._learners and any(addon.begins_anew() for addon in self._learners):
-            self._begin_anew()
-        for part in self.metered:
-            part.rates.follow(clock)
+        if self._sampling_addons and any(addon.wants_restart() for addon in self._sampling_addons):
+            self._restart()
+        for part in self.agent_and_addons:
+            part.rates.update(clock)
         if self.is_paused:
             self._study()
             return
@@ -90,24 +95,26 @@ class Learner:
             if assessment is None:
                 self._learn(buffer.batches_due())
             elif is_warm:
-                assessment.watch(chunk)
+                assessment.observe(chunk)
             # After the updates, so that an on-policy agent learns with the statistics it acted on.
             for observe in self._observers:
                 observe(chunk)
 
-    def report(self) -> Row:
+    def report(self) -> MetricsRow:
         """Everything measured since the last report."""
         row = self.collector.report()
-        for part in self.metered:
+        for part in self.agent_and_addons:
             row |= part.metrics.report() | part.rates.report()
-        if isinstance(self.agent, OfflineAgent) and isinstance(self.buffer, Splitting):
+        if isinstance(self.agent, OfflineAgent) and isinstance(self.buffer, HoldoutBuffer):
             with torch.no_grad():
                 held_out = list(self.buffer.held_out())
                 row |= self.agent.validate(held_out) if held_out else {}
         return row
 
     def check_losses(self) -> None:
-        for part in reversed(self.metered):  # A bonus that diverges takes the agent with it.
+        for part in reversed(
+            self.agent_and_addons
+        ):  # A bonus that diverges takes the agent with it.
             if name := part.metrics.first_not_finite():
                 key = "algo.lr" if part is self.agent else "the add-on's lr"
                 raise RunError(f"Training diverged: {name} is NaN or infinite. Lower {key}.")
@@ -123,10 +130,10 @@ class Learner:
         for name, part in self._parts().items():
             with self._default_device_of(part):
                 state[name] = part.state_dict()
-        return state | {name: getattr(self.clock, name) for name in _CLOCK_STATE}
+        return state | {key: getattr(self.clock, name) for key, name in _CLOCK_STATE.items()}
 
     def load_state_dict(self, state: Mapping[str, Any], with_buffer: bool = True) -> None:
-        vars(self.clock).update({name: state[name] for name in _CLOCK_STATE})
+        vars(self.clock).update({name: state[key] for key, name in _CLOCK_STATE.items()})
         for name, part in self._parts().items():
             if with_buffer or part is not self.buffer:
                 with self._default_device_of(part):
@@ -134,40 +141,40 @@ class Learner:
 
     def _default_device_of(self, part: object) -> AbstractContextManager[Any]:
         """The one that it was built with. An env keeps the user's own."""
-        return self.agent.device if part in self.metered else nullcontext()
+        return self.agent.device if part in self.agent_and_addons else nullcontext()
 
     def _learn(self, batches: Iterable[Any]) -> None:
         agent, buffer, before = self.agent, self.buffer, self.agent.updates
         self._set_training(True)
         for batch in batches:
-            buffer.feedback(agent.update(batch))
+            buffer.update_priorities(agent.update(batch))
         self._set_training(False)
         if agent.updates > before:
-            for addon in self._learners:
-                addon.learn(buffer.experience(), agent.updates - before)
+            for addon in self._sampling_addons:
+                addon.learn(buffer.sampler(), agent.updates - before)
 
     def _catch_up(self, assessment: Assessment) -> None:
         before = self.agent.updates
-        self._learn(islice(self.buffer.batches_due(), _UPDATES_IN_A_TURN))
+        self._learn(islice(self.buffer.batches_due(), _UPDATES_PER_ITERATION))
         if self.agent.updates == before:
             assessment.begin(before)
 
     def _study(self) -> None:
-        if self.clock.paused_turns < self._pretrain_steps:
-            self._learn([cast(Replaying, self.buffer).draw()])
+        if self.clock.offline_updates < self._pretrain_steps:
+            self._learn([cast(ReplayBuffer, self.buffer).sample()])
         else:
-            student = next(addon for addon in self._learners if addon.is_studying())
-            student.study(self.buffer.experience())
-        self.clock.paused_turns += 1
+            student = next(addon for addon in self._sampling_addons if addon.needs_fitting())
+            student.fit_step(self.buffer.sampler())
+        self.clock.offline_updates += 1
 
-    def _begin_anew(self) -> None:
+    def _restart(self) -> None:
         """In place, as compiled steps hold on to the tensors. The record of the run goes on."""
         successor = self._course.fresh_agent()
         with self._default_device_of(self.agent):
             state = self.agent.state_dict()
             kept = {name: copy.deepcopy(state[name]) for name in ("updates", "metrics", "rates")}
             self.agent.load_state_dict(successor.state_dict() | kept)
-        cast(Replaying, self.buffer).forget()
+        cast(ReplayBuffer, self.buffer).clear()
         self.clock.origin = self.clock.step
         self.collector.random_until = self.clock.step + self._course.demand.warmup
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from rlx.core.protocols import Logger, Row
+from rlx.core.protocols import Logger, MetricsRow
 from rlx.core.run_config import RunConfig
 from rlx.core.state import snapshot
 from rlx.runs.checkpoints import Checkpoint, write_checkpoint
 from rlx.runs.folder import RunFolder
-from rlx.runs.metrics_file import Moment
+from rlx.runs.metrics_file import RowPosition
 from rlx.trainer.learner import Learner
 from rlx.trainer.stopwatch import Stopwatch
 from rlx.utils.errors import RunError, say
@@ -21,13 +21,13 @@ from rlx.utils.signals import StopRequest
 _LOSS_CHECK_EVERY = 2000  # Env steps; a diverged run stops even when nothing is logged.
 
 
-class Judge(Protocol):
+class Evaluator(Protocol):
     """Evaluates the agent, and knows what a policy needs beside it to stand alone."""
 
-    def evaluate(self, interrupted: Callable[[], bool], video: Path) -> Row | None:
+    def evaluate(self, interrupted: Callable[[], bool], video: Path) -> MetricsRow | None:
         """The scores, or nothing if interrupted. Where the run has videos, it writes `video`."""
 
-    def surroundings(self) -> dict[str, Any]: ...
+    def env_snapshot(self) -> dict[str, Any]: ...
 
 
 @dataclass
@@ -45,14 +45,14 @@ class Trainer:
     def __init__(
         self,
         learner: Learner,
-        judge: Judge,
+        evaluator: Evaluator,
         folder: RunFolder,
         config: RunConfig,
         provenance: Callable[[], dict[str, Any]],
         began: float,
         compiling: Callable[[], float],
     ) -> None:
-        self.learner, self._judge, self._folder = learner, judge, folder
+        self.learner, self._evaluator, self._folder = learner, evaluator, folder
         self._config, self._provenance = config, provenance
         self._log, self._eval = Interval(config.log.every), Interval(config.eval.every)
         self._save, self._check = Interval(config.checkpoint.every), Interval(_LOSS_CHECK_EVERY)
@@ -65,24 +65,24 @@ class Trainer:
         self._stopwatch = Stopwatch(began, compiling)
         self.stop_asked_by_callback = False
         self.loggers: Sequence[Logger] = ()
-        self.callback: Callable[[Row], Any] | None = None
+        self.callback: Callable[[MetricsRow], Any] | None = None
 
     def restore(self, checkpoint: Checkpoint, state: dict[str, Any]) -> None:
         """Take up the run in memory. Nothing on disk changes until `rewind_folder`."""
-        table = self.learner.buffer.table
-        if table is not None and checkpoint.has_buffer:
-            checkpoint.fill(table)
-        elif table is not None:
+        storage = self.learner.buffer.storage
+        if storage is not None and checkpoint.has_buffer:
+            checkpoint.fill(storage)
+        elif storage is not None:
             say(
                 "The checkpoint has no buffer, so the resume is not exact. The loaded policy "
                 "refills it, and replay begins again after as many steps as it first did."
             )
-        self.learner.load_state_dict(state, with_buffer=table is None or checkpoint.has_buffer)
+        self.learner.load_state_dict(state, with_buffer=storage is None or checkpoint.has_buffer)
         own = state["trainer"]
         self._log.last, self._eval.last = own["logged_at"], own["evaluated_at"]
         self._save.last = self._check.last = checkpoint.step
         self._paused_log.last = own["paused_at"]
-        self._paused_save.last = self.learner.clock.paused_turns
+        self._paused_save.last = self.learner.clock.offline_updates
         self._best, self._latest = own["best"], checkpoint
         self._stopwatch.load_state_dict(own)
 
@@ -96,7 +96,7 @@ class Trainer:
             remove_folder(self._folder.best)
 
     @property
-    def last_row(self) -> Moment:
+    def last_row(self) -> RowPosition:
         return max(self._log.last, self._eval.last), self._paused_log.last
 
     def run(self, stop: StopRequest) -> bool:
@@ -105,18 +105,18 @@ class Trainer:
         deadline = self._began + 60 * minutes if minutes else float("inf")
         clock.is_stopping = lambda: stop.signal is not None
         self._stopwatch.start(clock.step)
-        has_turned = False
+        has_iterated = False
         try:
             while self._report_if_due(stop) and not clock.done:
                 now = time.monotonic()
                 # One turn at least, or a limit shorter than start-up would never get anywhere.
-                out_of_time = now >= deadline and has_turned
+                out_of_time = now >= deadline and has_iterated
                 if stop.signal or out_of_time or self.stop_asked_by_callback:
                     break
                 if self._save_is_due(now):
                     self.save()
-                self.learner.turn()
-                has_turned = True
+                self.learner.run_iteration()
+                has_iterated = True
             self.save()
         except RunError as error:
             raise RunError(f"{error}\nThis happened at step {clock.step:,} of the run.") from None
@@ -127,12 +127,12 @@ class Trainer:
         self.learner.check_weights()
         self._folder.metrics.sync()
         step, settings = self.learner.clock.step, self._config.checkpoint
-        table = self.learner.buffer.table if settings.buffer else None
+        storage = self.learner.buffer.storage if settings.buffer else None
         path = self._folder.checkpoint_path(step)
-        self._latest = write_checkpoint(path, step, self.state(), table, self._latest)
+        self._latest = write_checkpoint(path, step, self.state(), storage, self._latest)
         self._folder.prune(settings.keep)
         self._save.last, self._saved_at = step, time.monotonic()
-        self._paused_save.last = self.learner.clock.paused_turns
+        self._paused_save.last = self.learner.clock.offline_updates
 
     def state(self) -> dict[str, Any]:
         own = {
@@ -145,14 +145,16 @@ class Trainer:
 
     def _context(self) -> dict[str, Any]:
         """What lets a checkpoint stand alone: the config, the runtime, and the env's spaces."""
-        return self._provenance() | self._judge.surroundings()
+        return self._provenance() | self._evaluator.env_snapshot()
 
     def _save_is_due(self, now: float) -> bool:
         minutes = self._config.checkpoint.minutes
         overdue = minutes is not None and now - self._saved_at >= 60 * minutes
         clock = self.learner.clock
         return (
-            overdue or self._save.is_due(clock.step) or self._paused_save.is_due(clock.paused_turns)
+            overdue
+            or self._save.is_due(clock.step)
+            or self._paused_save.is_due(clock.offline_updates)
         )
 
     def _report_if_due(self, stop: StopRequest) -> bool:
@@ -161,7 +163,7 @@ class Trainer:
         is_last = learner.clock.done and self._log.last < step
         logs = is_last or self._log.is_due(step)
         evaluates = self._eval.is_due(step) or (is_last and self._eval.every > 0)
-        paused = learner.clock.paused_turns
+        paused = learner.clock.offline_updates
         if paused > self._paused_log.last:
             has_ended = not learner.is_paused
             logs |= self._paused_log.is_due(paused) or (has_ended and self._log.every > 0)
@@ -172,9 +174,9 @@ class Trainer:
         if not (logs or evaluates):
             return True
 
-        row: Row = {"updates": learner.agent.updates}
+        row: MetricsRow = {"updates": learner.agent.updates}
         row |= {"offline_updates": paused} if paused else {}
-        with learner.streams.aside():
+        with learner.streams.preserved():
             if evaluates:
                 with self._stopwatch.paused():
                     scores = self._evaluate(stop)
@@ -189,10 +191,10 @@ class Trainer:
             self._publish({"step": step} | dict(sorted(row.items())))
         return True
 
-    def _evaluate(self, stop: StopRequest) -> Row | None:
+    def _evaluate(self, stop: StopRequest) -> MetricsRow | None:
         step = self.learner.clock.step
         self.learner.check_weights()
-        scores = self._judge.evaluate(lambda: stop.signal is not None, self._folder.video(step))
+        scores = self._evaluator.evaluate(lambda: stop.signal is not None, self._folder.video(step))
         if scores is None:
             return None
         self._eval.last = step
@@ -205,7 +207,7 @@ class Trainer:
     def _write_best(self, best: dict[str, Any]) -> None:
         write_checkpoint(self._folder.best, best["step"], best)
 
-    def _publish(self, row: Row) -> None:
+    def _publish(self, row: MetricsRow) -> None:
         self._folder.metrics.append(row)
         for logger in self.loggers:
             logger.log(row)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from rlx.core.protocols import Row
+from rlx.core.protocols import MetricsRow
 
 
 class Stopwatch:
@@ -25,10 +25,10 @@ class Stopwatch:
         yield
         self._not_training += time.monotonic() - began
 
-    def totals(self) -> Row:
+    def totals(self) -> MetricsRow:
         return {f"time/{name}": round(seconds, 3) for name, seconds in self.state_dict().items()}
 
-    def lap(self, step: int) -> Row:
+    def lap(self, step: int) -> MetricsRow:
         """The speed since the last one."""
         (first, began), now = self._lap, self.state_dict()["training"]
         self._lap = step, now

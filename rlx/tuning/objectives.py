@@ -8,14 +8,14 @@ from typing import Literal, Protocol
 import optuna
 from optuna.trial import TrialState
 
-from rlx.core.protocols import Row
+from rlx.core.protocols import MetricsRow
 
 _UNPRUNED_SHARE = 0.25  # Of each run: early scores say little.
 _STEPS_PER_SEED = 10**6  # The pruner compares trials at seed * this + the evaluation's number.
 _PATIENCE = 1.5  # Times the best trial's seconds.
 _NEVER = 1e12  # Seconds, for a run that ends short of the return.
 
-Verdict = Literal["go on", "prune", "done"]
+Decision = Literal["go on", "prune", "done"]
 
 
 @dataclass
@@ -28,10 +28,10 @@ class Progress:
 
 
 class Objective(Protocol):
-    def judge(self, progress: Progress, rows: Sequence[Row], budget: int) -> Verdict:
+    def decide(self, progress: Progress, rows: Sequence[MetricsRow], budget: int) -> Decision:
         """Of the seed that is running, from its rows so far."""
 
-    def score(self, rows: Sequence[Row]) -> float: ...
+    def score(self, rows: Sequence[MetricsRow]) -> float: ...
 
     def describe(self, score: float) -> str: ...
 
@@ -42,7 +42,7 @@ class FinalReturn:
     eval_every: int
     prunes: bool
 
-    def judge(self, progress: Progress, rows: Sequence[Row], budget: int) -> Verdict:
+    def decide(self, progress: Progress, rows: Sequence[MetricsRow], budget: int) -> Decision:
         """Report each new evaluation, averaged with the trial's finished seeds."""
         for row in _evaluations(rows) if self.prunes else ():
             point = len(progress.scores) * _STEPS_PER_SEED + int(row["step"] // self.eval_every)
@@ -54,7 +54,7 @@ class FinalReturn:
                 return "prune"
         return "go on"
 
-    def score(self, rows: Sequence[Row]) -> float:
+    def score(self, rows: Sequence[MetricsRow]) -> float:
         return _evaluations(rows)[-1]["eval/return"]
 
     def describe(self, score: float) -> str:
@@ -68,7 +68,7 @@ class TimeToReach:
     target: float
     prunes: bool
 
-    def judge(self, progress: Progress, rows: Sequence[Row], budget: int) -> Verdict:
+    def decide(self, progress: Progress, rows: Sequence[MetricsRow], budget: int) -> Decision:
         returns = [row["eval/return"] for row in _evaluations(rows)]
         if not returns or max(returns) >= self.target:
             return "done" if returns else "go on"
@@ -82,7 +82,7 @@ class TimeToReach:
         progress.trial.report(max(returns), len(progress.scores))  # The sampler ranks these too.
         return "prune"
 
-    def score(self, rows: Sequence[Row]) -> float:
+    def score(self, rows: Sequence[MetricsRow]) -> float:
         for row in _evaluations(rows):
             if row["eval/return"] >= self.target:
                 return -row["time/training"]
@@ -94,7 +94,7 @@ class TimeToReach:
         return f"{-score:.3g} s to reach {self.target:g}"
 
 
-def _evaluations(rows: Sequence[Row]) -> list[Row]:
+def _evaluations(rows: Sequence[MetricsRow]) -> list[MetricsRow]:
     return [row for row in rows if "eval/return" in row]
 
 

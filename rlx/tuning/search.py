@@ -13,10 +13,10 @@ from optuna.trial import TrialState
 from rlx.config.compose import Job
 from rlx.config.ranges import Interval, Range
 from rlx.runs.folder import RunFolder
-from rlx.sweeps.board import Board, Entry
 from rlx.sweeps.pool import POLL_SECONDS, Pool, Worker
+from rlx.sweeps.progress_table import Entry, ProgressTable
 from rlx.sweeps.task import Task
-from rlx.tuning.objectives import FinalReturn, Objective, Progress, TimeToReach, Verdict
+from rlx.tuning.objectives import Decision, FinalReturn, Objective, Progress, TimeToReach
 from rlx.utils.errors import RunError, UsageError, say
 from rlx.utils.signals import StopRequest
 
@@ -32,13 +32,13 @@ class _Running(Progress):
     job: Job
     label: str
     bytes_seen: int = -1
-    verdict: Verdict = "go on"
+    decision: Decision = "go on"
 
 
 class Search:
-    def __init__(self, study: "Study", board: Board) -> None:
+    def __init__(self, study: "Study", table: ProgressTable) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._study, self._board, self._path = study, board, study.folder.path
+        self._study, self._table, self._path = study, table, study.folder.path
         self._storage = optuna.storages.RDBStorage(
             f"sqlite:///{quote(str(self._path / 'study.db'))}"
         )
@@ -77,11 +77,11 @@ class Search:
                 if stop.signal:
                     self._pool.stop()
                 for worker, (running, task) in self._running.items():
-                    if self._verdict(running, task) != "go on":
+                    if self._decision(running, task) != "go on":
                         worker.stop()
                 for worker in self._pool.reap():
                     self._after(worker, stop)
-                self._board.refresh()
+                self._table.refresh()
 
     def best(self) -> tuple[int, float, list[str]]:
         """The best complete trial's number, score and overrides."""
@@ -103,7 +103,7 @@ class Search:
                 label = " ".join(frozen.user_attrs.get("overrides", ()))
                 folder = self._path / f"trials/{frozen.number}/{self._study.config.seed}"
                 budget, status = self._study.config.steps, _STATUS[frozen.state]
-                self._board.add(Entry(str(frozen.number), label, folder, budget, status))
+                self._table.add(Entry(str(frozen.number), label, folder, budget, status))
             else:
                 key = self._storage.get_trial_id_from_study_id_trial_number(study_id, frozen.number)
                 open_trials.append(optuna.Trial(self._optuna, key))
@@ -118,7 +118,7 @@ class Search:
         chosen = [f"{searched.key}={_suggest(trial, searched)}" for searched in self._study.ranges]
         trial.set_user_attr("overrides", chosen)
         name, label = str(trial.number), " ".join(chosen)
-        self._board.add(Entry(name, label, self._path / "trials" / name, self._study.config.steps))
+        self._table.add(Entry(name, label, self._path / "trials" / name, self._study.config.steps))
         try:
             job = self._study.job(chosen)
         except UsageError as error:  # Values that are each allowed, but not together.
@@ -130,29 +130,29 @@ class Search:
     def _start_seed(self, running: _Running) -> None:
         name = str(running.trial.number)
         task = self._study.task(running.job, len(running.scores), f"trials/{name}", running.label)
-        running.bytes_seen, running.verdict = -1, "go on"
+        running.bytes_seen, running.decision = -1, "go on"
         worker = self._pool.start(name, task.message(self._path, self._study.record))
         self._running[worker] = running, task
         label = f"seed={task.values['seed']} {running.label}"
-        self._board.add(Entry(name, label, self._path / task.name, task.budget()))
-        self._board.mark(name, "running")
+        self._table.add(Entry(name, label, self._path / task.name, task.budget()))
+        self._table.mark(name, "running")
 
-    def _verdict(self, running: _Running, task: Task) -> Verdict:
+    def _decision(self, running: _Running, task: Task) -> Decision:
         metrics = RunFolder(self._path / task.name).metrics
         size = metrics.path.stat().st_size if metrics.path.exists() else 0
-        if running.verdict == "go on" and size != running.bytes_seen:
+        if running.decision == "go on" and size != running.bytes_seen:
             running.bytes_seen = size
-            running.verdict = self.objective.judge(running, list(metrics.rows()), task.budget())
-        return running.verdict
+            running.decision = self.objective.decide(running, list(metrics.rows()), task.budget())
+        return running.decision
 
     def _after(self, worker: Worker, stop: StopRequest) -> None:
         running, task = self._running.pop(worker)
-        outcome, verdict = worker.outcome(), self._verdict(running, task)
-        if verdict == "prune":
+        outcome, decision = worker.outcome(), self._decision(running, task)
+        if decision == "prune":
             self._end(running.trial, TrialState.PRUNED)
         elif stop.signal:
-            self._board.mark(worker.name, "stopped")
-        elif outcome != "finished" and verdict != "done":
+            self._table.mark(worker.name, "stopped")
+        elif outcome != "finished" and decision != "done":
             self._end(running.trial, TrialState.FAIL)
         else:
             rows = list(RunFolder(self._path / task.name).metrics.rows())
@@ -164,7 +164,7 @@ class Search:
 
     def _end(self, trial: optuna.Trial, state: TrialState, score: float | None = None) -> None:
         self._optuna.tell(trial, score, state)
-        self._board.mark(str(trial.number), _STATUS[state])
+        self._table.mark(str(trial.number), _STATUS[state])
 
 
 def _suggest(trial: optuna.Trial, searched: Range) -> object:

@@ -22,7 +22,7 @@ from rlx.runs.folder import Folder, RunFolder
 from rlx.runs.lookup import find_user_code
 from rlx.runs.upgrade import old_values, upgraded
 from rlx.sweeps import sweep
-from rlx.sweeps.board import Board
+from rlx.sweeps.progress_table import ProgressTable
 from rlx.sweeps.task import Task
 from rlx.utils.errors import UsageError, say
 from rlx.utils.imports import module_folders, require_extra
@@ -112,7 +112,7 @@ def start(arguments: Sequence[str]) -> None:
         raise UsageError(f"{folder.path} holds another study's files. Choose another folder.")
     if base.tuned:
         say(launch.preset_notice(base))
-    _carry_out(Study(folder, record), command.is_dry_run)
+    _run_checked(Study(folder, record), command.is_dry_run)
 
 
 def resume(folder: StudyFolder, changes: Sequence[str], is_dry_run: bool) -> None:
@@ -125,7 +125,7 @@ def resume(folder: StudyFolder, changes: Sequence[str], is_dry_run: bool) -> Non
     study = Study(folder, record)
     # Trials are composed from the config files, which must still say what they said.
     launch.require_same_config(record["base"], launch.pinned(study.job([]).values), folder, ())
-    _carry_out(study, is_dry_run)
+    _run_checked(study, is_dry_run)
 
 
 def _usual_ranges(command: TrainCommand, base: Job, fixed: Sequence[str]) -> list[str]:
@@ -154,7 +154,7 @@ def _require_same_study(folder: StudyFolder, record: dict[str, Any]) -> None:
         raise UsageError(f"{folder.path} holds another search. Choose another hydra.sweep.dir.")
 
 
-def _carry_out(study: Study, is_dry_run: bool) -> None:
+def _run_checked(study: Study, is_dry_run: bool) -> None:
     require_extra("tune", "rlx tune", "optuna")
     if not study.config.eval.every:
         raise UsageError("Trials are scored by evaluation, so eval.every cannot be 0.")
@@ -180,7 +180,10 @@ def _carry_out(study: Study, is_dry_run: bool) -> None:
     with folder.locked(), catching_signals() as stop:
         study.record["module_folders"] = module_folders()
         folder.write_record(study.record)
-        with closing(Board(folder.path.name)) as board, closing(Search(study, board)) as search:
+        with (
+            closing(ProgressTable(folder.path.name)) as table,
+            closing(Search(study, table)) as search,
+        ):
             search.run(stop)
             best = None if stop.signal else search.best()
         if best is not None:
@@ -217,7 +220,7 @@ def _rescore(
     ]
     say(f"Scoring the best and the starting settings on {settings.rescore} fresh seeds.")
     record = sweep.new_record(study.record["command"], tasks, settings.jobs)
-    board = sweep.run(sweep.SweepFolder(path), record, stop)
+    table = sweep.run(sweep.SweepFolder(path), record, stop)
     if not stop.signal:
         print_tables(compare([path]))
         for name in jobs if settings.reach is not None else ():
@@ -227,7 +230,7 @@ def _rescore(
             ]
             if scores:
                 print(f"The median of the {name} settings: {objective.describe(median(scores))}")
-        sweep.require_no_failure(board)
+        sweep.require_no_failure(table)
 
 
 def _is_finished(run: RunFolder) -> bool:

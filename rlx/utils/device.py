@@ -35,7 +35,7 @@ class RandomStreams:
             self._accelerator.set_rng_state(state[self._device.type], self._device)
 
     @contextmanager
-    def aside(self, seed: int | None = None) -> Iterator[None]:
+    def preserved(self, seed: int | None = None) -> Iterator[None]:
         """Run a block, from `seed` if given, and leave every stream as it was."""
         outer = self.state_dict()
         if seed is not None:

@@ -48,12 +48,12 @@ def reporting_hangs(received: Sequence[int]) -> Iterator[None]:
         undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(pipe.fileno()))
         handler = signal.signal(watchdog.WHERE, _ask_children)
         undo.callback(signal.signal, watchdog.WHERE, handler or signal.SIG_DFL)
-        undo.enter_context(telling_where())
+        undo.enter_context(printing_stack_on_request())
         yield
 
 
 @contextmanager
-def telling_where() -> Iterator[None]:
+def printing_stack_on_request() -> Iterator[None]:
     """If the watchdog asks during the block, print this thread's traceback."""
     assert watchdog.WHERE
     faulthandler.register(watchdog.WHERE, _STDERR, all_threads=False, chain=True)

@@ -71,7 +71,7 @@ def seed_globals(seed: int) -> None:
 
 
 @contextmanager
-def own_globals(seed: int | None = None) -> Iterator[None]:
+def isolated_rngs(seed: int | None = None) -> Iterator[None]:
     """Run a block, from `seed` if given, and leave the process-wide streams as they were."""
     outer = global_state()
     if seed is not None:

@@ -28,7 +28,7 @@ def test_ngus_kernel_by_hand():
     assert visit(3) == reward(0, 1 / (15 / 5))  # Only the two nearest count.
     assert visit(0) == reward(4 / (28 / 7), 9 / (28 / 7))  # The first has been forgotten.
     assert visit(0, env=1) == 0
-    memory.forget(0)
+    memory.clear(0)
     assert visit(3) == 0
 
 
@@ -75,7 +75,7 @@ def test_ngu_scales_by_lifelong_novelty_between_one_and_five():
     with built(small("ppo", "addon=ngu")) as parts:
         addon = parts.learner.addons["ngu"]
     raw = torch.cat([0.01 * torch.randn(300, 3), torch.full((1, 3), 9.0)])
-    lifelong = addon.rate_ngu(raw, raw)[2]
+    lifelong = addon.embed_and_score(raw, raw)[2]
     errors = addon.lifelong(addon.inputs(raw)).detach()
     assert_close(lifelong, (1 + (errors - errors.mean()) / errors.std(correction=0)).clamp(1, 5))
     assert (lifelong.min(), lifelong[-1]) == (1, 5)
@@ -107,13 +107,13 @@ def test_other_agents_find_the_sum_of_the_bonuses_in_the_reward(algo, options):
             learner, seen = parts.learner, []
             learner.collector.random_until = 1000
             learner.agent.update = lambda batch: seen.append(batch.reward) or batch.reward[0]
-            learner.buffer.feedback = lambda errors: None
+            learner.buffer.update_priorities = lambda errors: None
             for addon, paid in zip(learner.addons.values(), (8, 16), strict=False):
                 addon.bonus = lambda chunk, paid=paid: np.full(
                     chunk["first"].shape, paid, np.float32
                 )
             while not seen:
-                learner.turn()
+                learner.run_iteration()
         return seen[0]
 
     assert_close(rewards("addon=[rnd,ngu]"), rewards() + 24)

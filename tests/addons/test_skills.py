@@ -22,7 +22,7 @@ from tests.helpers import (
     rows,
     small,
     train,
-    turns,
+    train_to_budget,
 )
 
 slow = pytest.mark.slow
@@ -46,11 +46,11 @@ def test_each_episode_keeps_one_uniformly_drawn_skill():
 def test_the_reward_is_the_discriminators_at_the_time_of_sampling(floor, lowest):
     options = f"{POINT} addon.diayn.hidden=[] addon.diayn.floor={floor} algo.batch_size=99"
     with built(small("diayn", options, "buffer.n_step=1 buffer.capacity=240")) as parts:
-        turns(learner := parts.learner)
+        train_to_budget(learner := parts.learner)
     discriminator = learner.addons["diayn"].discriminator
     assert discriminator.head.in_features == 2  # The point alone, with no skill.
     set_linear(discriminator, 0.0, [math.log(p) for p in (0.1, 0.3, 0.6)])
-    batch = learner.buffer.draw()
+    batch = learner.buffer.sample()
     expected = tensor([lowest, math.log(0.3), math.log(0.6)]) - math.log(1 / 3)
     assert_close(batch.reward, expected[batch.obs["@skill"]])
 
@@ -112,7 +112,7 @@ def test_clad_fits_narrow_discriminators_and_pays_a_fresh_agent_with_each_in_tur
     options = f"{POINT} addon.clad.widths=[5,2] addon.clad.fit_steps=9 buffer=prioritized"
     with built(small("clad", options)) as parts:
         learner, addon, payers = parts.learner, parts.learner.addons["clad"], []
-        clock, agent, pay = learner.clock, learner.agent, addon.paid_by
+        clock, agent, pay = learner.clock, learner.agent, addon.skill_reward
         monkeypatch.setattr(
             addon,
             "paid_by",
@@ -120,30 +120,30 @@ def test_clad_fits_narrow_discriminators_and_pays_a_fresh_agent_with_each_in_tur
         )
         untrained = snapshot(addon.narrow.state_dict())
         while not learner.is_paused:
-            learner.turn()
+            learner.run_iteration()
         assert clock.step == 120
         assert_identical(addon.narrow.state_dict(), untrained)
         first, original = snapshot(agent.state_dict()), snapshot(addon.discriminator.state_dict())
         while learner.is_paused:
-            learner.turn()
-        assert (clock.step, clock.paused_turns) == (120, 9)
+            learner.run_iteration()
+        assert (clock.step, clock.offline_updates) == (120, 9)
         assert_identical(agent.policy.state_dict(), first["policy"])
         assert not any(
             torch.equal(now, untrained[k]) for k, now in addon.narrow.state_dict().items()
         )
 
         frozen = snapshot([addon.narrow.state_dict(), original, addon.inputs.state_dict()])
-        learner.turn()
+        learner.run_iteration()
         assert not any(
             torch.equal(now, first["policy"][k]) for k, now in agent.policy.state_dict().items()
         )
         assert agent.rates.report()["rate/critic_lr"] == 3e-3
         assert not any(moment.any() for moment in agent.critic_optimizer.mean)
-        assert (learner.buffer.table.transitions(), parts.collector.random_until) == (
+        assert (learner.buffer.storage.transitions(), parts.collector.random_until) == (
             range(120, 124),
             140,
         )
-        turns(learner)
+        train_to_budget(learner)
     assert_identical(
         [part.state_dict() for part in (addon.narrow, addon.discriminator, addon.inputs)], frozen
     )

@@ -26,7 +26,7 @@ from tests.helpers import (
     small,
     source,
     train,
-    turns,
+    train_to_budget,
 )
 
 LINEAR = "model.hidden=[]"
@@ -118,7 +118,7 @@ def test_the_discriminator_favours_the_expert_unless_its_accuracy_stops_it(limit
     )
     options = f"demos=ones.npz addon.gail.max_accuracy={limit} addon.gail.lr=0.01 steps=400"
     with built(small("gail", "env=tests.toys:Spaces", options)) as parts:
-        _, report = turns(parts.learner)
+        _, report = train_to_budget(parts.learner)
     obs, action = torch.zeros(2, 3), tensor([[1.0, 1], [0, 0]])
     expert, own = parts.learner.addons["gail"].reward(Transitions(obs, action, torch.zeros(2), obs))
     assert ("loss/gail" in report, bool(expert > 0 > own + 1)) == (is_told_apart,) * 2
@@ -136,9 +136,9 @@ def test_bc_finds_the_likeliest_gaussian_and_never_learns_from_held_out_episodes
     np.savez("demos.npz", obs=np.outer(episode, [0, 0, 1e-6]), action=action, truncated=ends)
     options = "demos=demos.npz algo.holdout=0.2 algo.batch_size=256 algo.lr=cosine:0.05:0 steps=400"
     with built(small("bc", "env=tests.toys:Spaces", LINEAR, options)) as parts:
-        _, report = turns(learner := parts.learner)
+        _, report = train_to_budget(learner := parts.learner)
         held = torch.cat([batch.obs[:, 2] for batch in learner.buffer.held_out()])
-        learned = learner.buffer.experience().draw(2000).obs[:, 2]
+        learned = learner.buffer.sampler().sample(2000).obs[:, 2]
     assert (len(held), len(held.unique()), len(learned.unique())) == (200, 2, 8)
     assert not torch.isin(held, learned).any()
     pi = learner.agent.distribution(torch.zeros(1, 3))

@@ -72,7 +72,7 @@ def test_fitness_is_each_members_mean_over_the_same_episodes_however_many_envs_p
 def test_moments_cover_every_step_of_an_episode_and_fitness_is_clipped_if_asked():
     options = "env=tests.toys:Counting env.kwargs.length=8 algo.population=64 env.num_envs=16"
     with built(small("cem", options, "model.normalize_obs=true env.clip_reward=true")) as parts:
-        parts.learner.turn()
+        parts.learner.run_iteration()
     moments, report = parts.learner.agent.policy.features.moments, parts.learner.report()
     assert moments.mean[1] == pytest.approx(3.5, abs=0.4)
     assert moments.variance[1] == pytest.approx(5.25, abs=1)

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import rlx
 from rlx.core.batch import Rollout
 from rlx.ops.returns import retrace
-from rlx.ops.surrogates import within_trust_region
+from rlx.ops.surrogates import project_to_trust_region
 from tests.agents.test_updates import assert_same_networks, descend, make, polyak
 from tests.helpers import built, small, train
 
@@ -110,7 +110,7 @@ def test_the_kl_penalty_is_hinged_at_twice_the_target(shift, penalty):
 @pytest.mark.parametrize(("target", "epochs"), [(100, 5), (1e-9, 1)])
 def test_epochs_stop_past_four_times_the_target(target, epochs):
     with built(small("ppo_kl", f"algo.target_kl={target} algo.epochs=5")) as parts:
-        parts.learner.turn()
+        parts.learner.run_iteration()
     assert parts.learner.agent.updates == 3 * epochs
 
 
@@ -129,14 +129,14 @@ def test_retrace_by_hand():
 def test_the_trust_region_by_hand():
     ascent, k = torch.tensor([[-4.0, 1], [1, 1]]), torch.tensor([[-2.0, -1], [-2, -1]])
     # k.g is 7 and -3, so the first loses (7 - 1) / 5 of k, and the second nothing.
-    assert_close(within_trust_region(ascent, k, 1), torch.tensor([[-1.6, 2.2], [1, 1]]))
+    assert_close(project_to_trust_region(ascent, k, 1), torch.tensor([[-1.6, 2.2], [1, 1]]))
 
 
 def test_acer():
     options = "algo.gamma=0.9 algo.truncation=1.2 algo.trust_region=0.1 algo.entropy_coef=0.3"
     agent, twin = make("acer", f"{DISCRETE} {options} algo.tau=0.25")
     behaviour = torch.randn(4, 2, 3).softmax(-1)
-    rollout = rollout_of(torch.randint(3, (4, 2, 1)).float(), note=behaviour)
+    rollout = rollout_of(torch.randint(3, (4, 2, 1)).float(), next_carry=behaviour)
     agent.update(rollout)
 
     actor_loss = critic_loss = projected = 0
@@ -185,7 +185,7 @@ def test_acer_replays_stretches_of_one_env_with_the_probabilities_that_played_th
     for rollout in rollouts:
         goes_on = ~rollout.first[1:]
         assert torch.equal(rollout.obs[1:][goes_on], rollout.next_obs[:-1][goes_on])
-        assert_close(rollout.note, learner.agent.policy.log_probs(rollout.obs).exp())
+        assert_close(rollout.next_carry, learner.agent.policy.log_probs(rollout.obs).exp())
 
 
 def constant_options(options=""):
@@ -202,8 +202,8 @@ def constant_options(options=""):
 def played_options():
     """Env 0 runs option 0, and env 1 option 1."""
     rollout, running = rollout_of(torch.zeros(4, 2, 1)), torch.eye(2).expand(4, 2, 2)
-    note = torch.cat([running, running * ~rollout.first[..., None]], -1)
-    return rollout._replace(reward=torch.ones(4, 2), note=note)
+    next_carry = torch.cat([running, running * ~rollout.first[..., None]], -1)
+    return rollout._replace(reward=torch.ones(4, 2), next_carry=next_carry)
 
 
 def test_option_critic_targets_by_hand():

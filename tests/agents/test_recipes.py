@@ -24,7 +24,7 @@ from tests.helpers import (
     small,
     takes,
     train,
-    turns,
+    train_to_budget,
 )
 
 # For Huber losses, whose gradients are bounded.
@@ -50,7 +50,7 @@ def test_targets_start_as_copies_and_every_weight_moves(algo):
             if isinstance(network, Target):
                 assert_identical(network.copy.state_dict(), network._source[0].state_dict())
         before = snapshot({k: dict(net.named_parameters()) for k, net in agent.networks().items()})
-        turns(parts.learner)
+        train_to_budget(parts.learner)
     after = {name: network.state_dict() for name, network in agent.networks().items()}
     own = defaults(algo)["algo"]
     by_key = {
@@ -122,7 +122,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
     with built(small(algo, *options)) as parts:
         learner = parts.learner
         while not learner.clock.done:
-            learner.turn()
+            learner.run_iteration()
             report = learner.report()
     assert report.get("q", report.get("value")) == pytest.approx(value, rel=0.02)
 
@@ -142,17 +142,19 @@ def test_no_tensor_is_left_on_the_cpu(algo, captured):
     arguments = small(algo, options, "model.normalize_obs=true")
     with built(arguments, device="meta") as parts, CudaRules():
         agent, compiler = parts.learner.agent, Compiler(as_a_graph_would)
-        for part in parts.learner.metered if captured else ():
+        for part in parts.learner.agent_and_addons if captured else ():
             compiler.attach(part)
         parts.collector.random_until = 1000  # A meta tensor has no values to act on.
         while not (evolves or parts.learner.clock.done):
-            parts.learner.turn()
+            parts.learner.run_iteration()
         if evolves:
             agent.update(np.arange(len(agent.members()), dtype=float))
         obs = obs_from({k: torch.tensor(v, device="meta") for k, v in parts.envs.obs.items()})
         outputs = [agent.act(obs, carry := agent.initial_carry(2))[0]]
         size = getattr(agent.policy, "state_size", 0)
-        outputs += agent.policy.advance(obs, carry[:, :size]) if size else [agent.policy(obs)]
+        outputs += (
+            agent.policy.act_with_state(obs, carry[:, :size]) if size else [agent.policy(obs)]
+        )
     held = [leaf for leaf in leaves(agent.state_dict()).values() if torch.is_tensor(leaf)]
     assert agent.updates > 0
     assert compiler.eager == set()

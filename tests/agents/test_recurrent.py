@@ -122,7 +122,7 @@ def test_recurrent_ppo_replays_its_rollout_exactly_across_episode_ends(model):
     options = f"model={model} algo.lr=0 algo.sequence_length=5 env.max_episode_steps=8"
     with built(small("ppo", options, "algo.orthogonal_init=false")) as parts:
         for _ in range(3):
-            parts.learner.turn()
+            parts.learner.run_iteration()
         (chunk,) = parts.collector.collect(parts.learner.clock)
         parts.learner.buffer.add(chunk)
         (rollout,) = parts.learner.buffer.batches_due()

@@ -8,7 +8,7 @@ from torch import distributions, tensor
 from torch.testing import assert_close
 
 import rlx
-from rlx.ops.ensembles import smallest
+from rlx.ops.ensembles import min_over_critics
 from tests.agents.test_demonstrations import LINEAR, set_linear
 from tests.agents.test_updates import (
     assert_same_networks,
@@ -94,7 +94,7 @@ def test_a_hybrid_actor_sums_over_its_choices_and_aims_at_their_entropy_too():
 def test_a_target_takes_the_minimum_of_a_fresh_subset_without_replacement():
     torch.manual_seed(0)
     values = torch.arange(4.0)[:, None].expand(4, 5)
-    picks = torch.stack([smallest(values, 2) for _ in range(3000)])
+    picks = torch.stack([min_over_critics(values, 2) for _ in range(3000)])
     assert (picks == picks[:, :1]).all()
     assert_close(picks[:, 0].long().bincount() / 3000, tensor([3, 2, 1]) / 6, atol=0.03, rtol=0)
 

@@ -17,7 +17,7 @@ from tests.helpers import (
     small,
     takes,
     train,
-    turns,
+    train_to_budget,
 )
 
 slow = pytest.mark.slow
@@ -37,7 +37,7 @@ def moved(algo, *options):
     with built(small(algo, seeing(algo, *options))) as parts:
         policy = parts.learner.agent.policy
         before = snapshot(policy.state_dict())
-        turns(parts.learner)
+        train_to_budget(parts.learner)
     changed = [
         name for name, now in policy.state_dict().items() if not torch.equal(now, before[name])
     ]
@@ -69,8 +69,8 @@ def test_a_frozen_trunk_is_moved_by_atc_alone(algo):
 
 def test_the_trunks_target_has_its_own_rate_and_feeds_the_target_critics():
     with built(small("sac", seeing("sac", "model.vision.tau=0.25 algo.lr=0 steps=20"))) as parts:
-        turns(learner := parts.learner)
-        agent, batch = learner.agent, learner.buffer.draw()
+        train_to_budget(learner := parts.learner)
+        agent, batch = learner.agent, learner.buffer.sample()
     trunk = agent.policy.features.trunk
 
     def backup():
@@ -115,8 +115,8 @@ def test_replay_shifts_the_images_that_it_serves_and_nothing_else():
     batches = []
     for shift in (0, 2):
         with built(small("sac", seeing("sac", f"model.vision.shift={shift} steps=20"))) as parts:
-            turns(parts.learner)
-            batches.append(parts.learner.buffer.draw())
+            train_to_budget(parts.learner)
+            batches.append(parts.learner.buffer.sample())
     for plain, changed in [(b.obs for b in batches), (b.next_obs for b in batches)]:
         assert [torch.equal(plain[key], changed[key]) for key in ("camera", "sign")] == [
             False,
@@ -127,8 +127,8 @@ def test_replay_shifts_the_images_that_it_serves_and_nothing_else():
 @pytest.mark.parametrize("algo", ["sac", "ppo"])
 def test_atc_pairs_a_step_with_a_later_one_of_its_episode(algo):
     with built(small(algo, seeing(algo, ATC))) as parts:
-        turns(parts.learner)
-        *pair, is_whole = parts.learner.buffer.experience().pairs(200, 2)
+        train_to_budget(parts.learner)
+        *pair, is_whole = parts.learner.buffer.sampler().pairs(200, 2)
     before, after = (obs["camera"][:, 2].amax((1, 2)) // 10 for obs in pair)  # Blue shows the step.
     assert torch.equal(after[is_whole], before[is_whole] + 2)
     assert (set(before[is_whole].tolist()), is_whole[before >= 2].any()) == ({0, 1}, False)
@@ -138,10 +138,10 @@ def test_atcs_loss_momentum_and_warm_up():
     with built(
         small("dqn", seeing("dqn", ATC, "addon.atc.update_ratio=0 addon.atc.tau=0.25"))
     ) as parts:
-        turns(parts.learner)
+        train_to_budget(parts.learner)
         addon, (anchor, positive, _) = (
             parts.learner.addons["atc"],
-            parts.learner.buffer.experience().pairs(8, 1),
+            parts.learner.buffer.sampler().pairs(8, 1),
         )
     trunk, is_whole = addon.features.trunk.convolutions, torch.arange(8) % 3 > 0
     code = addon.compressor(trunk(anchor["camera"].flatten(1) / 255))
@@ -159,7 +159,7 @@ def test_atcs_loss_momentum_and_warm_up():
     with built(
         small("dqn", seeing("dqn", ATC, "addon.atc.update_ratio=0.5 addon.atc.warmup=20"))
     ) as parts:
-        turns(parts.learner)
+        train_to_budget(parts.learner)
     addon = parts.learner.addons["atc"]
     assert (parts.learner.agent.updates, addon.updates) == (10, 5)
     assert addon.lr.item() == pytest.approx(1e-3 * 5 / 20)

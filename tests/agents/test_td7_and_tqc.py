@@ -29,7 +29,7 @@ def test_tqc():
         return [member(torch.cat([obs, action], 1)) for member in critics.members]
 
     torch.manual_seed(1)
-    action, log_prob, _ = twin.policy.distribution(batch.next_obs).draw()
+    action, log_prob, _ = twin.policy.distribution(batch.next_obs).sample()
     pooled = torch.cat(quantiles(twin.target.copy, batch.next_obs, action), 1)
     kept = pooled.topk(9, largest=False).values - 0.3 * log_prob[:, None]
     targets = (batch.reward[:, None] + batch.discount[:, None] * kept).detach()
@@ -41,7 +41,7 @@ def test_tqc():
             sided = torch.where(error > 0, fraction, 1 - fraction) * huber
             loss = loss + (batch.weight[:, None] * sided).mean() / 12
     descend(twin.critic.parameters(), loss)
-    action, log_prob, _ = twin.policy.distribution(batch.obs).draw()
+    action, log_prob, _ = twin.policy.distribution(batch.obs).sample()
     q = torch.cat(quantiles(twin.critic, batch.obs, action), 1).mean(1)
     descend(twin.policy.parameters(), (0.3 * log_prob - q).mean())
     polyak(twin.target, twin.critic, 0.25)
@@ -132,7 +132,7 @@ def test_a_policy_is_kept_if_its_worst_episode_reaches_the_bar(shift):
         kept.clear()
         for value in returns:
             assert judge.is_running
-            judge.watch(steps([[shift], [value]], [[1], [0]], [[0], [1]]))
+            judge.observe(steps([[shift], [value]], [[1], [0]], [[0], [1]]))
         assert not judge.is_running
         return bool(kept)
 
@@ -144,11 +144,11 @@ def test_a_policy_is_kept_if_its_worst_episode_reaches_the_bar(shift):
 
 def test_an_episode_that_another_policy_began_does_not_count():
     judge, kept = assessor(envs=2)
-    judge.watch(steps([[1, 100]], [[1, 1]], [[1, 0]]))
+    judge.observe(steps([[1, 100]], [[1, 1]], [[1, 0]]))
     judge.begin(1)
-    judge.watch(steps([[2, 100]], [[1, 0]], [[0, 1]]))
+    judge.observe(steps([[2, 100]], [[1, 0]], [[0, 1]]))
     assert judge.is_running
-    judge.watch(steps([[3, 100]], [[0, 1]], [[1, 0]]))
+    judge.observe(steps([[3, 100]], [[0, 1]], [[1, 0]]))
     assert (judge.is_running, judge.bar, len(kept)) == (False, 5, 2)
 
 
@@ -156,7 +156,7 @@ def test_short_episodes_do_not_crowd_out_a_long_one():
     judge, kept = assessor(episodes=2, starts=0, envs=2)
     for time in range(6):
         assert judge.is_running
-        judge.watch(steps([[-1, -1]], [[1, time == 0]], [[1, time == 5]]))
+        judge.observe(steps([[-1, -1]], [[1, time == 0]], [[1, time == 5]]))
     assert (judge.is_running, judge.bar, len(kept)) == (False, -6, 1)
 
 
@@ -165,7 +165,7 @@ def test_the_short_rest_of_a_long_episode_is_not_judged(monkeypatch):
     judge, _ = assessor(episodes=2, starts=0)
     for time in range(9):
         assert judge.is_running
-        judge.watch(steps([[1]], [[time % 5 == 0]], [[time % 5 == 4]]))
+        judge.observe(steps([[1]], [[time % 5 == 0]], [[time % 5 == 4]]))
     assert (judge.is_running, judge.bar) == (False, 4)
 
 
@@ -173,7 +173,7 @@ def test_an_endless_episode_does_not_halt_learning(monkeypatch):
     monkeypatch.setattr(assessment, "LONGEST_EPISODE", 4)
     judge, _ = assessor()
     for index in range(12):
-        judge.watch(steps([[index]], [[index == 0]], [[0]]))
+        judge.observe(steps([[index]], [[index == 0]], [[0]]))
         assert judge.is_running == (index % 4 != 3)
         if not judge.is_running:
             judge.begin(0)
@@ -188,8 +188,12 @@ def test_updates_wait_for_an_assessment_and_the_kept_policy_is_the_one_that_play
         learner, obs, history = parts.learner, torch.randn(4, 3), {}
         policy, bars = learner.agent.policy, set()
         while not learner.clock.done:
-            bar, kept, playing = learner.agent.assessment.bar, policy(obs), policy.latest(obs)
-            learner.turn()
+            bar, kept, playing = (
+                learner.agent.assessment.bar,
+                policy(obs),
+                policy.current_action(obs),
+            )
+            learner.run_iteration()
             history[learner.clock.step] = learner.agent.updates
             assert torch.equal(policy(obs), playing if learner.agent.assessment.bar > bar else kept)
             bars.add(bar)
@@ -221,7 +225,7 @@ def test_sampled_actions_outside_training_are_around_the_kept_policy():
     agent, _ = make("td7", "algo.noise_std=0")
     agent.policy.network.head.bias.data += 1
     obs = torch.randn(4, 3)
-    assert torch.equal(agent.play(obs, None)[0], agent.policy(obs))
+    assert torch.equal(agent.act_in_evaluation(obs, None)[0], agent.policy(obs))
     assert not torch.equal(agent.act(obs, None)[0], agent.policy(obs))
 
 
@@ -247,11 +251,11 @@ def test_a_refresh_gives_new_steps_the_largest_priority_held(every, last):
     with built(small("td7", f"buffer.refresh_every={every} buffer.n_step=1 steps=32")) as parts:
         buffer, tops = parts.learner.buffer, []
         for chunk in (c for _ in range(16) for c in parts.collector.collect(parts.learner.clock)):
-            if len(buffer.table.transitions()) < 32:
+            if len(buffer.storage.transitions()) < 32:
                 buffer.add(chunk)
         for _, error in zip(buffer.batches_due(), [32.0, 1, 1], strict=True):
-            buffer._priorities.feedback(np.arange(32), np.full(32, error))
-            buffer.feedback(torch.full((8,), float(error)))
+            buffer._priorities.update_priorities(np.arange(32), np.full(32, error))
+            buffer.update_priorities(torch.full((8,), float(error)))
             tops.append(buffer.state_dict()["priorities"]["top"])
     assert tops == pytest.approx([4, 4, last], rel=1e-5)
 

@@ -185,7 +185,7 @@ def test_ppo(value_clip):
 @pytest.mark.parametrize(("target_kl", "updates"), [("null", 6), ("1e-9", 2)])
 def test_ppo_stops_its_epochs_past_the_target_kl(target_kl, updates):
     with built(small("ppo", f"algo.target_kl={target_kl}")) as parts:
-        parts.learner.turn()
+        parts.learner.run_iteration()
     assert parts.learner.agent.updates == updates
 
 

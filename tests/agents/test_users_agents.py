@@ -83,5 +83,5 @@ def test_what_would_fail_later_is_refused_at_the_start(name, message, tmp_path):
 
 def test_any_layer_with_a_training_mode_is_put_in_it():
     run = train("sac", "model._target_=tests.toys:Spectral model.hidden= algo.lr=0.03")
-    layer = rlx.load(run.path)._player._agent.critic.members[0].encoder[0]
+    layer = rlx.load(run.path)._eval_policy._agent.critic.members[0].encoder[0]
     assert torch.linalg.matrix_norm(layer.weight, 2).item() == pytest.approx(1, abs=0.05)

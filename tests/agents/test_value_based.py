@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from rlx.nn.noisy import NoisyLinear
 from tests.agents.test_updates import assert_same_networks, descend, make, polyak, transitions
-from tests.helpers import built, rows, small, train, turns
+from tests.helpers import built, rows, small, train, train_to_budget
 
 DISCRETE = "env.kwargs.action=discrete"
 
@@ -103,7 +103,7 @@ def test_every_head_combines_with_every_switch(head):
     options = f"algo.head={head} buffer=[prioritized,her] env=tests.toys:BitFlip env.frame_stack=2"
     with built(small("rainbow", options)) as parts:
         before = {k: v.clone() for k, v in parts.learner.agent.policy.named_parameters()}
-        after = turns(parts.learner)[0]["policy"]
+        after = train_to_budget(parts.learner)[0]["policy"]
     assert not any(torch.equal(after[key], value) for key, value in before.items())
 
 

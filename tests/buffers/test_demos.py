@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import built, small, turns
+from tests.helpers import built, small, train_to_budget
 
 COUNTING = "env=tests.toys:Counting demos=demos.npz algo.gamma=0.5 algo.batch_size=200"
 
@@ -20,14 +20,14 @@ def _demos():
 
 def filled(algo, *options):
     with built(small(algo, *options, "algo.learning_starts=1000")) as parts:
-        turns(parts.learner)
+        train_to_budget(parts.learner)
     return parts.learner.buffer
 
 
 @pytest.mark.parametrize("buffer", ["replay", "prioritized"])
 def test_demonstrations_survive_the_rings_wrap_and_fold_within_their_episodes(buffer):
     options = f"buffer={buffer} buffer.capacity=12 buffer.n_step=2 +algo.n_step_coef=1"
-    batch = filled("ddpg", COUNTING, options).draw()
+    batch = filled("ddpg", COUNTING, options).sample()
     episode, step = batch.obs.T
     assert torch.equal(batch.is_demo, episode >= 100)
     assert (len(batch.obs[batch.is_demo].unique(dim=0)), episode.min()) == (6, 38)
@@ -46,8 +46,8 @@ def test_a_demonstrations_priority_has_its_bonus():
         "buffer=prioritized buffer.capacity=12 buffer.alpha=1 buffer.beta=1 buffer.demo_bonus=3"
     )
     replay = filled("ddpg", COUNTING, options)
-    replay.feedback(torch.ones(len(replay.draw().reward)))
-    batch = replay.draw()
+    replay.update_priorities(torch.ones(len(replay.sample().reward)))
+    batch = replay.sample()
     assert batch.is_demo.float().mean() == pytest.approx(6 * 4 / (6 * 4 + 12), abs=0.01)
     torch.testing.assert_close(batch.weight, torch.where(batch.is_demo, 0.25, 1))
 
@@ -55,8 +55,8 @@ def test_a_demonstrations_priority_has_its_bonus():
 @pytest.mark.parametrize("buffer", ["replay", "prioritized"])
 def test_a_demo_batch_comes_on_top_of_each_batch(buffer):
     replay = filled("ddpg_bc", COUNTING, f"buffer={buffer}")
-    replay.feedback(torch.rand(len(replay.draw().reward)))
-    batch = replay.draw()
+    replay.update_priorities(torch.rand(len(replay.sample().reward)))
+    batch = replay.sample()
     assert (batch.obs[:, 0] >= 100).tolist() == batch.is_demo.tolist() == [False] * 200 + [True] * 4
     assert batch.weight[200:].tolist() == [1] * 4
 
@@ -74,7 +74,7 @@ def test_nested_demonstrations_are_relabelled_within_their_own_episodes(algo):
     options += " algo.gamma=0.5 algo.batch_size=6000" + " algo.demo_batch_size=99" * (
         algo == "ddpg_bc"
     )
-    batch = filled(algo, options).draw()
+    batch = filled(algo, options).sample()
     here, wanted = (batch.obs[key][batch.is_demo, 0] for key in ("achieved_goal", "desired_goal"))
     ahead, has_two = ((wanted - here) / 0.6).round(), here < 6.5
     assert set(ahead[wanted > 0].tolist()) == {1, 2, 3, 4}
@@ -89,7 +89,7 @@ def test_nested_demonstrations_are_relabelled_within_their_own_episodes(algo):
 
 def test_a_reward_model_pays_each_step_of_a_window_before_the_fold(monkeypatch):
     monkeypatch.setattr("rlx.addons.gail.GAIL.reward", lambda _, steps: 100 + steps.next_obs[:, 1])
-    batch = filled("ddpg", COUNTING, "addon=gail buffer.n_step=2").draw()
+    batch = filled("ddpg", COUNTING, "addon=gail buffer.n_step=2").sample()
     step = batch.obs[:, 1]
     assert batch.is_demo is None
     assert torch.equal(batch.reward, 101 + step + 0.5 * (102 + step) * (step < 2))
@@ -104,6 +104,6 @@ def test_a_reward_model_sees_one_shape_however_a_batch_is_split(monkeypatch):
 
     monkeypatch.setattr("rlx.addons.gail.GAIL.reward", reward)
     replay = filled("ddpgfd", COUNTING, "addon=gail buffer.n_step=1")
-    for batch in (replay.draw() for _ in range(5)):
+    for batch in (replay.sample() for _ in range(5)):
         assert torch.equal(batch.reward, 2 * (batch.obs[:, 1] + 1) * (1 + 9 * batch.is_demo))
     assert shapes == {(200,)}

@@ -20,10 +20,10 @@ def leaves_of(frames):
 
 def reloaded(replay, fresh, segment):
     """`fresh`, holding what a checkpoint of `replay` in segments of this many rows would give."""
-    held = replay.table.span()
-    fresh.table.seek(held.start)
+    held = replay.storage.span()
+    fresh.storage.seek(held.start)
     for start in held[::segment]:
-        fresh.table.load(replay.table.read(range(start, min(start + segment, held.stop))))
+        fresh.storage.load(replay.storage.read(range(start, min(start + segment, held.stop))))
     fresh.load_state_dict(replay.state_dict())
     return fresh
 
@@ -46,7 +46,7 @@ def test_stacks_come_back_as_they_went_in_also_after_a_reload(
         replay.add({name: array[stop - length : stop] for name, array in everything.items()})
         if length % 2:
             replay = reloaded(replay, make(envs, capacity, leaves=leaves_of(frames))[1], segment)
-        batch, held = replay.batch(np.array(replay.table.transitions())), replay.table.span()
+        batch, held = replay.batch(np.array(replay.storage.transitions())), replay.storage.span()
         for field, name in ((batch.obs, "obs/camera"), (batch.next_obs, "next_obs/camera")):
             expected = everything[name][held.start : held.stop]
             assert np.array_equal(field["camera"], np.concatenate(expected))
@@ -131,7 +131,7 @@ def test_sequences_equal_a_list_based_model(
         expected = drawn.min() / drawn if prioritized else 1
         assert batch.weight.numpy() == pytest.approx(expected, rel=1e-4)
         errors = {number: number % 7 + 0.5 for number in numbers}
-        replay.feedback(torch.tensor([errors[number] for number in numbers]))
+        replay.update_priorities(torch.tensor([errors[number] for number in numbers]))
         priority, top = priority | errors, max(top, *errors.values())
 
 

@@ -11,7 +11,7 @@ from rlx.core.spec import ObsLeaf
 from rlx.envs.goals import GoalRules
 from tests import toys
 from tests.buffers.test_replay import GAMMA, film, history, make
-from tests.helpers import built, resume, rows, small, train, turns
+from tests.helpers import built, resume, rows, small, train, train_to_budget
 
 BITS = "env=tests.toys:BitFlip env.kwargs.bits=3"
 
@@ -139,7 +139,7 @@ def test_every_combination_equals_a_list_based_model(
             drawn.min() / drawn if prioritized else 1, rel=1e-4
         )
         errors = {number: number % 7 + 0.5 for number in numbers}
-        replay.feedback(torch.tensor([errors[number] for number in numbers]))
+        replay.update_priorities(torch.tensor([errors[number] for number in numbers]))
         priority, top = priority | errors, max(top, *errors.values())
 
 
@@ -190,7 +190,7 @@ def test_what_cannot_combine_is_refused_by_name(algo, options, message):
         train(algo, options)
 
 
-class Informed(toys.BitFlip):
+class EmbeddingNetwork(toys.BitFlip):
     def compute_reward(self, achieved, desired, info):
         return -1.0 if achieved is getattr(self, "state", None) else info["cost"]
 
@@ -214,9 +214,9 @@ def test_relabelled_rewards_are_clipped_like_the_real_ones():
     with built(
         small("dqn", f"buffer=her env={__name__}:Raising env.clip_reward=true buffer.n_step=1")
     ) as parts:
-        turns(parts.learner)
+        train_to_budget(parts.learner)
     buffer = parts.learner.buffer
-    assert buffer.batch(np.array(buffer.table.transitions())).reward.unique().tolist() == [-1]
+    assert buffer.batch(np.array(buffer.storage.transitions())).reward.unique().tolist() == [-1]
 
 
 def test_rules_that_have_moved_on_do_not_stop_a_resume(monkeypatch):

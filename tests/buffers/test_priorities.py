@@ -8,7 +8,7 @@ import rlx
 from rlx.agents.dqn import DQN
 from rlx.buffers.sum_tree import SumTree
 from tests.buffers.test_replay import history, make
-from tests.helpers import built, resume, rows, small, train, turns
+from tests.helpers import built, resume, rows, small, train, train_to_budget
 
 
 @given(size=st.integers(1, 300) | st.integers(4000, 200_000), seed=st.integers(0, 1000))
@@ -38,7 +38,7 @@ def shares_and_weights(priorities):
 def test_rows_are_drawn_by_priority_to_the_alpha_and_weighed_against_it():
     spec, replay, priorities = prioritized()
     replay.add(history(spec, 3))
-    priorities.feedback(np.arange(3), np.float32([1, -16, 81]))
+    priorities.update_priorities(np.arange(3), np.float32([1, -16, 81]))
     replay.add(history(spec, 1))
     held, shares, weights = shares_and_weights(priorities)
     # The new row gets the top priority, 81, raised to alpha once.
@@ -49,14 +49,14 @@ def test_rows_are_drawn_by_priority_to_the_alpha_and_weighed_against_it():
 def test_feedback_for_an_overwritten_row_or_a_nan_is_dropped_and_zero_stays_drawable():
     spec, replay, priorities = prioritized()
     replay.add(history(spec, 5))
-    priorities.feedback(np.array([0, 1, 2]), np.float32([1e6, np.nan, 0]))
+    priorities.update_priorities(np.array([0, 1, 2]), np.float32([1e6, np.nan, 0]))
     assert priorities.state_dict()["weights"] == pytest.approx([1, 1e-3, 1, 1])
 
 
 def test_beta_follows_its_schedule():
     spec, replay = make(1, 4, batch_size=64, alpha=1, beta="linear:0:1")
     replay.add(history(spec, 2))
-    replay._priorities.feedback(np.arange(2), np.float32([1, 4]))
+    replay._priorities.update_priorities(np.arange(2), np.float32([1, 4]))
     batches = replay.batches_due()
     assert next(batches).weight.min() == 1
     replay._clock.step = replay._clock.budget // 2
@@ -72,7 +72,7 @@ def test_beta_is_logged_stretched_with_a_notice_and_can_be_set_on_resume(capsys)
 
 def test_the_loop_feeds_errors_back():
     with built(small("td3", "buffer=prioritized")) as parts:
-        turns(parts.learner)
+        train_to_budget(parts.learner)
     assert len(set(parts.learner.buffer.state_dict()["priorities"]["weights"])) > 40
 
 

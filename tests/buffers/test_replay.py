@@ -74,7 +74,7 @@ def test_batches_equal_a_list_based_model(num_envs, capacity, n_step, chunks, se
         stop += length
         replay.add({name: array[stop - length : stop] for name, array in all_rows.items()})
         held = range(max(0, stop - capacity // num_envs), stop)
-        assert replay.table.span() == held
+        assert replay.storage.span() == held
         cells = [(row, env) for row in held for env in range(num_envs)]
         batch = replay.batch(np.array([row * num_envs + env for row, env in cells]))
         for index, (row, env) in enumerate(cells):

@@ -22,8 +22,8 @@ class Future:
 
 
 class Handle:
-    def __init__(self, ray, shell):
-        self.shell, self.index, self.is_dead = shell, shell._arguments[0], False
+    def __init__(self, ray, worker):
+        self.worker, self.index, self.is_dead = worker, worker._arguments[0], False
         self.serve = types.SimpleNamespace(remote=lambda *arguments: Future(self, arguments))
         ray.handles.append(self)
 
@@ -59,6 +59,6 @@ class FakeRay:
             raise RayError("it was killed")
         self.served.append((handle.index, future.arguments[0]))
         try:
-            return pickle.loads(pickle.dumps(handle.shell.serve(*future.arguments)))
+            return pickle.loads(pickle.dumps(handle.worker.serve(*future.arguments)))
         except Exception as error:
             raise RayTaskError(error) from None

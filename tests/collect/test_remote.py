@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import rlx
-from rlx.collect.shell import user_files
+from rlx.collect.remote_worker import user_files
 from rlx.utils.imports import import_module
 from tests.helpers import (
     TIERED,
@@ -60,9 +60,9 @@ def test_in_lockstep_each_round_is_played_by_the_weights_of_a_fixed_lag_before(r
 def test_each_actor_has_its_own_epsilon_envs_and_the_published_buffers(ray):
     options = f"{ACTORS} ray.actors=3 ray.lag=0 ray.publish_every=1 model.normalize_obs=true"
     with built(small("apex", options, "env.num_envs=1 algo.learning_starts=0")) as parts:
-        parts.learner.turn()
+        parts.learner.run_iteration()
         (chunk,) = parts.collector.collect(parts.learner.clock)
-    agents = [handle.shell._actor._agent for handle in ray.handles]
+    agents = [handle.worker._actor._agent for handle in ray.handles]
     epsilons = [agent.config.own_epsilon(agent.epsilon, agent.rank).item() for agent in agents]
     assert epsilons == pytest.approx([0.4, 0.4**4.5, 0.4**8])
     assert len(np.unique(chunk["obs"][0], axis=0)) == 3
@@ -73,7 +73,7 @@ def test_each_actor_has_its_own_epsilon_envs_and_the_published_buffers(ray):
 
 def test_actors_give_each_step_its_n_step_error_as_a_first_priority(ray):
     with built(small("apex", ACTORS, "algo.gamma=0.9 algo.learning_starts=200")) as parts:
-        parts.learner.turn()
+        parts.learner.run_iteration()
     agent, buffer = parts.learner.agent, parts.learner.buffer
     batch = buffer.batch(np.arange(20))
     assert batch.discount[0] == pytest.approx(0.9**3)
@@ -111,12 +111,12 @@ def test_a_signal_ends_the_wait_for_actors_and_nothing_is_lost(ray):
     with built(small("cem", ACTORS)) as parts:
         learner = parts.learner
         ray.is_ready, learner.clock.is_stopping = lambda index: index == 0, lambda: len(ray.served)
-        learner.turn()
+        learner.run_iteration()
         assert (learner.clock.step, learner.agent.updates) == (0, 0)
         ray.is_ready, learner.clock.is_stopping = lambda index: True, bool
-        learner.turn()
+        learner.run_iteration()
     with built(small("cem")) as local:
-        local.learner.turn()
+        local.learner.run_iteration()
     torch.testing.assert_close(learner.agent.mean(), local.learner.agent.mean())
 
 

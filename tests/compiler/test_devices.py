@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from rlx.collect.acting import Acting
+from rlx.collect.action_selector import ActionSelector
 from rlx.compiler import backends
 from rlx.compiler.cuda_graphs import GraphInputs
 from rlx.compiler.steps import Compiler, step
@@ -52,16 +52,16 @@ def test_the_check_takes_what_cuda_takes_and_counts_the_waits():
     [("sac", "", 5), ("dqn", "buffer=prioritized", 6), ("dqn", "env=tests.games:Dot", 14)],
 )
 def test_the_host_waits_for_no_upload_in_a_step(algo, options, most, monkeypatch):
-    monkeypatch.setattr("rlx.collect.acting.checked_actions", lambda *_: np.zeros(0))
+    monkeypatch.setattr("rlx.collect.action_selector.checked_actions", lambda *_: np.zeros(0))
     options += " env.num_envs=1 algo.update_every=1 buffer.n_step=1"
     with built(small(algo, options), "meta") as parts:
         parts.collector.random_until = 1000  # A meta tensor has no values to act on.
-        act = Acting(parts.envs, parts.learner.agent)
+        act = ActionSelector(parts.envs, parts.learner.agent)
         while parts.learner.clock.step < 25:
-            parts.learner.turn()
+            parts.learner.run_iteration()
         with CudaRules() as rules:
             act(None)
-            parts.learner.turn()
+            parts.learner.run_iteration()
     assert not any(rules.uploads)
     assert 0 < len(rules.uploads) <= most
 

@@ -16,7 +16,7 @@ from tests.helpers import (
     built,
     defaults,
     small,
-    turns,
+    train_to_budget,
 )
 
 MASKED_DOT = "env=tests.games:Dot env.kwargs.masked=true"
@@ -65,9 +65,9 @@ def run(arguments, backend=None, device="cpu"):
     with built(arguments, device) as parts:
         compiler = Compiler(backend)
         if backend:
-            for part in parts.learner.metered:
+            for part in parts.learner.agent_and_addons:
                 compiler.attach(part)
-        result = turns(parts.learner)
+        result = train_to_budget(parts.learner)
     assert compiler.eager == set()
     return result
 

@@ -15,13 +15,13 @@ from gymnasium.spaces import Box
 
 import rlx
 from rlx.demos import files, load, steps
-from rlx.demos.steps import Needs
-from rlx.envs.boundary import Boundary, View
+from rlx.demos.steps import RequiredFields
+from rlx.envs.adapter import ObsSettings, SpaceAdapter
 from tests.helpers import ROOT, assert_identical, built, saved, small, train
 
-PLAIN = View(1, "auto", False, False)
-BOUNDARY = Boundary(Box(-9, 9, (2,)), Box(np.float32([0, -4]), np.float32([1, 4])), PLAIN)
-TD = Needs(outcomes=True)
+PLAIN = ObsSettings(1, "auto", False, False)
+BOUNDARY = SpaceAdapter(Box(-9, 9, (2,)), Box(np.float32([0, -4]), np.float32([1, 4])), PLAIN)
+TD = RequiredFields(outcomes=True)
 
 
 def clean(ends="terminated"):
@@ -39,9 +39,9 @@ def clean(ends="terminated"):
     }
 
 
-def read(path, needs=TD, boundary=BOUNDARY):
-    ring, checksum = load.load(files.open_source(Path(path)), boundary, needs)
-    fields = ring.gather(list(boundary.spec(1).columns()), np.array(ring.transitions()))
+def read(path, needs=TD, adapter=BOUNDARY):
+    storage, checksum = load.load(files.open_source(Path(path)), adapter, needs)
+    fields = storage.gather(list(adapter.spec(1).columns()), np.array(storage.transitions()))
     return {name: field.numpy() for name, field in fields.items()}, checksum
 
 
@@ -98,7 +98,7 @@ def test_so_does_a_file_for_each_episode_in_natural_order(has_next):
 def test_without_next_obs_only_what_is_unknown_and_needed_is_left_out(capsys):
     given = clean("truncated")
     bare = without(given, "next_obs")
-    assert loaded(bare, Needs())[1] == loaded(given, Needs())[1]
+    assert loaded(bare, RequiredFields())[1] == loaded(given, RequiredFields())[1]
     found, _ = loaded(bare)
     assert "3 last steps of episodes are left out" in capsys.readouterr().err
     kept = [0, 1, 4, 5, 6]
@@ -137,7 +137,7 @@ def test_recorded_steps_load_as_a_training_env_shows_them(env, block_bytes, monk
     with built(small("ppo", env, view)) as parts:
         parts.collector.random_until = 84
         (chunk,) = parts.collector.collect(parts.learner.clock)
-    found, _ = read("demos.npz", TD, parts.envs.boundary)
+    found, _ = read("demos.npz", TD, parts.envs.adapter)
     if "Picky" in env:  # Nothing follows a termination, and a scaled action is rounded.
         for name in ("action", "obs/@last_step", "next_obs/@last_step"):
             np.testing.assert_allclose(found.pop(name), chunk.pop(name)[:, 0], atol=1e-6)
@@ -182,14 +182,14 @@ def test_a_fault_is_refused_by_file_key_and_row(change, message):
 
 
 def test_a_choice_or_mask_that_cannot_be_is_refused():
-    boundary = Boundary(
-        Box(-9, 9, (2,)), gym.spaces.Discrete(3, start=1), View(1, "auto", True, False)
+    adapter = SpaceAdapter(
+        Box(-9, 9, (2,)), gym.spaces.Discrete(3, start=1), ObsSettings(1, "auto", True, False)
     )
     given = clean() | {"action": np.full(8, 2), "action_mask": np.ones((8, 3))}
     with pytest.raises(rlx.UsageError, match=r"action, row 3, has 0.0, which is not in Discrete"):
-        loaded(changed("action", 3, 0)(dict(given)), TD, boundary)
+        loaded(changed("action", 3, 0)(dict(given)), TD, adapter)
     with pytest.raises(rlx.UsageError, match="action_mask, row 6, forbids"):
-        loaded(changed("action_mask", (6, 1), 0)(dict(given)), TD, boundary)
+        loaded(changed("action_mask", (6, 1), 0)(dict(given)), TD, adapter)
 
 
 def test_a_file_too_large_for_memory_is_refused_from_its_headers():
@@ -261,7 +261,7 @@ def test_minaris_lossy_images_are_announced(jpeg, data_format, capsys):
     steps = {"actions": np.zeros((1, 2), np.float32), "rewards": [0.0]}
     ends = {"terminations": [True], "truncations": [False]}
     storage.update_episodes([EpisodeBuffer(observations={"camera": frames}, **steps, **ends)])
-    assert [sheet.rows for sheet in files.open_source(folder).sheets()] == [1]
+    assert [data.rows for data in files.open_source(folder).parts()] == [1]
     is_exact = np.array_equal(
         next(iter(storage.get_episodes([0])))["observations"]["camera"], frames
     )

@@ -108,7 +108,7 @@ class Pooling(torch.nn.AvgPool2d):
 def test_each_model_trains_on_an_image_beside_a_vector(model, convolutions):
     model = f"model.vision.kind={__name__}:Pooling" if model == "own" else model
     run = train("ppo", DOT, model, "env.kwargs.mixed=true steps=20 model.normalize_obs=true")
-    policy = rlx.load(run.path)._player._agent.policy
+    policy = rlx.load(run.path)._eval_policy._agent.policy
     assert sum(isinstance(layer, torch.nn.Conv2d) for layer in policy.modules()) == convolutions
     assert policy.features.moments.mean.shape == (1,)
     assert rows(run.path)[-1]["updates"] > 0

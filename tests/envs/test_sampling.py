@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from rlx.config.compose import TrainCommand
 from rlx.core.run_config import RunConfig
-from rlx.envs.boundary import View
+from rlx.envs.adapter import ObsSettings
 from rlx.envs.episodes import EpisodeRunner
 from rlx.envs.make import make_env
 
@@ -57,7 +57,7 @@ class WithItsOwnSpace(OnTheClass):
 def test_an_episode_depends_on_its_seed_and_not_on_other_envs(kind):
     values = TrainCommand(["algo=dqn", f"env={__name__}:{kind.__name__}"]).job().values
     config = RunConfig.parse(values).env
-    view = View(1, "auto", False, False, 0)
+    view = ObsSettings(1, "auto", False, False, 0)
     first, second = (EpisodeRunner(make_env(config, 0), view, "env") for _ in range(2))
 
     def episode(runner, seed, meanwhile=lambda: None):

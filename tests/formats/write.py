@@ -17,7 +17,7 @@ import numpy as np
 
 import rlx
 from rlx.cli.main import main as run_command
-from rlx.collect import fleet
+from rlx.collect import pool
 from rlx.jobs import execute, launch, library
 from rlx.jobs.plan import Caller
 from rlx.runs.checkpoints import FORMAT_VERSION
@@ -71,7 +71,7 @@ def answers(run):
     waves = np.sin(np.arange(8 * np.prod(space.shape))).reshape(8, *space.shape)
     observations = (255 * abs(waves)).astype(np.uint8) if space.dtype == np.uint8 else waves
     skill = 1 if policy.skills else None
-    mask = [1, 0, 1, 1] if policy._boundary.view.has_mask else None
+    mask = [1, 0, 1, 1] if policy._adapter.obs_settings.has_mask else None
     return [
         policy.act(obs, action_mask=mask, reward=1, skill=skill).tolist() for obs in observations
     ]
@@ -129,7 +129,7 @@ def main():
     if not demos.exists():
         demos.parent.mkdir(exist_ok=True)
         shutil.copy(source("demos", "env=Pendulum", "env.max_episode_steps=17"), demos)
-    fleet.joined_or_started = FakeRay().running
+    pool.joined_or_started = FakeRay().running
     library.os = SimpleNamespace(fspath=os.path.relpath)  # No fixture names its machine's folders.
     execute.module_folders = list
     makers = {name: partial(_train, name) for name in (*RUNS, "own")}

@@ -9,7 +9,7 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import rlx
-from rlx.collect import fleet
+from rlx.collect import pool
 from rlx.config.compose import TrainCommand
 from rlx.config.files import write_config
 from rlx.jobs.launch import pinned
@@ -50,7 +50,7 @@ def _in_scratch_folder():
 
 
 def main():
-    fleet.joined_or_started = FakeRay().running
+    pool.joined_or_started = FakeRay().running
     for name in ("recipes", "demos"):
         (HERE / name).mkdir(exist_ok=True)
     for recipe in RECIPES:

@@ -125,7 +125,7 @@ def test_a_recurrent_policy_takes_and_returns_its_state_beside_mask_and_pixels(
     session = out.endswith("onnx") and onnxruntime.InferenceSession(out)
     program = session or torch.export.load(out).module()
     (obs, info), reward = env.reset(seed=0), 0
-    state = np.zeros((1, policy._player._agent.policy.state_size + 4), np.float32)
+    state = np.zeros((1, policy._eval_policy._agent.policy.state_size + 4), np.float32)
     for _ in range(4):
         extras = {"action_mask": info["action_mask"][None], "reward": np.float32([reward])}
         inputs = {"obs": obs[None], **extras, "state": state}
@@ -136,7 +136,7 @@ def test_a_recurrent_policy_takes_and_returns_its_state_beside_mask_and_pixels(
             action, state = (t.numpy(force=True) for t in program(tensors.pop("obs"), **tensors))
         assert action == policy.act(obs, action_mask=info["action_mask"], reward=reward)
         np.testing.assert_allclose(
-            state[:, :-4], policy._player._carry[:, : state.size - 4], atol=1e-5
+            state[:, :-4], policy._eval_policy._carry[:, : state.size - 4], atol=1e-5
         )
         obs, reward, *_, info = env.step(action[0])
 

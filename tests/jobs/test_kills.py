@@ -123,10 +123,10 @@ def test_ctrl_c_in_python_saves_and_then_interrupts_the_caller():
 
 
 def test_an_evaluation_cut_short_by_a_signal_is_made_up_for(monkeypatch):
-    from rlx.collect.player import AgentPlayer
+    from rlx.collect.eval_policy import AgentEvalPolicy
 
     with monkeypatch.context() as patch:
-        patch.setattr(AgentPlayer, "reset", lambda *_: signal.raise_signal(signal.SIGUSR1))
+        patch.setattr(AgentEvalPolicy, "reset", lambda *_: signal.raise_signal(signal.SIGUSR1))
         with pytest.raises(SystemExit):
             train("sac")
     assert (saved("run")["step"], logged_step("run")) == (100, 60)

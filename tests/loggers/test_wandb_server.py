@@ -121,11 +121,11 @@ def test_a_server_that_comes_back_gets_the_rows_that_it_missed(server, seconds, 
     monkeypatch.setattr(logger, "_SECONDS_BETWEEN_RECONNECTS", seconds)
     server.status, is_there = 503, {}
 
-    def mend(row):
+    def fix(row):
         is_there[row["step"]] = bool(server.runs)
         server.status = 200 if row["step"] >= 100 else 503
 
-    train_with(mend)
+    train_with(fix)
     assert (is_there[100], is_there[120]) == (False, seconds == 0)
     assert mirrored(server).rows() == metrics()
 

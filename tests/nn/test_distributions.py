@@ -9,12 +9,12 @@ from rlx.core.agent import Model
 from rlx.core.spec import ActionSpec, EnvSpec, ObsLeaf
 from rlx.nn.distributions import Gaussian
 from rlx.nn.policies import ProductPolicy, SoftmaxPolicy
-from rlx.nn.product import SpreadConfig
+from rlx.nn.product import StdConfig
 from rlx.nn.soft_policy import SoftPolicy, SoftPolicyConfig
 from rlx.nn.squashed import TanhGaussian
 
 LINEAR = Model(lambda in_features: torch.nn.Identity(), normalize_obs=False)
-SPREAD = SpreadConfig(initial_std=0.5, std_form="exp", std_range=(0, 1))
+SPREAD = StdConfig(initial_std=0.5, std_form="exp", std_range=(0, 1))
 
 
 def spec(continuous, choices):
@@ -24,7 +24,7 @@ def spec(continuous, choices):
 def test_tanh_gaussian_density_is_torchs():
     torch.manual_seed(0)
     mean, log_std = 0.5 * torch.randn(2, 50, 3, dtype=torch.float64)
-    action, log_prob, _ = TanhGaussian(Gaussian(mean, log_std)).draw()
+    action, log_prob, _ = TanhGaussian(Gaussian(mean, log_std)).sample_with_log_prob()
     normal = reference.Normal(mean, log_std.exp())
     squashed = reference.TransformedDistribution(normal, reference.TanhTransform())
     assert_close(log_prob, squashed.log_prob(action).sum(-1))
@@ -34,7 +34,9 @@ def test_tanh_correction_does_not_saturate():
     distribution = TanhGaussian(Gaussian(torch.full((4000, 1), 30.0), torch.full((4000, 1), -10.0)))
     # The normal's mean log density, less log(1 - tanh(30)^2) = log(4) - 60.
     expected = 10 - 0.5 - 0.5 * math.log(2 * math.pi) + 60 - math.log(4)
-    assert distribution.draw().log_prob.mean().item() == pytest.approx(expected, abs=0.1)
+    assert distribution.sample_with_log_prob().log_prob.mean().item() == pytest.approx(
+        expected, abs=0.1
+    )
 
 
 def test_product_of_a_gaussian_and_uneven_choices():
@@ -95,9 +97,9 @@ def test_a_squashed_density_integrates_to_1_and_is_that_of_its_draws(choices, co
     mass = density * area
     assert mass.sum().item() == pytest.approx(1, abs=2e-3)
     entropy, mean = -(mass * density.clamp(min=1e-30).log()).sum(), mass.sum(1) @ actions
-    for draws in (pi.draw(), pi.draw_each(), pi.draw_fixed()):
-        assert_close(-draws.expect(draws.log_prob).mean(), entropy, atol=0.02, rtol=0)
-        assert_close(draws.expect(draws.action[..., 0]).mean(), mean[0], atol=0.01, rtol=0)
+    for draws in (pi.sample_with_log_prob(), pi.rsample(), pi.sample_detached()):
+        assert_close(-draws.expectation(draws.log_prob).mean(), entropy, atol=0.02, rtol=0)
+        assert_close(draws.expectation(draws.action[..., 0]).mean(), mean[0], atol=0.01, rtol=0)
     played = pi.sample()
     assert_close(played[:, :2].mean(0), mean, atol=0.01, rtol=0)
     if choices:

@@ -25,8 +25,8 @@ def test_leaves_are_flattened_by_name_and_categories_are_one_hot():
 
 def test_only_real_values_are_normalised_and_they_are_clipped():
     features = Features(LEAVES, normalize=True)
-    features.observe(observation(2.0))
-    features.observe(observation(6.0))
+    features.update_moments(observation(2.0))
+    features.update_moments(observation(6.0))
     assert features(observation(8.0)).tolist() == [[0, 0, 0, 0, 2, 0, 1, 0, 0, 1]]
     assert features(observation(1e6))[0, 4] == 10
 

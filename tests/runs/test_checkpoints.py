@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import rlx
-from rlx.buffers.storage import Ring
+from rlx.buffers.storage import ReplayStorage
 from rlx.core.spec import ActionSpec, EnvSpec, ObsLeaf
 from rlx.runs import checkpoints
 from rlx.runs.checkpoints import Checkpoint, write_checkpoint
@@ -24,10 +24,10 @@ CPU = torch.device("cpu")
 TWO_SAVES = "checkpoint.every=100"
 
 
-def add_rows(ring, count):
+def add_rows(storage, count):
     columns = CHEETAH.columns(count, 1)
-    columns["reward"][:, 0] = np.arange(count) + ring.span().stop
-    ring.append(columns)
+    columns["reward"][:, 0] = np.arange(count) + storage.span().stop
+    storage.append(columns)
 
 
 def size(folder):
@@ -35,12 +35,12 @@ def size(folder):
 
 
 def test_a_million_transitions_take_under_200_mb_and_a_few_almost_nothing():
-    ring = Ring(CHEETAH, 1_000_000, CPU)
-    add_rows(ring, 100)
-    assert size(write_checkpoint(Path("few"), 1, {}, ring).path) < 30_000
-    add_rows(ring, 1_000_000)
+    storage = ReplayStorage(CHEETAH, 1_000_000, CPU)
+    add_rows(storage, 100)
+    assert size(write_checkpoint(Path("few"), 1, {}, storage).path) < 30_000
+    add_rows(storage, 1_000_000)
     networks = train("sac", "env=HalfCheetah model.hidden=[256,256]").path / "checkpoints/240"
-    assert size(write_checkpoint(Path("full"), 2, {}, ring).path) + size(networks) < 200e6
+    assert size(write_checkpoint(Path("full"), 2, {}, storage).path) + size(networks) < 200e6
 
 
 @pytest.mark.parametrize("can_link", [True, False])
@@ -48,22 +48,22 @@ def test_a_save_writes_what_is_new_and_each_checkpoint_stands_alone(can_link, mo
     def cannot_link(*_):
         raise OSError(errno.EXDEV, "no links here")
 
-    ring, previous = Ring(CHEETAH, 95, CPU), None
-    monkeypatch.setattr(checkpoints, "SEGMENT_BYTES", 10 * ring.row_bytes)
+    storage, previous = ReplayStorage(CHEETAH, 95, CPU), None
+    monkeypatch.setattr(checkpoints, "SEGMENT_BYTES", 10 * storage.row_bytes)
     if not can_link:
         monkeypatch.setattr(os, "link", cannot_link)
     for number, count in enumerate([7, 88, 12, 1, 200, 13]):
-        add_rows(ring, count)
-        written = write_checkpoint(Path(str(number)), number, {}, ring, previous)
+        add_rows(storage, count)
+        written = write_checkpoint(Path(str(number)), number, {}, storage, previous)
         fresh = [name for name in written.segments if (written.path / name).stat().st_nlink == 1]
         if can_link:
             assert sum(len(written.segments[name]) for name in fresh) < count + 10
         if previous:
             files.remove_folder(previous.path)
-        previous, loaded = written, Ring(CHEETAH, 95, CPU)
+        previous, loaded = written, ReplayStorage(CHEETAH, 95, CPU)
         Checkpoint(written.path).fill(loaded)
-        assert loaded.span() == ring.span()
-        assert_identical(loaded.read(ring.span()), ring.read(ring.span()))
+        assert loaded.span() == storage.span()
+        assert_identical(loaded.read(storage.span()), storage.read(storage.span()))
 
 
 @pytest.mark.slow

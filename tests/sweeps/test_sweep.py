@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rlx.sweeps.board import Entry
 from rlx.sweeps.pool import shares
+from rlx.sweeps.progress_table import Entry
 from tests.helpers import (
     RLX,
     assert_same_run,

@@ -180,13 +180,13 @@ def test_the_time_to_a_return_ranks_misses_last():
 def test_a_run_ends_on_reaching_the_return_or_when_far_behind_the_best():
     study, objective = optuna.create_study(direction="maximize"), TimeToReach(10, prunes=True)
     first, slow = Progress(study.ask()), laps(1, 2, 3, 4)
-    assert objective.judge(first, slow, 1000) == "go on"
-    assert objective.judge(first, laps(10), 1000) == "done"
+    assert objective.decide(first, slow, 1000) == "go on"
+    assert objective.decide(first, laps(10), 1000) == "done"
     study.tell(first.trial, -22)
     second = Progress(study.ask())
-    assert [objective.judge(second, slow[:count], 1000) for count in (3, 4)] == ["go on", "prune"]
+    assert [objective.decide(second, slow[:count], 1000) for count in (3, 4)] == ["go on", "prune"]
     second.scores.append(-5.0)  # A quick first seed leaves time for the next.
-    assert objective.judge(second, slow, 1000) == "go on"
+    assert objective.decide(second, slow, 1000) == "go on"
 
 
 @pytest.mark.slow

@@ -22,25 +22,25 @@ class Episodes:
     """`count` seeded episodes, long enough to fill the frame stack and to use the state."""
 
     def __init__(self, module: Standalone, count: int) -> None:
-        self._module, self._view, self._count = module, module.boundary.view, count
-        self._length = self._view.frames + (2 if module.state_size else 0)
+        self._module, self._obs_settings, self._count = module, module.adapter.obs_settings, count
+        self._length = self._obs_settings.frames + (2 if module.state_size else 0)
         rng, leading = np.random.default_rng(count), (self._length, count)
         self._obs = {path: self._sample(path, leading, rng) for path in module.inputs}
         self._keywords: Arrays = {}
-        if self._view.has_mask:
-            scores = [rng.random((*leading, n)) for n in module.boundary.writer.spec.choices]
+        if self._obs_settings.has_mask:
+            scores = [rng.random((*leading, n)) for n in module.adapter.writer.spec.choices]
             flags = [part >= np.median(part, -1, keepdims=True) for part in scores]
             self._keywords["action_mask"] = np.concatenate(flags, -1)
-        if self._view.shows_last_step:
+        if self._obs_settings.shows_last_step:
             self._keywords["reward"] = rng.normal(size=leading).astype(np.float32)
             self._keywords["reward"][0] = 0
-        if self._view.skills:
+        if self._obs_settings.skills:
             self._keywords["skill"] = np.tile(
-                rng.integers(self._view.skills, size=count), (self._length, 1)
+                rng.integers(self._obs_settings.skills, size=count), (self._length, 1)
             )
 
     def inputs(self, time: int, state: Array | None = None) -> Arrays:
-        frames = np.arange(time + 1 - self._view.frames, time + 1).clip(0)
+        frames = np.arange(time + 1 - self._obs_settings.frames, time + 1).clip(0)
         inputs = {
             name_of("obs", path): array[time] if len(frames) == 1 else array[frames].swapaxes(0, 1)
             for path, array in self._obs.items()
@@ -89,7 +89,7 @@ class Episodes:
         if not isinstance(space, spaces.Box):
             count = space.n if isinstance(space, spaces.Discrete) else space.nvec
             return (space.start + rng.integers(count, size=shape)).astype(np.int64)
-        if image := self._module.boundary.reader.images.get(path):
+        if image := self._module.adapter.reader.images.get(path):
             pixels = rng.uniform(space.low.astype(float), space.high.astype(float), shape)
             dtype = np.uint8 if space.dtype == np.uint8 else np.float32
             return (pixels.round() if image.is_integer else pixels).astype(dtype)

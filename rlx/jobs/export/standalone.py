@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from rlx.core.batch import obs_from
 from rlx.core.spec import LAST_STEP, MASK, SKILL, Array
 from rlx.envs.actions import Choices, Scaled
-from rlx.envs.boundary import Boundary
+from rlx.envs.adapter import SpaceAdapter
 from rlx.envs.spaces import Path, at, name_of, nest, ordered_leaves
 from rlx.nn.actions import encoded
-from rlx.nn.policies import Remembering
+from rlx.nn.policies import StatefulPolicy
 
 
 class Standalone(nn.Module):
@@ -24,13 +24,13 @@ class Standalone(nn.Module):
     policy's own state, and then the last action.
     """
 
-    def __init__(self, policy: nn.Module, boundary: Boundary) -> None:
+    def __init__(self, policy: nn.Module, adapter: SpaceAdapter) -> None:
         super().__init__()
-        self.policy, self.boundary = policy, boundary
-        self.inputs = ordered_leaves(boundary.observation_space)
-        self.outputs = ordered_leaves(boundary.action_space)
-        self._own_size = policy.state_size if isinstance(policy, Remembering) else 0
-        last_size = boundary.writer.spec.encoded_size if boundary.view.shows_last_step else 0
+        self.policy, self.adapter = policy, adapter
+        self.inputs = ordered_leaves(adapter.observation_space)
+        self.outputs = ordered_leaves(adapter.action_space)
+        self._own_size = policy.state_size if isinstance(policy, StatefulPolicy) else 0
+        last_size = adapter.writer.spec.encoded_size if adapter.obs_settings.shows_last_step else 0
         self.state_size = self._own_size + last_size
 
     def forward(
@@ -49,20 +49,22 @@ class Standalone(nn.Module):
         if state is not None and reward is not None:
             columns[LAST_STEP] = torch.cat([state[:, self._own_size :], reward.unsqueeze(-1)], -1)
         memories = []
-        if state is not None and self._own_size and isinstance(self.policy, Remembering):
-            action, memory = self.policy.advance(obs_from(columns), state[:, : self._own_size])
+        if state is not None and self._own_size and isinstance(self.policy, StatefulPolicy):
+            action, memory = self.policy.act_with_state(
+                obs_from(columns), state[:, : self._own_size]
+            )
             memories.append(memory)
         else:
             action = self.policy(obs_from(columns))
         if reward is not None:
-            memories.append(encoded(action, self.boundary.writer.spec))
-        parts = self.boundary.writer.parts
-        decoded = nest(self.boundary.action_space, lambda path: _decode(parts[path], action))
+            memories.append(encoded(action, self.adapter.writer.spec))
+        parts = self.adapter.writer.parts
+        decoded = nest(self.adapter.action_space, lambda path: _decode(parts[path], action))
         return (decoded, torch.cat(memories, -1)) if memories else decoded
 
     def _read(self, value: Tensor, path: Path) -> Tensor:
         """What `ObservationReader` does, for a batch."""
-        space, image = self.inputs[path], self.boundary.reader.images.get(path)
+        space, image = self.inputs[path], self.adapter.reader.images.get(path)
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             return value - torch.tensor(np.asarray(space.start, np.int64))
         if image is None:
@@ -76,11 +78,11 @@ class Standalone(nn.Module):
         self, by_path: Mapping[Path, Array], convert: Callable[..., Any] = torch.tensor
     ) -> Any:
         """An observation in its space's structure."""
-        return nest(self.boundary.observation_space, lambda path: convert(by_path[path]))
+        return nest(self.adapter.observation_space, lambda path: convert(by_path[path]))
 
     def radius(self, path: Path) -> Array | int:
         """Half the range of each dimension of a continuous action; 0 for a discrete one."""
-        part = self.boundary.writer.parts[path]
+        part = self.adapter.writer.parts[path]
         return part.radius.reshape(part.shape) if isinstance(part, Scaled) else 0
 
 

@@ -22,7 +22,7 @@ _CHECKED_BATCHES = (1, 64)
 
 def export_policy(saved: SavedAgent, out: Path) -> list[str]:
     """Nothing is written unless the check passes. Returns a line for each input and output."""
-    live, module = TrainedPolicy(saved), Standalone(saved.agent.policy, saved.boundary).eval()
+    live, module = TrainedPolicy(saved), Standalone(saved.agent.policy, saved.adapter).eval()
     example = Episodes(module, 3).inputs(0)
     obs, keywords = _arguments(module, example)
     batch, shapes = torch.export.Dim("batch"), torch.export.ShapesCollection()

@@ -2,16 +2,16 @@
 
 import torch
 
-from rlx.collect.acting import checked_actions
+from rlx.collect.action_selector import checked_actions
 from rlx.core.agent import Agent
 from rlx.core.batch import obs_from
 from rlx.core.spec import Array, Columns
-from rlx.nn.policies import Remembering
+from rlx.nn.policies import StatefulPolicy
 from rlx.utils.device import RandomStreams
 
 
-class AgentPlayer:
-    """Implements `Player`. It runs eagerly, so a score does not depend on the compile mode."""
+class AgentEvalPolicy:
+    """Implements `EvalPolicy`. It runs eagerly, so a score does not depend on the compile mode."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
@@ -28,13 +28,13 @@ class AgentPlayer:
         agent = self._agent
         batch = obs_from({k: torch.tensor(v[None], device=agent.device) for k, v in obs.items()})
         policy = agent.policy
-        remembers = isinstance(policy, Remembering) and policy.state_size
+        remembers = isinstance(policy, StatefulPolicy) and policy.state_size
         if deterministic and remembers and self._carry is not None:
-            assert isinstance(policy, Remembering)
+            assert isinstance(policy, StatefulPolicy)
             state = self._carry[:, : policy.state_size]
-            action, state[...] = policy.advance(batch, state)
+            action, state[...] = policy.act_with_state(batch, state)
         elif deterministic:
             action = agent.policy(batch)
         else:
-            action, self._carry = agent.play(batch, self._carry)
+            action, self._carry = agent.act_in_evaluation(batch, self._carry)
         return checked_actions(action, (1, agent.spec.action.size))[0]

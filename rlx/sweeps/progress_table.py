@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rlx.core.protocols import Row
+from rlx.core.protocols import MetricsRow
 from rlx.loggers.console import number
 from rlx.runs.folder import RunFolder
 
@@ -27,7 +27,7 @@ class Entry:
     folder: Path
     budget: int
     status: str = "waiting"
-    latest: Row = field(default_factory=dict)
+    latest: MetricsRow = field(default_factory=dict)
 
     def refresh(self) -> None:
         for row in RunFolder(self.folder).metrics.last_rows():
@@ -49,7 +49,7 @@ class Entry:
         return "  ".join([f"[{self.name}] {self.status}: {self.label}", f"step {steps}", *parts])
 
 
-class Board:
+class ProgressTable:
     def __init__(self, title: str) -> None:
         self.entries: dict[str, Entry] = {}
         self._title, self._console = title, Console()

@@ -8,7 +8,7 @@ from rlx.core.spec import Array
 from rlx.envs.training_env import Step, TrainingEnv
 
 
-class Host(Protocol):
+class EnvContainer(Protocol):
     """Calls the methods of `TrainingEnv`s. Answers come in the envs' order."""
 
     def step(self, actions: Array) -> list[Step]: ...
@@ -21,8 +21,8 @@ class Host(Protocol):
     def close(self) -> None: ...
 
 
-class LocalHost:
-    """Implements `Host`, in this process."""
+class InProcessEnvs:
+    """Implements `EnvContainer`, in this process."""
 
     def __init__(self, config: EnvConfig, seed: int, info: Sequence[str], indices: range) -> None:
         self._envs = [TrainingEnv(config, seed, index, info) for index in indices]

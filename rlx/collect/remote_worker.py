@@ -1,4 +1,4 @@
-"""The far end of a `Fleet`, and the user's code that is sent there."""
+"""The far end of a `ActorPool`, and the user's code that is sent there."""
 
 import copy
 import importlib
@@ -38,7 +38,7 @@ def _is_source_or_data(path: Path) -> bool:
     return path.is_file() and "__pycache__" not in path.parts
 
 
-class Shell:
+class RemoteWorker:
     """A Ray actor. It makes the real one at the first request, so that errors come as answers."""
 
     def __init__(

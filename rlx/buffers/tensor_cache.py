@@ -6,7 +6,7 @@ from torch import Tensor
 from rlx.core.spec import Array
 
 
-class Tray:
+class TensorCache:
     """If it `is_reused`, each name keeps its tensor, which halves the cost of a small batch."""
 
     def __init__(self, is_reused: bool) -> None:
@@ -26,4 +26,4 @@ class Tray:
         return tensor
 
 
-FRESH = Tray(is_reused=False)
+NO_CACHE = TensorCache(is_reused=False)

@@ -15,7 +15,7 @@ from rlx.utils.errors import UsageError
 
 
 @dataclass(frozen=True)
-class View:
+class ObsSettings:
     """What an agent is shown of an env: the `env` section, with each `auto` settled."""
 
     frames: int
@@ -25,21 +25,25 @@ class View:
     skills: int = 0
 
 
-class Boundary:
+class SpaceAdapter:
     def __init__(
-        self, observation: spaces.Space[Any], action: spaces.Space[Any], view: View
+        self, observation: spaces.Space[Any], action: spaces.Space[Any], obs_settings: ObsSettings
     ) -> None:
-        self.observation_space, self.action_space, self.view = observation, action, view
-        self.reader = ObservationReader(observation, view.frames, view.images)
+        self.observation_space, self.action_space, self.obs_settings = (
+            observation,
+            action,
+            obs_settings,
+        )
+        self.reader = ObservationReader(observation, obs_settings.frames, obs_settings.images)
         self.writer = ActionWriter(action)
-        self._masks = MaskReader(self.writer.spec) if view.has_mask else None
+        self._masks = MaskReader(self.writer.spec) if obs_settings.has_mask else None
         self.leaves = self.reader.leaves
-        if view.has_mask:
+        if obs_settings.has_mask:
             self.leaves += (ObsLeaf(MASK, (sum(self.writer.spec.choices),), "bool"),)
-        if view.shows_last_step:
+        if obs_settings.shows_last_step:
             self.leaves += (ObsLeaf(LAST_STEP, (self.writer.spec.encoded_size + 1,), "float32"),)
-        if view.skills:
-            self.leaves += (ObsLeaf(SKILL, (), "int64", (view.skills,)),)
+        if obs_settings.skills:
+            self.leaves += (ObsLeaf(SKILL, (), "int64", (obs_settings.skills,)),)
         self.adds_leaves = self.leaves != self.reader.leaves
 
     def added(
@@ -47,16 +51,16 @@ class Boundary:
     ) -> list[Array]:
         """The leaves after the observation's own. At an episode's start, `action` is None."""
         arrays = [self._masks.read(mask, terminated)] if self._masks else []
-        if self.view.shows_last_step:
+        if self.obs_settings.shows_last_step:
             spec = self.writer.spec
             last = np.zeros(spec.encoded_size + 1, np.float32)
             if action is not None:
                 last[:-1], last[-1] = spec.encode(action), reward
             arrays.append(last)
-        return [*arrays, np.array(skill, np.int64)] if self.view.skills else arrays
+        return [*arrays, np.array(skill, np.int64)] if self.obs_settings.skills else arrays
 
     def check_skill(self, skill: Any) -> None:
-        count = self.view.skills
+        count = self.obs_settings.skills
         if not count:
             raise UsageError("This policy has no skills.")
         if isinstance(skill, bool) or not (
@@ -70,16 +74,18 @@ class Boundary:
     def describe(self) -> dict[str, Any]:
         """Plain data for a checkpoint, from which `rebuild` makes the same boundary."""
         observation, action = describe(self.observation_space), describe(self.action_space)
-        return {"observation": observation, "action": action, "view": asdict(self.view)}
+        return {"observation": observation, "action": action, "view": asdict(self.obs_settings)}
 
     @classmethod
     def rebuild(cls, saved: dict[str, Any]) -> Self:
-        return cls(rebuild(saved["observation"]), rebuild(saved["action"]), View(**saved["view"]))
+        return cls(
+            rebuild(saved["observation"]), rebuild(saved["action"]), ObsSettings(**saved["view"])
+        )
 
-    def require_same(self, other: "Boundary", other_name: str, own_name: str) -> None:
+    def require_same(self, other: "SpaceAdapter", other_name: str, own_name: str) -> None:
         """Refuse `other` unless an agent made for this boundary means the same there."""
         # Rebuilt, since one space has several spellings: MultiBinary(2) != MultiBinary([2]).
-        ours, theirs = (rebuild(describe(boundary.action_space)) for boundary in (self, other))
+        ours, theirs = (rebuild(describe(adapter.action_space)) for adapter in (self, other))
         if ours != theirs or other.leaves != self.leaves:
             raise UsageError(f"{other_name} has other spaces than {own_name}:\n{other}\n{self}")
 
@@ -88,14 +94,14 @@ class Boundary:
     ) -> None:
         """The same check, against what `describe` once returned."""
         if not with_actions:
-            view = saved["view"] | {"has_mask": self.view.has_mask}
-            saved = saved | {"action": describe(self.action_space), "view": view}
+            obs_settings = saved["view"] | {"has_mask": self.obs_settings.has_mask}
+            saved = saved | {"action": describe(self.action_space), "view": obs_settings}
         self.rebuild(saved).require_same(self, own_name, saved_name)
 
     def __str__(self) -> str:
-        view = self.view
-        stack = f" x {view.frames} frames" if view.frames > 1 else ""
-        last = " and the last step" * view.shows_last_step
-        last += f" and one of {view.skills} skills" * bool(view.skills)
-        actions = f"actions {self.action_space}{' with a mask' * view.has_mask}"
+        obs_settings = self.obs_settings
+        stack = f" x {obs_settings.frames} frames" if obs_settings.frames > 1 else ""
+        last = " and the last step" * obs_settings.shows_last_step
+        last += f" and one of {obs_settings.skills} skills" * bool(obs_settings.skills)
+        actions = f"actions {self.action_space}{' with a mask' * obs_settings.has_mask}"
         return f"  observations {self.observation_space}{stack}{last}, {actions}"

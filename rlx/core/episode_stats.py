@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rlx.core.protocols import Row
+from rlx.core.protocols import MetricsRow
 from rlx.core.state import Stateful
 
 
-class Tally(Stateful):
+class EpisodeStats(Stateful):
     def __init__(self) -> None:
         self.episodes = 0
         self.totals: dict[str, list[float]] = {}  # A sum and a count.
@@ -21,18 +21,18 @@ class Tally(Stateful):
         self.episodes += 1
         self.count(outcome)
 
-    def report(self) -> Row:
+    def report(self) -> MetricsRow:
         row = {f"train/{name}": total / count for name, (total, count) in self.totals.items()}
         self.totals = {}
         return row | {"train/episodes": self.episodes}
 
-    def hand_over(self) -> dict[str, Any]:
-        """Everything so far, for another tally to `absorb`."""
+    def take(self) -> dict[str, Any]:
+        """Everything so far, for another tally to `merge`."""
         counted = {"episodes": self.episodes, "totals": self.totals}
         self.episodes, self.totals = 0, {}
         return counted
 
-    def absorb(self, counted: Mapping[str, Any]) -> None:
+    def merge(self, counted: Mapping[str, Any]) -> None:
         self.episodes += counted["episodes"]
         for name, (total, count) in counted["totals"].items():
             self._add(name, total, count)

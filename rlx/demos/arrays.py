@@ -31,7 +31,7 @@ def flat(nested: Any, prefix: str = "") -> dict[str, Any]:
     return {k: v for key, part in parts.items() for k, v in flat(part, f"{prefix}{key}/").items()}
 
 
-class Sheet:
+class DemoArrays:
     """An array is anything with a shape, a dtype and slices. Unknown ones are never read."""
 
     def __init__(self, name: str, arrays: Mapping[str, Any]) -> None:

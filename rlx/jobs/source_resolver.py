@@ -9,30 +9,30 @@ from typing import Any, TypeVar
 import torch
 
 from rlx.buffers.memory import require_memory
-from rlx.buffers.storage import Ring, row_bytes
+from rlx.buffers.storage import ReplayStorage, row_bytes
 from rlx.core.run_config import RunConfig
 from rlx.demos import files
+from rlx.demos.arrays import DemoArrays
 from rlx.demos.load import load
-from rlx.demos.sheet import Sheet
-from rlx.demos.steps import Needs
-from rlx.envs.boundary import Boundary
+from rlx.demos.steps import RequiredFields
+from rlx.envs.adapter import SpaceAdapter
 from rlx.envs.episodes import wrappers_only
-from rlx.envs.evaluation import Evaluation, Subject
-from rlx.jobs.policy import SavedAgent, perform
+from rlx.envs.evaluation import EvalRequest, Evaluation
+from rlx.jobs.policy import SavedAgent, record_demonstrations
 from rlx.runs.folder import RunFolder
 from rlx.utils.errors import UsageError, nearest
 
 Found = TypeVar("Found")
 
 
-class Library:
-    """Implements build's `Library`. `recorded` is the `record` that a checkpoint holds."""
+class SourceResolver:
+    """Implements build's `SourceResolver`. `recorded` is the `record` that a checkpoint holds."""
 
     def __init__(self, config: RunConfig, recorded: Mapping[str, Any] | None = None) -> None:
         self._config, self._recorded = config, recorded or {}
         self.record: dict[str, dict[str, Any]] = {}
 
-    def demos(self, boundary: Boundary, needs: Needs) -> Ring:
+    def demos(self, adapter: SpaceAdapter, needs: RequiredFields) -> ReplayStorage:
         name = str(self._config.demos)
         with _reporting_unreadable(name):
             path = files.locate(name)
@@ -42,9 +42,9 @@ class Library:
                 f"demos={name}: there is no such file, folder or local Minari dataset."
                 f"{nearest(name, beside)}"
             )
-        return self._find("demos", path, lambda at: load(files.open_source(at), boundary, needs))
+        return self._find("demos", path, lambda at: load(files.open_source(at), adapter, needs))
 
-    def teacher(self, boundary: Boundary) -> "Teacher":
+    def teacher(self, adapter: SpaceAdapter) -> "Teacher":
         def read(path: Path) -> tuple[SavedAgent, str]:
             saved = SavedAgent(path, "latest")
             return saved, saved.checkpoint.files["state.pt"]
@@ -55,7 +55,7 @@ class Library:
         saved = self._find("teacher", path, read)
         self.record["teacher"] |= {"path": os.fspath(saved.path), "step": saved.step}
         ours, theirs = f"env={self._config.env.id}", f"the teacher's, {saved.config.env.id}"
-        saved.boundary.require_same(boundary, ours, theirs)
+        saved.adapter.require_same(adapter, ours, theirs)
         return Teacher(saved, self._config, self)
 
     def require_same_play(self, checksum: str) -> None:
@@ -100,11 +100,11 @@ class Library:
 class Teacher:
     """Implements build's `Teacher`."""
 
-    def __init__(self, saved: SavedAgent, student: RunConfig, library: Library) -> None:
-        self._saved, self._student, self._library = saved, student, library
+    def __init__(self, saved: SavedAgent, student: RunConfig, resolver: SourceResolver) -> None:
+        self._saved, self._student, self._resolver = saved, student, resolver
         self.agent, self.wrappers = saved.agent, wrappers_only(saved.env_state)
 
-    def stored_steps(self) -> Ring:
+    def stored_steps(self) -> ReplayStorage:
         checkpoint, config = self._saved.checkpoint, self._saved.config
         start, stop = checkpoint.manifest["buffer_rows"] or (0, 0)
         if start == stop:
@@ -114,22 +114,24 @@ class Teacher:
             )
         spec, has_breaks = self.agent.spec, bool(config.ray.actors) and not config.ray.lockstep
         require_memory((stop - start) * row_bytes(spec), "the size of the teacher's buffer")
-        ring = Ring(spec, stop - start, torch.device("cpu"), has_breaks=has_breaks)
-        checkpoint.fill(ring)
-        return ring
+        storage = ReplayStorage(spec, stop - start, torch.device("cpu"), has_breaks=has_breaks)
+        checkpoint.fill(storage)
+        return storage
 
-    def played_steps(self, count: int) -> Ring:
+    def played_steps(self, count: int) -> ReplayStorage:
         """In the student's env. It explores as in training, and so shows how to mend a slip."""
         changes = {"episodes": count, "deterministic": False, "env": {}}
         student, saved = self._student, self._saved
         settings = student.eval.model_copy(update=changes)
-        evaluation = Evaluation(student.env, settings, student.seed, saved.boundary, ())
-        tape = perform(evaluation, Subject(saved.player, self.wrappers, student.seed), count)
+        evaluation = Evaluation(student.env, settings, student.seed, saved.adapter, ())
+        log = record_demonstrations(
+            evaluation, EvalRequest(saved.eval_policy, self.wrappers, student.seed), count
+        )
         name = "The teacher's play"
-        source = files.Source(name, len(tape), lambda: iter([Sheet(name, tape.arrays())]))
-        ring, checksum = load(source, saved.boundary, Needs())
-        self._library.require_same_play(checksum)
-        return ring
+        source = files.Source(name, len(log), lambda: iter([DemoArrays(name, log.arrays())]))
+        storage, checksum = load(source, saved.adapter, RequiredFields())
+        self._resolver.require_same_play(checksum)
+        return storage
 
 
 @contextmanager

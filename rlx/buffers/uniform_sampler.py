@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlx.buffers.storage import Ring
+from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.windows import windows
 from rlx.core.batch import Obs, Transitions, obs_from
 from rlx.core.spec import Array, EnvSpec
@@ -12,13 +12,17 @@ from rlx.ops.images import shifted
 from rlx.utils.transfers import all_to_device, to_device
 
 
-class Drawer:
-    """Implements `Experience`, over all that `ring` holds or only the transitions `among`."""
+class UniformSampler:
+    """Implements `TransitionSampler`, over all of `storage` or only the transitions `among`."""
 
     def __init__(
-        self, ring: Ring, spec: EnvSpec, device: torch.device, among: Array | None = None
+        self,
+        storage: ReplayStorage,
+        spec: EnvSpec,
+        device: torch.device,
+        among: Array | None = None,
     ) -> None:
-        self._ring, self._device, self._among = ring, device, among
+        self._storage, self._device, self._among = storage, device, among
         self._leaves = [leaf.name for leaf in spec.obs]
         self._names = [
             *self._leaves,
@@ -27,24 +31,24 @@ class Drawer:
             "reward",
         ]
 
-    def draw(self, count: int) -> Transitions:
+    def sample(self, count: int) -> Transitions:
         return as_transitions(self.fields(self.pick(count)))
 
     def pairs(self, count: int, gap: int) -> tuple[Obs, Obs, Tensor]:
         start = self.pick(count)
-        is_whole = windows(self._ring, start, gap + 1).inside[:, -1]
-        later = np.where(is_whole, start + gap * self._ring.num_envs, start)
+        is_whole = windows(self._storage, start, gap + 1).inside[:, -1]
+        later = np.where(is_whole, start + gap * self._storage.num_envs, start)
         before, after = (obs_from(self.fields(at, self._leaves)) for at in (start, later))
         return before, after, to_device(torch.tensor(is_whole, device="cpu"), self._device)
 
     def pick(self, count: int) -> Array:
-        held = self._ring.transitions()
+        held = self._storage.transitions()
         size = len(held if self._among is None else self._among)
         picks = torch.randint(size, (count,), device="cpu").numpy()
         return held.start + picks if self._among is None else self._among[picks]
 
     def fields(self, numbers: Array, names: list[str] | None = None) -> dict[str, Tensor]:
-        fields = self._ring.gather(names or self._names, numbers % self._ring.cells)
+        fields = self._storage.gather(names or self._names, numbers % self._storage.cells)
         return all_to_device(fields, self._device)
 
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlx.collect.shell import Shell
+from rlx.collect.remote_worker import RemoteWorker
 from rlx.core.run_config import RayConfig
 from rlx.utils.errors import RunError, say
 from rlx.utils.local_ray import joined_or_started
@@ -33,11 +33,13 @@ class _Actor:
     deaths: int = 0
 
 
-class Fleet:
-    """Ray starts when the first answer is wanted. `shell` says how to make an actor there."""
+class ActorPool:
+    """Starts Ray when the first answer is needed. `worker_arguments` are for `RemoteWorker`."""
 
-    def __init__(self, config: RayConfig, shell: Callable[[bool], tuple[Any, ...]]) -> None:
-        self._config, self._shell = config, shell
+    def __init__(
+        self, config: RayConfig, worker_arguments: Callable[[bool], tuple[Any, ...]]
+    ) -> None:
+        self._config, self._worker_arguments = config, worker_arguments
         self._actors = [_Actor({}) for _ in range(config.actors)]
         self._weights: dict[int, Any] = {}  # By version.
         self._references: dict[int, Any] = {}
@@ -111,10 +113,10 @@ class Fleet:
         if self._ray is None:
             running = joined_or_started(self._config.address, cpus=len(self._actors))
             self._ray, is_local = self._cleanup.enter_context(running)
-            self._arguments = self._shell(is_local)
+            self._arguments = self._worker_arguments(is_local)
         for index, actor in enumerate(self._actors):
             if actor.handle is None:
-                kind = self._ray.remote(num_cpus=1)(Shell)
+                kind = self._ray.remote(num_cpus=1)(RemoteWorker)
                 actor.handle = kind.remote(*self._arguments, index, actor.state)
             for request in actor.queue[len(actor.answers) + len(actor.futures) :]:
                 if (version := request["version"]) not in self._references:

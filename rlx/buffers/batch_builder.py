@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from rlx.buffers.drawing import Drawer, as_transitions
 from rlx.buffers.hindsight import Hindsight
-from rlx.buffers.storage import Ring
-from rlx.buffers.tray import FRESH, Tray
-from rlx.buffers.windows import Windows, fold, windows
+from rlx.buffers.storage import ReplayStorage
+from rlx.buffers.tensor_cache import NO_CACHE, TensorCache
+from rlx.buffers.uniform_sampler import UniformSampler, as_transitions
+from rlx.buffers.windows import Windows, n_step_return, windows
 from rlx.core.addon import Addon
 from rlx.core.batch import Batch, obs_from
 from rlx.core.protocols import BufferContext, ReplayDemand
@@ -19,38 +19,48 @@ from rlx.utils.transfers import all_to_device
 _ONE_STEP = "one_step:"  # Before the names of the fields that differ when nothing is folded.
 
 
-class Pipeline:
+class BatchBuilder:
     """Reads one ring. Rewards change before the fold, or the n-step sums would go stale."""
 
     def __init__(
         self,
-        ring: Ring,
+        storage: ReplayStorage,
         hindsight: Hindsight | None,
         n_step: int,
         demand: ReplayDemand,
         context: BufferContext,
     ) -> None:
-        self.ring, self.hindsight, self._n_step, self._demand = ring, hindsight, n_step, demand
+        self.storage, self.hindsight, self._n_step, self._demand = (
+            storage,
+            hindsight,
+            n_step,
+            demand,
+        )
         self._device, self._reward_model = context.device, context.reward_model
-        self._tray, self._uploads = Tray(context.reuses_batches), context.device.type != "cpu"
-        self.drawer = Drawer(ring, context.spec, context.device)
+        self._cache, self._uploads = (
+            TensorCache(context.reuses_batches),
+            context.device.type != "cpu",
+        )
+        self.sampler = UniformSampler(storage, context.spec, context.device)
         self._at_start = [leaf.name for leaf in context.spec.obs] + ["action"]
         self._at_end = [f"next_{leaf.name}" for leaf in context.spec.obs]
 
     def read(self, start: Array, rng: np.random.Generator) -> dict[str, Tensor]:
         """The fields of the transitions numbered `start`, on the run's device."""
-        ring, window = self.ring, windows(self.ring, start, self._n_step)
+        storage, window = self.storage, windows(self.storage, start, self._n_step)
         goals = self.hindsight and self.hindsight.relabel(start, window, rng)
         if self._reward_model:
             cells = np.where(window.inside, window.cells, window.cells[:, :1])
             # Each ring's share of a batch varies, and each shape would be compiled anew.
             rows = max(len(start), self._demand.batch_size + self._demand.demo_batch_size)
-            steps = as_transitions(self.drawer.fields(np.resize(cells, rows * self._n_step)))
-            reward = Addon.on_host(self._reward_model(steps))[: cells.size]
+            steps = as_transitions(self.sampler.fields(np.resize(cells, rows * self._n_step)))
+            reward = Addon.to_numpy(self._reward_model(steps))[: cells.size]
             window = replace(window, reward=reward.reshape(cells.shape))
-        fields = ring.gather(self._at_start, window.cells[:, 0], self._tray)
-        fields |= self._outcome(window, self._tray)
-        short = self._outcome(window.first_step(), FRESH) if self._demand.has_two_horizons else {}
+        fields = storage.gather(self._at_start, window.cells[:, 0], self._cache)
+        fields |= self._outcome(window, self._cache)
+        short = (
+            self._outcome(window.first_step(), NO_CACHE) if self._demand.has_two_horizons else {}
+        )
         if goals:
             goals.write_to(fields)
             goals.write_to(short)
@@ -58,12 +68,12 @@ class Pipeline:
             fields |= {_ONE_STEP + name: field for name, field in short.items()}
         return all_to_device(fields, self._device) if self._uploads else fields
 
-    def _outcome(self, window: Windows, tray: Tray) -> dict[str, Tensor]:
-        reward, discount, last = fold(window, self._demand.gamma)
-        fields = self.ring.gather(self._at_end, last, tray)
+    def _outcome(self, window: Windows, cache: TensorCache) -> dict[str, Tensor]:
+        reward, discount, last = n_step_return(window, self._demand.gamma)
+        fields = self.storage.gather(self._at_end, last, cache)
         fields["reward"], fields["discount"] = (
-            tray.put("reward", reward),
-            tray.put("discount", discount),
+            cache.put("reward", reward),
+            cache.put("discount", discount),
         )
         return fields
 

@@ -23,14 +23,14 @@ def open_loggers(
     folder: RunFolder, values: dict[str, Any], console: Callable[[], Logger] | None
 ) -> list[Logger]:
     config, rows = RunConfig.parse(values), folder.metrics.rows
-    mirrors: dict[str, Callable[[], Logger]] = {}
+    openers: dict[str, Callable[[], Logger]] = {}
     if config.log.tensorboard:
-        mirrors["TensorBoard"] = lambda: TensorBoardLogger(folder.tensorboard, rows())
-    mirrors["curve.png"] = lambda: CurveLogger(folder.curve_file, title_of(config), rows)
+        openers["TensorBoard"] = lambda: TensorBoardLogger(folder.tensorboard, rows())
+    openers["curve.png"] = lambda: CurveLogger(folder.curve_file, title_of(config), rows)
     if console:
-        mirrors["The console"] = console
+        openers["The console"] = console
     to_wandb = [] if asked_mode(config.wandb.mode) == "disabled" else [_open_wandb(folder, values)]
-    return [*to_wandb, *(Guarded(name, open_logger) for name, open_logger in mirrors.items())]
+    return [*to_wandb, *(Guarded(name, open_logger) for name, open_logger in openers.items())]
 
 
 def complete_wandb(folder: RunFolder, values: dict[str, Any], is_asked_for: bool) -> None:

@@ -32,12 +32,12 @@ class _MinAtar(gym.Wrapper[Any, Any, Any, Any]):
         return (255 * np.asarray(picture)).astype(np.uint8).repeat(32, 0).repeat(32, 1)
 
 
-_MENDS = {
+_FIXES = {
     "gymnasium.envs.box2d.bipedal_walker": _FreshWorld,
     "minatar.gym": _MinAtar,
 }
 
 
-def mended(env: Env) -> Env:
-    mend = _MENDS.get(type(env.unwrapped).__module__)
-    return mend(env) if mend else env
+def with_known_fixes(env: Env) -> Env:
+    fix = _FIXES.get(type(env.unwrapped).__module__)
+    return fix(env) if fix else env

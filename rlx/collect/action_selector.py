@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlx.compiler.steps import borrowing
+from rlx.compiler.steps import without_copy
 from rlx.core.agent import Agent
 from rlx.core.batch import obs_from
 from rlx.core.protocols import Envs
@@ -16,7 +16,7 @@ from rlx.utils.errors import RunError
 from rlx.utils.transfers import all_to_device
 
 
-class Acting:
+class ActionSelector:
     def __init__(self, envs: Envs, agent: Agent) -> None:
         self._agent, self._shape = agent, (envs.spec.num_envs, envs.spec.action.size)
         # Observations pass through memory that torch allocated: its alignment is always the same,
@@ -44,7 +44,7 @@ class Acting:
     @cached_property
     def _act(self) -> Callable[..., tuple[Tensor, Tensor | None]]:
         """Looked up at first use, since compiling replaces the method."""
-        return borrowing(self._agent.act)
+        return without_copy(self._agent.act)
 
 
 def checked_actions(action: Tensor, shape: tuple[int, int]) -> Array:

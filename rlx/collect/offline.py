@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rlx.core.protocols import Clock, Envs, Row
+from rlx.core.protocols import Clock, Envs, MetricsRow
 from rlx.core.spec import Columns
 
 
-class Nobody:
+class OfflineCollector:
     """Implements `Collector`. It brings no experience, and the clock counts updates.
 
     `envs` are never stepped. They hold the lasting state that evaluation starts from.
@@ -23,11 +23,11 @@ class Nobody:
         clock.step += 1
         yield {}
 
-    def report(self) -> Row:
+    def report(self) -> MetricsRow:
         return {}
 
     def state_dict(self) -> dict[str, Any]:
-        return self._envs.lasting_state()
+        return self._envs.persistent_state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._envs.load_lasting_state(state)
+        self._envs.load_persistent_state(state)

@@ -10,19 +10,19 @@ from torch import Tensor
 from rlx.compiler.steps import step
 from rlx.core.agent import Model, OfflineAgent, OfflineConfig
 from rlx.core.batch import Obs, Transitions
-from rlx.core.protocols import Row
+from rlx.core.protocols import MetricsRow
 from rlx.core.spec import EnvSpec
 from rlx.nn.distributions import Distribution
 from rlx.nn.policies import ProductPolicy
-from rlx.nn.product import SpreadConfig
+from rlx.nn.product import StdConfig
 
 
-class ImitatorConfig(OfflineConfig, SpreadConfig):
+class ImitationConfig(OfflineConfig, StdConfig):
     def head(self) -> str:
         return "independent"
 
 
-class Imitator(OfflineAgent):
+class ImitationAgent(OfflineAgent):
     """Its policy is PPO's, which can go on from it."""
 
     actions = ("bounded", "unbounded", "discrete")
@@ -35,7 +35,7 @@ class Imitator(OfflineAgent):
     config: Any
     policy: ProductPolicy
 
-    def __init__(self, config: ImitatorConfig, spec: EnvSpec, model: Model) -> None:
+    def __init__(self, config: ImitationConfig, spec: EnvSpec, model: Model) -> None:
         super().__init__(config, spec, model)
         self.policy = ProductPolicy(spec, model, config, config.head())
         self.actor_optimizer = self.optimizer("actor", self.policy.trained_parameters())
@@ -44,8 +44,8 @@ class Imitator(OfflineAgent):
     def loss(self, pi: Distribution, batch: Transitions) -> Tensor:
         """For each row."""
 
-    def idle_settings(self) -> list[str]:
-        return super().idle_settings() + self.config.idle_spread_keys(self.spec.action)
+    def unused_settings(self) -> list[str]:
+        return super().unused_settings() + self.config.unused_std_keys(self.spec.action)
 
     def distribution(self, obs: Obs) -> Distribution:
         return self.policy.distribution(self.policy.features(obs), self.policy.features.mask(obs))
@@ -63,6 +63,6 @@ class Imitator(OfflineAgent):
         self.descend("actor", self.actor_optimizer, self.loss(pi, batch).mean())
         self.metrics.add("entropy", pi.entropy())
 
-    def validate(self, batches: Iterable[Transitions]) -> Row:
+    def validate(self, batches: Iterable[Transitions]) -> MetricsRow:
         losses = [self.loss(self.distribution(batch.obs), batch) for batch in batches]
         return {"holdout/loss": torch.cat(losses).mean().item()}
