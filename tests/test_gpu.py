@@ -1,6 +1,6 @@
 """`make test-gpu`, the most telling first. Without CUDA these fail: nothing has been shown.
 
-RLX_TEST_DEVICE=cpu is a dry run them, with steps run node by node in place of graphs.
+RLX_TEST_DEVICE=cpu runs them on the CPU, with steps run node by node in place of graphs.
 """
 
 import gc

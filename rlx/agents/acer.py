@@ -6,6 +6,7 @@ from torch import Tensor
 from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model, RolloutConfig
 from rlx.core.batch import Obs, Rollout
+from rlx.core.optim import SeparateOptimizersConfig
 from rlx.core.protocols import SegmentDemand
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
@@ -19,17 +20,13 @@ from rlx.utils.settings import Positive, Tau, Whole
 _LEAST = 1e-6  # Of a probability that is divided by.
 
 
-class ACERConfig(RolloutConfig):
+class ACERConfig(RolloutConfig, SeparateOptimizersConfig):
     replay_ratio: Whole
     replay_starts: Whole
     truncation: Positive
     trust_region: Positive | None
     tau: Tau
     entropy_coef: Rate
-    actor_lr: Rate | None
-    critic_lr: Rate | None
-    actor_max_grad_norm: Positive | None
-    critic_max_grad_norm: Positive | None
 
     def demand(self, num_envs: int) -> SegmentDemand:
         size = self.rollout_steps * num_envs

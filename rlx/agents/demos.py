@@ -1,26 +1,34 @@
-"""What off-policy agents add to learn from demonstrations: settings, and loss terms."""
+"""The settings and loss terms with which off-policy agents learn from demonstrations."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from rlx.core.agent import OffPolicyConfig
+from rlx.core.agent import Agent, OffPolicyConfig
 from rlx.core.batch import Batch
 from rlx.core.protocols import ReplayDemand
 from rlx.core.schedule import Rate
+from rlx.nn.actions import encoded
 from rlx.nn.distributions import masked, select
 from rlx.utils.settings import NonNegative, Positive, Whole
 
 
 class DemoConfig(OffPolicyConfig):
-    """Only the recipes that use these keys list them."""
+    """These keys have defaults here, because only the recipes that use them list them."""
 
     pretrain_steps: Whole = 0
+    """Updates on the demonstrations alone, before the first env step."""
     demo_batch_size: Whole = 0
-    n_step_coef: Positive | None = None  # Of the n-step loss, beside a 1-step one.
+    """Demonstrations added to each batch. With 0, they are sampled like other transitions."""
+    n_step_coef: Positive | None = None
+    """If set, the critic has a 1-step loss, plus this times its n-step loss."""
+
+    @property
+    def n_step_weight(self) -> float:
+        return self.n_step_coef or 1.0
 
     def has_demo_loss(self) -> bool:
         return False
@@ -34,42 +42,62 @@ class DemoConfig(OffPolicyConfig):
             has_two_horizons=self.n_step_coef is not None,
         )
 
-    def horizons(self, batch: Batch) -> Iterator[tuple[float, Batch]]:
-        """Each view of `batch` that has a TD loss, with its weight. The first gives priorities."""
-        if batch.one_step is not None:
-            yield 1.0, batch.one_step
-        yield self.n_step_coef or 1.0, batch
-
 
 class CloningConfig(DemoConfig):
     bc_coef: Rate | None = None
+    """The weight of a behaviour cloning loss on the demonstrations, in the actor's loss."""
     q_filter: bool = True
+    """Whether that loss counts only the actions whose Q value is above the actor's."""
 
     def has_demo_loss(self) -> bool:
         return self.bc_coef is not None
 
+    def unused_demo_keys(self) -> list[str]:
+        return [] if self.bc_coef else ["q_filter"]
+
 
 class MarginConfig(DemoConfig):
     margin: NonNegative = 0.8
+    """By how much Q of a demonstrated action is to exceed that of every other action."""
     margin_coef: Rate | None = None
+    """The weight of that large-margin loss."""
 
     def has_demo_loss(self) -> bool:
         return self.margin_coef is not None
 
+    def unused_demo_keys(self) -> list[str]:
+        return [] if self.margin_coef else ["margin"]
+
+
+def filtered_cloning_loss(
+    agent: Agent, action: Tensor, q: Tensor, q_of: Callable[[Tensor], Tensor], batch: Batch
+) -> Tensor:
+    """Cloning loss with a Q-filter (Nair et al. 2018): a row counts if Q(s, a_demo) > Q(s, a).
+
+    `action` is the actor's, and `q` is `q_of(action)`. The result has the shape of `q`.
+    """
+    assert batch.is_demo is not None
+    demo_action = encoded(batch.action, agent.spec.action)
+    with torch.no_grad():
+        is_better = q_of(demo_action) > q if agent.config.q_filter else True
+    return cloning_loss(action, demo_action, batch.is_demo, is_better)
+
 
 def cloning_loss(
-    action: Tensor, shown: Tensor, is_demo: Tensor, is_better: Tensor | bool
+    action: Tensor, demo_action: Tensor, is_demo: Tensor, is_better: Tensor | bool
 ) -> Tensor:
-    """The squared distance to each demonstrated action that `is_better` (Nair et al. 2018).
+    """The squared distance to each demonstrated action that `is_better`, and 0 in other rows.
 
     It is scaled so that the mean over all rows is the mean over the demonstrations among them.
     """
-    distance = (action - shown).square().sum(-1)
+    distance = (action - demo_action).square().sum(-1)
     return distance * (is_demo & is_better) * (len(is_demo) / is_demo.sum().clamp(min=1))
 
 
-def margin_loss(q: Tensor, shown: Tensor, allowed: Tensor | None, margin: float) -> Tensor:
-    """How far Q of the `shown` action is from leading every other by `margin` (Hester et al.
-    2018). `q` is [batch, actions]."""
-    is_other = torch.arange(q.shape[-1], device=q.device) != shown.unsqueeze(-1)
-    return masked(q + margin * is_other, allowed, -math.inf).amax(-1) - select(q, shown)
+def margin_loss(q: Tensor, demo_action: Tensor, allowed: Tensor | None, margin: float) -> Tensor:
+    """max_a (Q(s, a) + margin * [a != a_demo]) - Q(s, a_demo), from Hester et al. 2018.
+
+    `q` is [batch, actions], and the result [batch].
+    """
+    is_other = torch.arange(q.shape[-1], device=q.device) != demo_action.unsqueeze(-1)
+    return masked(q + margin * is_other, allowed, -math.inf).amax(-1) - select(q, demo_action)

@@ -1,33 +1,56 @@
-"""Deep Q-learning (Mnih et al. 2015). Its extensions are switches, and they all combine."""
+"""Deep Q-network (DQN): Mnih et al. 2015, Nature 518.
 
+DQN regresses Q(s, a) on y = r + discount * Q'(s', a*), where the target network Q' is a periodic
+copy of Q, and a* is the best action in s'. It explores epsilon-greedily.
+
+The network has some `outputs` for each action, and `policy.head` says what they mean: one Q value,
+or a distribution of returns whose mean is Q. So C51, QR-DQN, IQN and Rainbow are this class too.
+"""
+
+import math
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from rlx.agents import q_learning
 from rlx.agents.demos import MarginConfig, margin_loss
-from rlx.agents.q_learning import QConfig, Successor
+from rlx.agents.dqn_options import QNetworkConfig, warn_of_overflow
 from rlx.compiler.steps import step, without_copy
-from rlx.core.agent import Agent, Model
+from rlx.core.agent import Agent, Model, OffPolicyConfig
 from rlx.core.batch import Batch, Obs
+from rlx.core.schedule import Probability
 from rlx.core.spec import EnvSpec
 from rlx.nn import Target
+from rlx.nn.distributions import masked, select_row
 from rlx.nn.policies import GreedyPolicy
 from rlx.nn.q_heads import bellman
+from rlx.utils.settings import Count, NonNegative, Tau
 
 
-class DQNConfig(QConfig, MarginConfig):
+class QLearningConfig(OffPolicyConfig, QNetworkConfig):
+    epsilon: Probability
+    """The probability of a random action."""
+    epsilon_spread: NonNegative
+    """Ray actor i of N explores with epsilon ^ (1 + epsilon_spread * i / (N - 1)), as in Ape-X."""
+    double: bool
+    """Double Q-learning: the online network chooses the next action, not the target network."""
+    target_every: Count
+    """Updates (not env steps) between two moves of the target network."""
+    tau: Tau
+    """The share of the way that the target network moves. 1 is a copy."""
+
+    def actor_epsilon(self, epsilon: Tensor, rank: Tensor) -> Tensor:
+        return epsilon ** (1 + self.epsilon_spread * rank) if self.epsilon_spread else epsilon
+
+
+class DQNConfig(QLearningConfig, MarginConfig):
     pass
 
 
 class DQN(Agent):
     Config = DQNConfig
     actions = ("discrete",)
-    compilable = True
-    reports_errors = True
-    obeys_masks = True
-    shares_trunk = True
+    compilable = reports_errors = obeys_masks = shares_trunk = True
     starting_values: ClassVar = {"noise_sigma": "_sigma"}
     output_keys = ("head", "support")
 
@@ -36,78 +59,123 @@ class DQN(Agent):
 
     def __init__(self, config: DQNConfig, spec: EnvSpec, model: Model) -> None:
         super().__init__(config, spec, model)
-        self.policy = config.make_policy(spec, model)
+        self.policy = config.make_policy(spec, model)  # `policy.network` is Q.
         self.target = Target(self.policy.network)
         self.critic_optimizer = self.optimizer("critic", self.policy.trained_parameters())
-        self.policy.features.make_target()
+        self.policy.features.make_target()  # Of a shared image trunk, if there is one.
         self.epsilon = self.rates.add("epsilon", config.epsilon)
         if config.margin_coef:
             self.margin_coef = self.rates.add("margin_coef", config.margin_coef)
         self.has_warned = False
 
-    def unused_settings(self) -> list[str]:
-        return (
-            super().unused_settings()
-            + self.config.idle()
-            + ([] if self.config.margin_coef else ["margin"])
-        )
-
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
-        state, allowed = self.policy.features(obs), self.policy.allowed(obs)
-        epsilon = self.config.own_epsilon(self.epsilon, self.rank)
-        return q_learning.epsilon_greedy(self.policy, state, allowed, epsilon), None
+        features, allowed = self.policy.features(obs), self.policy.allowed(obs)
+        epsilon = self.config.actor_epsilon(self.epsilon, self.rank)
+        return epsilon_greedy(self.policy, features, allowed, epsilon), None
 
     def update(self, batch: Batch) -> Tensor:
         self.updates += 1
-        errors = without_copy(self.learn)(batch)
+        td_error = without_copy(self.learn)(batch)
         if self.updates % self.config.target_every == 0:
-            self.target.follow(self.config.tau)
+            self.target.follow(self.config.tau)  # Q' <- (1 - tau) Q' + tau Q
             self.policy.features.update_target(self.config.tau)
         if not self.has_warned:
-            self.has_warned = q_learning.warn_of_overflow(self.policy, self.updates)
-        return errors
+            self.has_warned = warn_of_overflow(self.policy, self.updates)
+        return td_error
 
     @step
     def learn(self, batch: Batch) -> Tensor:
-        loss, errors, q = self.losses(batch)
+        """One update, compiled as a whole. Returns the error for prioritised replay: [batch]."""
+        loss, td_error, q = self.td_loss(batch)
         self.descend("critic", self.critic_optimizer, (batch.weight * loss).mean())
         self.metrics.add("q", q)
-        return errors
+        return td_error
+
+    def td_loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, the TD error and Q(s, a), each [batch].
+
+        With the scalar head, the loss is Huber(Q(s, a) - y). The other heads compare distributions.
+        `bellman` maps Q'(s', a*) to y; `batch.discount` is gamma, or 0 at a termination.
+        """
+        config, policy, head = self.config, self.policy, self.policy.head
+        steps = batch.one_step or batch  # Only DQfD has both a 1-step and an n-step loss.
+        next_outputs = self.next_outputs(steps.next_obs)
+        n_step_outputs = self.next_outputs(batch.next_obs) if batch.one_step else None
+
+        features, action = policy.features(batch.obs), policy.index_of(batch.action)
+        fractions = head.fractions(features, "learn")  # Only IQN has these.
+        all_outputs = policy.network(features, fractions, with_noise=True)
+        outputs = select_row(all_outputs, action)  # [batch, actions, outputs] to [batch, outputs]
+        backup = bellman(steps.reward, steps.discount)
+        loss, td_error = head.loss(outputs, fractions, next_outputs, backup)
+
+        if n_step_outputs is not None:
+            backup = bellman(batch.reward, batch.discount)
+            n_step_loss, _ = head.loss(outputs, fractions, n_step_outputs, backup)
+            loss = loss + config.n_step_weight * n_step_loss
+        if config.margin_coef and batch.is_demo is not None:
+            all_q, allowed = head.mean(all_outputs), policy.allowed(batch.obs)
+            margin = batch.is_demo * margin_loss(all_q, action, allowed, config.margin)
+            self.metrics.add("loss/margin", margin)
+            loss = loss + self.margin_coef * margin
+        return loss, td_error.detach(), head.mean(outputs).detach()
+
+    @torch.no_grad()
+    def next_outputs(self, next_obs: Obs) -> Tensor:
+        """Q'(s', a*): [batch, outputs]."""
+        features, allowed = self.policy.features, self.policy.allowed(next_obs)
+        if self.config.double:
+            online, target = features.online_and_target(next_obs)
+        else:
+            online, target = None, features.target_features(next_obs)
+        return best_action_outputs(self.policy, self.target, target, online, allowed)
 
     @torch.no_grad()
     def initial_td_errors(self, batch: Batch) -> Tensor:
-        return self.losses(batch)[1]
+        """With these, a Ray actor gives its new transitions their first priorities."""
+        return self.td_loss(batch)[1]
 
-    def losses(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Each row's loss, its error for priorities, and its Q value."""
-        policy, config = self.policy, self.config
-        followed = [(coef, view, self.following(view)) for coef, view in config.horizons(batch)]
-        estimate = q_learning.estimate(policy, policy.features(batch.obs), batch.action)
-        losses, errors = [], []
-        for coef, view, following in followed:
-            loss, error = estimate.td_loss(following, bellman(view.reward, view.discount))
-            losses.append(coef * loss)
-            errors.append(error)
-        if config.margin_coef and batch.is_demo is not None:
-            q, shown = policy.head.mean(estimate.every), policy.index_of(batch.action)
-            shortfall = batch.is_demo * margin_loss(
-                q, shown, policy.allowed(batch.obs), config.margin
-            )
-            self.metrics.add("loss/margin", shortfall)
-            losses.append(self.margin_coef * shortfall)
-        return sum(losses[1:], losses[0]), errors[0], estimate.q()
+    def critic_values(self, features: Tensor, action: Tensor) -> Tensor:
+        """For `algo=distill_q`: [batch, actions * outputs]."""
+        fractions = self.policy.head.fractions(features, "exploit")
+        return self.policy.network(features, fractions, with_noise=False).flatten(1)
 
-    @torch.no_grad()
-    def following(self, batch: Batch) -> Tensor:
-        policy, obs = self.policy, batch.next_obs
-        if self.config.double:
-            online, lagged = policy.features.online_and_target(obs)
-        else:
-            online = lagged = policy.features.target_features(obs)
-        successor = Successor(online, lagged, policy.allowed(obs))
-        return q_learning.best_following(policy, self.target, successor, self.config.double)
+    def unused_settings(self) -> list[str]:
+        unused = self.config.unused_head_keys() + self.config.unused_demo_keys()
+        return super().unused_settings() + unused
 
-    def critic_values(self, state: Tensor, action: Tensor) -> Tensor:
-        fractions = self.policy.head.fractions(state, "exploit")
-        return self.policy.network(state, fractions, False).flatten(1)
+
+def epsilon_greedy(
+    policy: GreedyPolicy, features: Tensor, allowed: Tensor | None, epsilon: Tensor
+) -> Tensor:
+    """With probability epsilon a uniformly random allowed action, otherwise argmax Q(s, a)."""
+    q = masked(policy.q_values(features, "explore"), allowed, -math.inf)
+    coin, pick = torch.rand(2, len(q), device=q.device)
+    if allowed is None:
+        random = (pick * q.shape[-1]).long()
+    else:
+        ranks = allowed.cumsum(-1)
+        random = (ranks <= pick.unsqueeze(-1) * ranks[:, -1:]).sum(-1)
+    return policy.combinations[torch.where(coin < epsilon, random, q.argmax(-1))]
+
+
+@torch.no_grad()
+def best_action_outputs(
+    policy: GreedyPolicy,
+    target: Target,
+    target_features: Tensor,
+    online_features: Tensor | None,
+    allowed: Tensor | None,
+) -> Tensor:
+    """The target network's outputs for a* = argmax Q'(s', a): [batch, outputs].
+
+    Given `online_features`, a* = argmax Q(s', a): double Q-learning (van Hasselt et al. 2016).
+    """
+    head = policy.head
+    outputs = target(target_features, head.fractions(target_features, "learn"), True)
+    if online_features is None:
+        q = head.mean(outputs)
+    else:
+        q = policy.q_values(online_features, "explore")
+    return select_row(outputs, masked(q, allowed, -math.inf).argmax(-1))

@@ -9,6 +9,7 @@ from torch import Tensor
 from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model, OnPolicyConfig
 from rlx.core.batch import Obs, Rollout
+from rlx.core.optim import SeparateOptimizersConfig
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
 from rlx.nn import Network
@@ -18,10 +19,10 @@ from rlx.nn.options import OptionPolicy
 from rlx.nn.product import StdConfig
 from rlx.ops.returns import gae, standardized
 from rlx.ops.surrogates import clipped_surrogate
-from rlx.utils.settings import AnyCase, Count, Fraction, Positive
+from rlx.utils.settings import AnyCase, Count, Fraction
 
 
-class OptionCriticConfig(OnPolicyConfig, StdConfig):
+class OptionCriticConfig(OnPolicyConfig, StdConfig, SeparateOptimizersConfig):
     options: Annotated[Count, Field(ge=2)]
     deliberation_cost: Rate
     inner: Annotated[Literal["ppo", "a2c"], AnyCase]
@@ -31,10 +32,6 @@ class OptionCriticConfig(OnPolicyConfig, StdConfig):
     option_entropy_coef: Rate
     normalize_advantage: bool
     normalize_reward: bool
-    actor_lr: Rate | None
-    critic_lr: Rate | None
-    actor_max_grad_norm: Positive | None
-    critic_max_grad_norm: Positive | None
 
     def minibatches(self, num_envs: int) -> int:
         return super().minibatches(num_envs) if self.inner == "ppo" else 1
@@ -109,7 +106,7 @@ class OptionCritic(Agent):
         return action, torch.cat([option, running], -1)
 
     def update(self, rollout: Rollout) -> None:
-        samples = self.assess(rollout)
+        samples = self.compute_advantages(rollout)
         for _ in range(self.config.passes()):
             order = torch.randperm(len(samples.state), device=self.device)
             for rows in order.tensor_split(self.config.minibatches(self.spec.num_envs)):
@@ -118,7 +115,7 @@ class OptionCritic(Agent):
 
     @step
     @torch.no_grad()
-    def assess(self, rollout: Rollout) -> Samples:
+    def compute_advantages(self, rollout: Rollout) -> Samples:
         assert rollout.next_carry is not None
         config, policy, (option, previous) = (
             self.config,

@@ -1,47 +1,182 @@
-"""Proximal policy optimisation with the clipped objective (Schulman et al. 2017)."""
+"""Proximal policy optimisation (PPO): Schulman et al. 2017, arXiv:1707.06347.
 
+PPO trains a policy pi and a state-value critic V. After each rollout it computes the advantages
+once, and then takes several epochs of minibatch gradient steps. Clipping the probability ratio
+keeps pi near pi_old, the policy that collected the rollout.
+"""
+
+from typing import ClassVar
+
+import torch
 from torch import Tensor
 
-from rlx.agents.policy_gradient import PolicyGradient, PolicyGradientConfig, Samples
-from rlx.compiler.steps import without_copy
-from rlx.core.agent import Model, OnPolicyConfig
-from rlx.core.batch import Rollout
+from rlx.agents import on_policy
+from rlx.agents.on_policy import Minibatches, PolicyGradientConfig, Samples
+from rlx.compiler.steps import step, without_copy
+from rlx.core.agent import Agent, Model, OnPolicyConfig
+from rlx.core.batch import Obs, Rollout
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
+from rlx.nn.actor_critic import ValueCritic, policy_and_value, step_cores, unroll_cores
 from rlx.nn.distributions import Distribution
-from rlx.ops.surrogates import clipped_surrogate
+from rlx.nn.normalizers import RewardNormalizer
+from rlx.nn.policies import ProductPolicy
+from rlx.ops.returns import gae, standardized
 from rlx.utils.settings import Positive
 
 
 class PPOConfig(PolicyGradientConfig, OnPolicyConfig):
     clip: Rate
+    """The probability ratio is clipped to 1 plus or minus this."""
     target_kl: Positive | None
+    """Ends a rollout's updates after a minibatch whose KL is above 1.5 times this."""
 
 
-class PPO(PolicyGradient):
-    Config = PPOConfig
-    compilable = True
+class PPO(Agent):
+    Config: ClassVar[type[PolicyGradientConfig]] = PPOConfig
+    actions = ("bounded", "unbounded", "discrete")
+    compilable = obeys_masks = shares_trunk = supports_recurrence = has_intrinsic_value = True
+    family = "policy gradient"
+    starting_values: ClassVar = {"initial_std": "spread"}
+    output_keys = ("std_form", "std_range", "action_head")
+    transient = ("minibatches",)
+    needs_pi_parameters: ClassVar[bool] = False  # Whether `Samples` is to have them.
 
     config: PPOConfig
+    policy: ProductPolicy
 
     def __init__(self, config: PPOConfig, spec: EnvSpec, model: Model) -> None:
         super().__init__(config, spec, model)
-        self.clip = self.rates.add("clip", config.clip)
+        self.minibatches = Minibatches(config, spec, model)
+        self.policy = ProductPolicy(spec, model, config, config.action_head)
+        self.critic = ValueCritic(self.policy, model, 1 + spec.has_bonus, config.share_layers)
+        if config.orthogonal_init:
+            self.policy.initialize_orthogonally()
+            self.critic.initialize_orthogonally()
+        actor_weights = self.policy.own_parameters()
+        critic_weights = [*self.critic.parameters(), *self.policy.features.trained_parameters()]
+        if config.share_layers:
+            self.shared_optimizer = self.optimizer("shared", actor_weights + critic_weights)
+        else:
+            self.actor_optimizer = self.optimizer(
+                "actor", actor_weights, config.actor_lr, config.actor_max_grad_norm
+            )
+            self.critic_optimizer = self.optimizer(
+                "critic", critic_weights, config.critic_lr, config.critic_max_grad_norm
+            )
+        if config.normalize_reward:
+            self.reward_scale = RewardNormalizer(spec.num_envs, config.gamma)
+        self.entropy_coef = self.rates.add("entropy_coef", config.entropy_coef)
+        self.init_policy_loss()
+
+    def init_policy_loss(self) -> None:
+        """A variant with another `policy_loss` makes its own coefficients here."""
+        self.clip = self.rates.add("clip", self.config.clip)
+
+    def initial_carry(self, num_envs: int) -> Tensor | None:
+        """With a recurrent model: the actor's state, and then the critic's."""
+        size = self.policy.state_size + self.critic.state_size
+        return torch.zeros(num_envs, size, device=self.device) if size else None
+
+    @step
+    def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Sample from pi. Without a recurrent model, `step_cores` passes the features through."""
+        features = self.policy.features
+        (inputs, _), carry = step_cores(self.policy, self.critic, features(obs), carry)
+        return self.policy.distribution(inputs, features.mask(obs)).sample(), carry
 
     def update(self, rollout: Rollout) -> None:
-        config, samples = self.config, self.assess(rollout)
+        config, samples = self.config, self.compute_advantages(rollout)
         for _ in range(config.epochs):
-            for rows in self.shuffled(samples):
+            for rows in self.minibatches.shuffled_rows(samples):
                 kl = without_copy(self.learn)(samples, rows)
                 self.updates += 1
                 if config.target_kl and kl is not None and kl > 1.5 * config.target_kl:
                     return
 
-    def objective(self, pi: Distribution, batch: Samples) -> tuple[Tensor, Tensor]:
-        """Also gives KL(old, new), estimated before the step."""
+    @step
+    @torch.no_grad()
+    def compute_advantages(self, rollout: Rollout) -> Samples:
+        """Generalised advantage estimation (Schulman et al. 2016), and log pi_old(a|s).
+
+        A_t = delta_t + gamma * lambda * A_{t+1}, with delta_t = r + gamma * V(s') - V(s). The
+        critic's target is V(s) + A_t.
+        """
+        config, policy, critic = self.config, self.policy, self.critic
+        obs, mask = policy.features.preprocess(rollout.obs), policy.features.mask(rollout.obs)
+        inputs, carry = step_cores(policy, critic, policy.features.apply_trunk(obs), rollout.carry)
+        pi, value = policy_and_value(policy, critic, inputs, mask)  # value: [time, env, outputs]
+        next_inputs, _ = step_cores(policy, critic, policy.features(rollout.next_obs), carry)
+        next_value = critic.value(policy, next_inputs)
+
+        reward, ends = rollout.reward, (rollout.terminated, rollout.truncated)
+        if config.normalize_reward:
+            reward = self.reward_scale(reward, rollout.first)
+        values = value[..., 0], next_value[..., 0]
+        advantages = [gae(reward, *values, *ends, config.gamma, config.gae_lambda)]
+        if rollout.bonus is not None:
+            values = value[..., 1], next_value[..., 1]
+            advantages.append(on_policy.bonus_advantage(config, rollout, *values))
+        advantage = torch.stack(advantages, -1)
+        value_target = value + advantage
+        on_policy.log_values(self.metrics, value, value_target, advantage)
+
+        first = None if carry is None else rollout.first
+        old_pi = pi.log_prob(rollout.action), pi.flat() if self.needs_pi_parameters else None
+        estimates = value, value_target, advantage.sum(-1)
+        fields = obs, mask, first, rollout.carry, rollout.action, *old_pi, *estimates
+        return Samples._make(None if x is None else self.minibatches.arrange(x) for x in fields)
+
+    @step
+    def learn(self, samples: Samples, rows: Tensor | None) -> Tensor | None:
+        """One gradient step on `rows`, or on all samples. Returns the KL from `policy_loss`."""
+        config, batch = self.config, samples if rows is None else samples.select(rows)
+        if config.normalize_advantage:
+            batch = batch._replace(advantage=standardized(batch.advantage))
+        pi, value = self.evaluate(batch)
+        policy_loss, kl = self.policy_loss(pi, batch)
+        entropy = pi.entropy().mean()
+        actor_loss = policy_loss - self.entropy_coef * entropy
+        critic_loss = self.value_loss(value, batch)
+        self.metrics.add("entropy", entropy)
+        if config.share_layers:
+            self.metrics.add("loss/actor", actor_loss)
+            self.metrics.add("loss/critic", critic_loss)
+            loss = actor_loss + config.value_coef * critic_loss
+            self.descend("shared", self.shared_optimizer, loss)
+        else:
+            self.descend("critic", self.critic_optimizer, critic_loss)
+            self.descend("actor", self.actor_optimizer, actor_loss)
+        return kl
+
+    def evaluate(self, batch: Samples) -> tuple[Distribution, Tensor]:
+        """pi(.|s) and V(s), with the current weights."""
+        features = self.policy.features.apply_trunk(batch.obs)
+        inputs = unroll_cores(self.policy, self.critic, features, batch.carry, batch.first)
+        return policy_and_value(self.policy, self.critic, inputs, batch.mask)
+
+    def policy_loss(self, pi: Distribution, batch: Samples) -> tuple[Tensor, Tensor | None]:
+        """-min(ratio * A, clip(ratio, 1 - clip, 1 + clip) * A), with ratio = pi / pi_old.
+
+        Also returns an estimate of KL(pi_old, pi).
+        """
         log_ratio = pi.log_prob(batch.action) - batch.log_prob
         ratio = log_ratio.exp()
         kl = (ratio - 1 - log_ratio).mean().detach()
         self.metrics.add("kl", kl)
         self.metrics.add("clip_fraction", (ratio - 1).abs() > self.clip)
-        return clipped_surrogate(ratio, batch.advantage, self.clip).mean(), kl
+        unclipped = ratio * batch.advantage
+        clipped = ratio.clamp(1 - self.clip, 1 + self.clip) * batch.advantage
+        return -torch.minimum(unclipped, clipped).mean(), kl
+
+    def value_loss(self, value: Tensor, batch: Samples) -> Tensor:
+        """(V(s) - target)^2. With `value_clip`, the larger of that and the same for a clipped V."""
+        loss = (value - batch.value_target).square()
+        if (limit := self.config.value_clip) is not None:
+            clipped = batch.value + (value - batch.value).clamp(-limit, limit)
+            loss = torch.maximum(loss, (clipped - batch.value_target).square())
+        return loss.sum(-1).mean()
+
+    def unused_settings(self) -> list[str]:
+        unused = self.config.unused_keys(self.spec, self.policy.core is not None)
+        return super().unused_settings() + unused

@@ -1,69 +1,72 @@
-"""PPO with an adaptive KL penalty in place of the clip (Heess et al. 2017)."""
+"""PPO with an adaptive KL penalty in place of the clip: Heess et al. 2017, arXiv:1707.02286."""
 
 import torch
 from torch import Tensor
 
-from rlx.agents.policy_gradient import PolicyGradient, PolicyGradientConfig, Samples
+from rlx.agents.on_policy import PolicyGradientConfig, Samples
+from rlx.agents.ppo import PPO
 from rlx.compiler.steps import step
-from rlx.core.agent import Model, OnPolicyConfig
+from rlx.core.agent import OnPolicyConfig
 from rlx.core.batch import Rollout
-from rlx.core.spec import EnvSpec
 from rlx.nn.distributions import Distribution
 from rlx.utils.settings import NonNegative, Positive
 
-# A weight that had shrunk or grown without bound would take for ever to come back.
-_WEIGHT_RANGE = 1e-4, 1e4
+# Without bounds, a coefficient that had shrunk or grown for long would take as long to come back.
+_KL_COEF_RANGE = 1e-4, 1e4
 
 
 class PPOKLConfig(PolicyGradientConfig, OnPolicyConfig):
     target_kl: Positive
+    """The KL divergence for each rollout that the penalty adapts to."""
     kl_coef: Positive
+    """The initial weight of the KL penalty."""
     excess_kl_coef: NonNegative
+    """The weight of a squared penalty on any KL above twice the target."""
 
 
-class PPOKL(PolicyGradient):
+class PPOKL(PPO):
     Config = PPOKLConfig
-    compilable = True
-    keeps_distribution = True
+    compilable = needs_pi_parameters = True
 
-    config: PPOKLConfig
+    config: PPOKLConfig  # type: ignore[assignment]  # It overrides all uses of `clip`.
 
-    def __init__(self, config: PPOKLConfig, spec: EnvSpec, model: Model) -> None:
-        super().__init__(config, spec, model)
-        self.kl_coef = torch.tensor(config.kl_coef)
+    def init_policy_loss(self) -> None:
+        self.kl_coef = torch.tensor(self.config.kl_coef)
 
     def update(self, rollout: Rollout) -> None:
-        samples = self.assess(rollout)
+        samples = self.compute_advantages(rollout)
         for _ in range(self.config.epochs):
-            for rows in self.shuffled(samples):
+            for rows in self.minibatches.shuffled_rows(samples):
                 self.learn(samples, rows)
                 self.updates += 1
-            kl = self.divergence(samples)
+            kl = self.rollout_kl(samples)
             if not kl.is_meta and kl > 4 * self.config.target_kl:
                 break
-        self.adapt(kl)
+        self.adapt_kl_coef(kl)
 
-    def objective(self, pi: Distribution, batch: Samples) -> tuple[Tensor, None]:
+    def policy_loss(self, pi: Distribution, batch: Samples) -> tuple[Tensor, None]:
+        """-ratio * A + kl_coef * KL + excess_kl_coef * max(0, KL - 2 * target_kl)^2."""
         config, ratio = self.config, (pi.log_prob(batch.action) - batch.log_prob).exp()
         kl = _mean_kl(pi, batch)
         excess = (kl - 2 * config.target_kl).clamp(min=0)
         penalty = self.kl_coef * kl + config.excess_kl_coef * excess.square()
-        return (ratio * batch.advantage).mean() - penalty, None
+        return penalty - (ratio * batch.advantage).mean(), None
 
     @step
     @torch.no_grad()
-    def divergence(self, samples: Samples) -> Tensor:
-        return _mean_kl(self.current(samples)[0], samples)
+    def rollout_kl(self, samples: Samples) -> Tensor:
+        return _mean_kl(self.evaluate(samples)[0], samples)
 
-    def adapt(self, kl: Tensor) -> None:
-        target, weight = self.config.target_kl, self.kl_coef
-        lowered = torch.where(kl < 0.7 * target, weight / 1.5, weight)
-        weight.copy_(torch.where(kl > 1.3 * target, weight * 1.5, lowered).clamp(*_WEIGHT_RANGE))
+    def adapt_kl_coef(self, kl: Tensor) -> None:
+        """Multiply it by 1.5 if KL is above 1.3 times the target, and divide it if below 0.7."""
+        target, coef = self.config.target_kl, self.kl_coef
+        lowered = torch.where(kl < 0.7 * target, coef / 1.5, coef)
+        coef.copy_(torch.where(kl > 1.3 * target, coef * 1.5, lowered).clamp(*_KL_COEF_RANGE))
         self.metrics.add("kl", kl)
-        self.metrics.add("kl_coef", weight)
+        self.metrics.add("kl_coef", coef)
 
 
 def _mean_kl(pi: Distribution, batch: Samples) -> Tensor:
-    """KL(old, new), exactly."""
-    assert batch.parameters is not None
-    return pi.kl_from(batch.parameters).mean()
+    """KL(pi_old, pi), exactly."""
+    assert batch.pi_parameters is not None
+    return pi.kl_from(batch.pi_parameters).mean()

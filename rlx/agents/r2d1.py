@@ -6,14 +6,15 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from rlx.agents import q_learning
-from rlx.agents.q_learning import QConfig, Successor
+from rlx.agents.dqn import QLearningConfig, best_action_outputs, epsilon_greedy
+from rlx.agents.dqn_options import warn_of_overflow
 from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Obs, Sequences
 from rlx.core.protocols import SequenceDemand
 from rlx.core.spec import EnvSpec
 from rlx.nn import Target
+from rlx.nn.distributions import select_row
 from rlx.nn.policies import GreedyPolicy
 from rlx.nn.q_heads import bellman
 from rlx.nn.recurrent import RecurrentCore
@@ -22,7 +23,7 @@ from rlx.utils.errors import UsageError
 from rlx.utils.settings import Count, Fraction, Real, Whole
 
 
-class R2D1Config(QConfig):
+class R2D1Config(QLearningConfig):
     sequence_length: Count
     sequence_overlap: Annotated[Real, Field(ge=0, lt=1)]
     burn_in: Whole
@@ -72,7 +73,7 @@ class R2D1(Agent):
         self.has_warned = False
 
     def unused_settings(self) -> list[str]:
-        return super().unused_settings() + self.config.idle()
+        return super().unused_settings() + self.config.unused_head_keys()
 
     def initial_carry(self, num_envs: int) -> Tensor:
         return torch.zeros(num_envs, self.policy.state_size, device=self.device)
@@ -80,8 +81,8 @@ class R2D1(Agent):
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
         (state, carry), allowed = self.policy.step_core(obs, carry), self.policy.allowed(obs)
-        epsilon = self.config.own_epsilon(self.epsilon, self.rank)
-        return q_learning.epsilon_greedy(self.policy, state, allowed, epsilon), carry
+        epsilon = self.config.actor_epsilon(self.epsilon, self.rank)
+        return epsilon_greedy(self.policy, state, allowed, epsilon), carry
 
     def update(self, batch: Sequences) -> Tensor:
         self.updates += 1
@@ -90,7 +91,7 @@ class R2D1(Agent):
             self.target_core.follow(self.config.tau)
             self.target.follow(self.config.tau)
         if not self.has_warned:
-            self.has_warned = q_learning.warn_of_overflow(self.policy, self.updates)
+            self.has_warned = warn_of_overflow(self.policy, self.updates)
         return priorities
 
     @step
@@ -100,17 +101,18 @@ class R2D1(Agent):
         features, allowed = policy.features(batch.obs), policy.allowed(batch.obs)
         states = _replayed(policy.core, features, batch)
         with torch.no_grad():
-            successor = Successor(
-                _ahead(states, batch),
-                _ahead(_replayed(self.target_core.copy, features, batch), batch),
-                None if allowed is None else _ahead(allowed[config.burn_in :], batch),
-            )
-        following = q_learning.best_following(policy, self.target, successor, config.double)
+            online = _ahead(states, batch) if config.double else None
+            target = _ahead(_replayed(self.target_core.copy, features, batch), batch)
+            next_allowed = None if allowed is None else _ahead(allowed[config.burn_in :], batch)
+        next_outputs = best_action_outputs(policy, self.target, target, online, next_allowed)
         backup = bellman(batch.reward.flatten(), batch.discount.flatten())
-        learned = states[: len(inside)].flatten(0, 1)
-        estimate = q_learning.estimate(policy, learned, batch.action.flatten(0, 1))
         scaled = (lambda value: rescale(backup(unrescale(value)))) if config.rescale else backup
-        results = *estimate.td_loss(following, scaled), estimate.q()
+
+        learned, action = states[: len(inside)].flatten(0, 1), batch.action.flatten(0, 1)
+        fractions = policy.head.fractions(learned, "learn")
+        outputs = select_row(policy.network(learned, fractions, True), policy.index_of(action))
+        loss, errors = policy.head.loss(outputs, fractions, next_outputs, scaled)
+        results = loss, errors.detach(), policy.head.mean(outputs).detach()
         loss, errors, q = (inside * result.view_as(inside) for result in results)
         self.descend("critic", self.critic_optimizer, (batch.weight * loss).sum() / inside.sum())
         self.metrics.add("q", (unrescale(q) if config.rescale else q).sum() / inside.sum())

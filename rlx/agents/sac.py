@@ -1,4 +1,10 @@
-"""Soft actor-critic (Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications")."""
+"""Soft actor-critic (SAC): Haarnoja et al. 2018, arXiv:1812.05905.
+
+SAC maximises the return plus alpha times the policy's entropy. It trains an actor pi, several
+critics Q, and the temperature alpha. Each critic has a target network Q', which trails it.
+
+REDQ and DroQ are other settings of this class. `sac_bc` and `sacfd` add demonstrations.
+"""
 
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -6,20 +12,34 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from rlx.agents.demos import CloningConfig
-from rlx.agents.soft import SoftAgent, SoftConfig
-from rlx.compiler.steps import step
-from rlx.core.agent import Model
-from rlx.core.batch import Batch
+from rlx.agents import sac_options
+from rlx.agents.demos import CloningConfig, filtered_cloning_loss
+from rlx.agents.off_policy import make_optimizers
+from rlx.compiler.steps import step, without_copy
+from rlx.core.agent import Agent, Model
+from rlx.core.batch import Batch, Obs
 from rlx.core.spec import EnvSpec
 from rlx.nn import Target
+from rlx.nn.actions import encoded
+from rlx.nn.soft_policy import SoftPolicy
+from rlx.nn.temperature import Temperature
 from rlx.ops.ensembles import min_over_critics
-from rlx.utils.settings import AnyCase, Count
+from rlx.utils.settings import AnyCase, Count, Positive, Tau
 
 
-class SACConfig(SoftConfig, CloningConfig):
+class SACConfig(sac_options.SACOptions, CloningConfig):
+    tau: Tau
+    """The Polyak coefficient: the share of the way that a target network moves to its source."""
+    actor_every: Count
+    """Critic updates for each update of the actor and alpha."""
+    target_every: Count
+    """Critic updates for each move of the target networks."""
+    reward_scale: Positive
+    """Multiplies the reward in the TD target."""
     target_critics: Count | None
+    """The TD target takes the minimum of this many critics, drawn at random. `null` is all."""
     actor_value: Annotated[Literal["min", "mean"], AnyCase]
+    """Whether the actor maximises the minimum or the mean of the critics."""
 
     @model_validator(mode="after")
     def _check_subset(self) -> Self:
@@ -28,50 +48,118 @@ class SACConfig(SoftConfig, CloningConfig):
         return self
 
 
-class SAC(SoftAgent):
+class SAC(Agent):
     Config: ClassVar[type[SACConfig]] = SACConfig
-    compilable = True
+    actions = ("bounded", "hybrid")
+    compilable = reports_errors = obeys_masks = shares_trunk = True
+    starting_values: ClassVar = {"alpha": "temperature.log_alpha"}
+    output_keys = ("action_head",)
 
     config: SACConfig
+    policy: SoftPolicy
 
     def __init__(self, config: SACConfig, spec: EnvSpec, model: Model) -> None:
         super().__init__(config, spec, model)
+        config.require_reachable_entropy(spec.action)
+        # `policy.features(obs)` gives the vector that both the actor and the critics take as s.
+        self.policy = SoftPolicy(spec, model, config)
+        self.critic = sac_options.make_critics(config, spec, model, self.policy)
+        optimizers = make_optimizers(self, config, self.policy, self.critic)
+        self.actor_optimizer, self.critic_optimizer = optimizers
+        if config.bc_coef:
+            self.bc_coef = self.rates.add("bc_coef", config.bc_coef)
+        self.temperature = Temperature(self, config)
         self.target = Target(self.critic)
+        self.policy.features.make_target()  # Of the image trunk, if there is one.
+
+    @step
+    def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
+        """Explore by sampling from pi, a Gaussian that is squashed by tanh."""
+        return self.policy.distribution(self.policy.features(obs), obs).sample(), None
+
+    def update(self, batch: Batch) -> Tensor:
+        """Count outside `learn`, because a compiled step cannot change a Python number."""
+        self.updates += 1
+        actor_is_due = self.updates % self.config.actor_every == 0
+        target_is_due = self.updates % self.config.target_every == 0
+        return without_copy(self.learn)(batch, actor_is_due, target_is_due)
 
     @step
     def learn(self, batch: Batch, actor_is_due: bool, target_is_due: bool) -> Tensor:
-        state = self.policy.features(batch.obs)
-        errors = self.regress(self.estimate(state, batch.action), self.backup, batch)
+        """One update, compiled as a whole. Returns |TD error| for prioritised replay: [batch]."""
+        features = self.policy.features(batch.obs)
+        td_error = self.update_critic(features, batch)
         if actor_is_due:
-            self.train_actor(state.detach(), batch)
-        if target_is_due:
+            # Detached, so that only the critics' loss trains an image trunk.
+            entropy = self.update_actor(features.detach(), batch)
+            self.update_alpha(entropy, batch.obs)
+        if target_is_due:  # Q' <- (1 - tau) Q' + tau Q
             self.target.follow(self.config.tau)
             self.policy.features.update_target(self.config.tau)
-        return errors
+        return td_error
 
-    def estimate(self, state: Tensor, action: Tensor) -> Tensor:
-        """What regresses on `backup`."""
-        return self.q(state, action)
+    @torch.no_grad()
+    def td_target(self, batch: Batch) -> Tensor:
+        """y = r + discount * (min Q'(s', a') - alpha * log pi(a'|s')), with a' ~ pi(s'): [batch].
 
-    def backup(self, batch: Batch) -> Tensor:
-        """The soft Bellman target."""
-        next_state, lagged = self.policy.features.online_and_target(batch.next_obs)
-        action, log_prob, _ = self.pi(next_state, batch.next_obs).sample_with_log_prob()
-        q = min_over_critics(self.target(lagged, action), self.config.target_critics)
-        value = q - self.temperature.alpha() * log_prob
-        return self.config.reward_scale * batch.reward + batch.discount * value
+        `batch.discount` is gamma, or 0 where the episode terminated.
+        """
+        features, target_features = self.policy.features.online_and_target(batch.next_obs)
+        sample = self.policy.distribution(features, batch.next_obs).sample_with_log_prob()
+        next_q = self.target(target_features, sample.action)  # [critics, batch]
+        next_q = min_over_critics(next_q, self.config.target_critics)
+        next_value = next_q - self.temperature.alpha() * sample.log_prob
+        return self.config.reward_scale * batch.reward + batch.discount * next_value
 
-    def train_actor(self, state: Tensor, batch: Batch) -> None:
-        """Maximise Q plus entropy."""
+    def update_critic(self, features: Tensor, batch: Batch) -> Tensor:
+        """Minimise (Q(s, a) - y)^2, averaged over the critics and the batch.
 
-        def rate(action: Tensor) -> Tensor:
-            pool = torch.amin if self.config.actor_value == "min" else torch.mean
-            return pool(self.critic(state, action), 0)
+        `batch.weight` is 1, or the importance weight of prioritised replay.
+        """
+        q = self.critic(features, encoded(batch.action, self.spec.action))  # [critics, batch]
+        y = self.td_target(batch.one_step or batch)
+        loss = (batch.weight * (q - y).square()).mean()
+        if batch.one_step:  # Only SACfD has both a 1-step and an n-step loss.
+            n_step_loss = (batch.weight * (q - self.td_target(batch)).square()).mean()
+            loss = loss + self.config.n_step_weight * n_step_loss
+        self.descend("critic", self.critic_optimizer, loss)
+        self.metrics.add("q", q)
+        return (q.detach() - y).abs().mean(0)
 
-        pi = self.pi(state, batch.obs)
-        draws = pi.rsample()
-        cost = self.temperature.alpha() * draws.log_prob - (q := rate(draws.action))
-        loss = draws.expectation(self.with_prior(cost, draws.action))
-        if self.config.bc_coef:
-            loss = loss + self.cloning(draws.action, q, rate, batch, draws.expectation)
-        self.step_actor(pi, loss, draws.expectation(draws.log_prob), batch.obs)
+    def update_actor(self, features: Tensor, batch: Batch) -> Tensor:
+        """Minimise alpha * log pi(a|s) - min Q(s, a), with a ~ pi(s). Returns -log pi: [batch]."""
+        config = self.config
+
+        def q_of(action: Tensor) -> Tensor:
+            q = self.critic(features, action)
+            return q.amin(0) if config.actor_value == "min" else q.mean(0)
+
+        pi = self.policy.distribution(features, batch.obs)
+        sample = pi.rsample()  # Reparameterised, so the gradient flows through the action.
+        q = q_of(sample.action)
+        loss = self.temperature.alpha() * sample.log_prob - q
+        loss = sac_options.add_action_prior(loss, sample.action, config, self.spec.action)
+        loss = sample.expectation(loss)  # Over a mixture's components. One Gaussian has none.
+        if config.bc_coef:
+            cloning = sample.expectation(filtered_cloning_loss(self, sample.action, q, q_of, batch))
+            self.metrics.add("loss/bc", cloning)
+            loss = loss + self.bc_coef * cloning
+        loss = sac_options.add_output_penalty(loss.mean(), pi, config)
+        self.descend("actor", self.actor_optimizer, loss)
+        return -sample.expectation(sample.log_prob).detach()
+
+    def update_alpha(self, entropy: Tensor, obs: Obs) -> None:
+        """Minimise log(alpha) * (entropy - target), so alpha rises while the entropy is too low.
+
+        The target is minus the number of action dimensions, unless `target_entropy` is set.
+        """
+        target = sac_options.target_entropy(self.config, self.spec.action, self.policy, obs)
+        self.temperature.update(self, entropy, target)
+
+    def critic_values(self, features: Tensor, action: Tensor) -> Tensor:
+        """For `algo=distill_q`: [batch, critics]."""
+        return self.critic(features, encoded(action, self.spec.action)).T
+
+    def unused_settings(self) -> list[str]:
+        unused = self.config.unused_hybrid_keys(self.spec.action) + self.config.unused_demo_keys()
+        return super().unused_settings() + unused

@@ -1,61 +1,129 @@
-"""The first soft actor-critic (Haarnoja et al. 2018, ICML), which has a state-value network."""
+"""The first soft actor-critic: Haarnoja et al. 2018, arXiv:1801.01290.
 
-from typing import Annotated, Literal
+Beside the actor pi and the critics Q, it trains a state-value network V. Only V has a target, V'.
+"""
+
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
-from rlx.agents.soft import SoftAgent, SoftConfig
-from rlx.compiler.steps import step
-from rlx.core.agent import Model
-from rlx.core.batch import Batch
+from rlx.agents import sac_options
+from rlx.agents.off_policy import make_optimizers
+from rlx.compiler.steps import step, without_copy
+from rlx.core.agent import Agent, Model
+from rlx.core.batch import Batch, Obs
 from rlx.core.spec import EnvSpec
 from rlx.nn import Network, Target
-from rlx.utils.settings import AnyCase
+from rlx.nn.actions import encoded
+from rlx.nn.soft_policy import SoftPolicy
+from rlx.nn.temperature import Temperature
+from rlx.utils.settings import AnyCase, Count, Positive, Tau
 
 
-class SACVConfig(SoftConfig):
+class SACVConfig(sac_options.SACOptions):
+    tau: Tau
+    """The Polyak coefficient of the target value network."""
+    actor_every: Count
+    """Critic updates for each update of the actor and alpha."""
+    target_every: Count
+    """Critic updates for each move of the target value network."""
+    reward_scale: Positive
+    """Multiplies the reward in the TD target."""
     gradient: Annotated[Literal["reparameterized", "score"], AnyCase]
+    """How the actor's gradient is estimated: through the action, or by the score function."""
 
 
-class SACV(SoftAgent):
+class SACV(Agent):
     Config = SACVConfig
-    compilable = True
+    actions = ("bounded", "hybrid")
+    compilable = reports_errors = obeys_masks = shares_trunk = True
+    starting_values: ClassVar = {"alpha": "temperature.log_alpha"}
+    output_keys = ("action_head",)
 
     config: SACVConfig
+    policy: SoftPolicy
 
     def __init__(self, config: SACVConfig, spec: EnvSpec, model: Model) -> None:
         super().__init__(config, spec, model)
+        config.require_reachable_entropy(spec.action)
+        self.policy = SoftPolicy(spec, model, config)
+        self.critic = sac_options.make_critics(config, spec, model, self.policy)
+        optimizers = make_optimizers(self, config, self.policy, self.critic)
+        self.actor_optimizer, self.critic_optimizer = optimizers
+        self.temperature = Temperature(self, config)
         self.value = Network(model, self.policy.features.size, 1)
         self.target = Target(self.value)
+        self.policy.features.make_target()
         self.value_optimizer = self.optimizer(
             "value", self.value.parameters(), config.critic_lr, config.critic_max_grad_norm
         )
 
     @step
-    def learn(self, batch: Batch, actor_is_due: bool, target_is_due: bool) -> Tensor:
-        state = self.policy.features(batch.obs)
-        errors = self.regress(self.q(state, batch.action), self.backup, batch)
+    def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
+        return self.policy.distribution(self.policy.features(obs), obs).sample(), None
 
-        state, is_score = state.detach(), self.config.gradient == "score"
-        pi, value = self.pi(state, batch.obs), self.value(state).squeeze(-1)
-        draws = pi.sample_detached() if is_score else pi.rsample()
-        cost = self.temperature.alpha() * draws.log_prob - self.critic(state, draws.action).amin(0)
-        error = value + draws.expectation(cost).detach()
-        self.descend("value", self.value_optimizer, (batch.weight * error.square()).mean())
-        self.metrics.add("value", value)
-        if actor_is_due:
-            cost = self.with_prior(cost, draws.action)
-            loss = draws.log_prob * (cost + value).detach() if is_score else draws.expectation(cost)
-            self.step_actor(pi, loss, draws.expectation(draws.log_prob), batch.obs)
+    def update(self, batch: Batch) -> Tensor:
+        self.updates += 1
+        actor_is_due = self.updates % self.config.actor_every == 0
+        target_is_due = self.updates % self.config.target_every == 0
+        return without_copy(self.learn)(batch, actor_is_due, target_is_due)
+
+    @step
+    def learn(self, batch: Batch, actor_is_due: bool, target_is_due: bool) -> Tensor:
+        features = self.policy.features(batch.obs)
+        td_error = self.update_critic(features, batch)
+        self.update_value_and_actor(features.detach(), batch, actor_is_due)
         if target_is_due:
             self.target.follow(self.config.tau)
             self.policy.features.update_target(self.config.tau)
-        return errors
+        return td_error
 
-    def backup(self, batch: Batch) -> Tensor:
-        value = self.target(self.policy.features.target_features(batch.next_obs)).squeeze(-1)
-        return self.config.reward_scale * batch.reward + batch.discount * value
+    @torch.no_grad()
+    def td_target(self, batch: Batch) -> Tensor:
+        """y = r + discount * V'(s'): [batch]."""
+        next_value = self.target(self.policy.features.target_features(batch.next_obs)).squeeze(-1)
+        return self.config.reward_scale * batch.reward + batch.discount * next_value
 
-    def critic_values(self, state: Tensor, action: Tensor) -> Tensor:
-        return torch.cat([super().critic_values(state, action), self.value(state)], -1)
+    def update_critic(self, features: Tensor, batch: Batch) -> Tensor:
+        """Minimise (Q(s, a) - y)^2. Returns |TD error|: [batch]."""
+        q = self.critic(features, encoded(batch.action, self.spec.action))
+        y = self.td_target(batch.one_step or batch)
+        loss = (batch.weight * (q - y).square()).mean()
+        if batch.one_step:
+            n_step_loss = (batch.weight * (q - self.td_target(batch)).square()).mean()
+            loss = loss + self.config.n_step_weight * n_step_loss
+        self.descend("critic", self.critic_optimizer, loss)
+        self.metrics.add("q", q)
+        return (q.detach() - y).abs().mean(0)
+
+    def update_value_and_actor(self, features: Tensor, batch: Batch, actor_is_due: bool) -> None:
+        """With a ~ pi(s), the cost is alpha * log pi(a|s) - min Q(s, a).
+
+        V(s) regresses on minus the cost. The actor minimises the cost; with the score function, V
+        is its baseline.
+        """
+        config, is_score = self.config, self.config.gradient == "score"
+        pi, value = self.policy.distribution(features, batch.obs), self.value(features).squeeze(-1)
+        sample = pi.sample_detached() if is_score else pi.rsample()
+        entropy_cost = self.temperature.alpha() * sample.log_prob
+        cost = entropy_cost - self.critic(features, sample.action).amin(0)
+        error = value + sample.expectation(cost).detach()
+        self.descend("value", self.value_optimizer, (batch.weight * error.square()).mean())
+        self.metrics.add("value", value)
+        if not actor_is_due:
+            return
+        cost = sac_options.add_action_prior(cost, sample.action, config, self.spec.action)
+        loss = sample.log_prob * (cost + value).detach() if is_score else sample.expectation(cost)
+        loss = sac_options.add_output_penalty(loss.mean(), pi, config)
+        self.descend("actor", self.actor_optimizer, loss)
+        target = sac_options.target_entropy(config, self.spec.action, self.policy, batch.obs)
+        self.temperature.update(self, -sample.expectation(sample.log_prob).detach(), target)
+
+    def critic_values(self, features: Tensor, action: Tensor) -> Tensor:
+        """For `algo=distill_q`: each critic's Q, and then V."""
+        q = self.critic(features, encoded(action, self.spec.action))
+        return torch.cat([q.T, self.value(features)], -1)
+
+    def unused_settings(self) -> list[str]:
+        return super().unused_settings() + self.config.unused_hybrid_keys(self.spec.action)

@@ -1,70 +1,135 @@
-"""TD3 (Fujimoto et al. 2018), and with its three additions off, DDPG (Lillicrap et al. 2016)."""
+"""Twin delayed DDPG (TD3): Fujimoto et al. 2018, arXiv:1802.09477.
+
+TD3 trains a deterministic actor pi and critics Q, each with a target network, pi' and Q'. It adds
+three things to DDPG (Lillicrap et al. 2016, arXiv:1509.02971):
+
+1. The TD target takes the minimum of two critics.
+2. The actor and the target networks are updated less often than the critics.
+3. The next action in the TD target has noise, which smooths Q over similar actions.
+
+`algo=ddpg` is this class with all three turned off.
+"""
 
 from functools import partial
 
+import torch
 from torch import Tensor
 
-from rlx.agents.demos import CloningConfig
-from rlx.agents.deterministic import DeterministicAgent, DeterministicConfig
+from rlx.agents.demos import CloningConfig, filtered_cloning_loss
+from rlx.agents.off_policy import (
+    ActionNoiseConfig,
+    add_exploration_noise,
+    initial_noise,
+    make_optimizers,
+)
 from rlx.compiler.steps import step, without_copy
-from rlx.core.agent import Model
+from rlx.core.agent import Agent, Model
 from rlx.core.batch import Batch, Obs
 from rlx.core.spec import EnvSpec
 from rlx.nn import Critics, Target
 from rlx.nn.policies import DeterministicPolicy
-from rlx.utils.settings import Tau
+from rlx.utils.settings import Count, Tau
 
 
-class TD3Config(DeterministicConfig, CloningConfig):
+class TD3Config(ActionNoiseConfig, CloningConfig):
     tau: Tau
+    """The Polyak coefficient: the share of the way that a target network moves to its source."""
+    actor_every: Count
+    """Critic updates for each update of the actor and the target networks."""
 
 
-class TD3(DeterministicAgent):
+class TD3(Agent):
     Config = TD3Config
-    compilable = True
+    actions = ("bounded",)
+    compilable = reports_errors = shares_trunk = True
 
     config: TD3Config
     policy: DeterministicPolicy
 
     def __init__(self, config: TD3Config, spec: EnvSpec, model: Model) -> None:
         super().__init__(config, spec, model)
+        self.noise_std = self.rates.add("noise_std", config.exploration_std())
+        self.target_noise = self.rates.add("target_noise", config.target_noise)
+        # `policy.features(obs)` gives the vector that both the actor and the critics take as s.
         self.policy = DeterministicPolicy(spec, model)
         self.critic = Critics(model, self.policy.features.size, spec.action.size, config.critics)
         self.target_actor = Target(self.policy.network)
         self.target_critic = Target(self.critic)
-        self.make_optimizers(self.critic)
+        self.policy.features.make_target()  # Of the image trunk, if there is one.
+        optimizers = make_optimizers(self, config, self.policy, self.critic)
+        self.actor_optimizer, self.critic_optimizer = optimizers
+        if config.bc_coef:
+            self.bc_coef = self.rates.add("bc_coef", config.bc_coef)
+
+    def initial_carry(self, num_envs: int) -> Tensor | None:
+        return initial_noise(self, self.config, num_envs)
 
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        return self.explore(self.policy(obs), carry)
+        """Explore with pi(s) plus noise."""
+        return add_exploration_noise(self.policy(obs), self.noise_std, carry, self.config)
 
     def update(self, batch: Batch) -> Tensor:
+        """Count outside `learn`, because a compiled step cannot change a Python number."""
         self.updates += 1
         return without_copy(self.learn)(batch, self.updates % self.config.actor_every == 0)
 
     @step
     def learn(self, batch: Batch, actor_is_due: bool) -> Tensor:
-        state = self.policy.features(batch.obs)
-        errors = self.regress(self.critic(state, batch.action), self.backup, batch)
+        """One update, compiled as a whole. Returns |TD error| for prioritised replay: [batch]."""
+        features = self.policy.features(batch.obs)
+        td_error = self.update_critic(features, batch)
         if actor_is_due:
-            self.train_actor(state.detach(), batch)
-            self.target_actor.follow(self.config.tau)
+            # Detached, so that only the critics' loss trains an image trunk.
+            self.update_actor(features.detach(), batch)
+            self.target_actor.follow(self.config.tau)  # pi' <- (1 - tau) pi' + tau pi
             self.target_critic.follow(self.config.tau)
             self.policy.features.update_target(self.config.tau)
-        return errors
+        return td_error
 
-    def backup(self, batch: Batch) -> Tensor:
-        """The reward, and then the smallest target value of a smoothed target action."""
-        next_state = self.policy.features.target_features(batch.next_obs)
-        action = self.smoothed(self.target_actor(next_state).tanh())
-        return batch.reward + batch.discount * self.target_critic(next_state, action).amin(0)
+    @torch.no_grad()
+    def td_target(self, batch: Batch) -> Tensor:
+        """y = r + discount * min Q'(s', pi'(s') + noise), with clipped Gaussian noise: [batch].
 
-    def train_actor(self, state: Tensor, batch: Batch) -> None:
-        action, rate = self.policy.network(state).tanh(), partial(self.critic.first, state)
-        loss = -(q := rate(action))
+        `batch.discount` is gamma, or 0 where the episode terminated.
+        """
+        features = self.policy.features.target_features(batch.next_obs)
+        action, limit = self.target_actor(features).tanh(), self.config.target_noise_clip
+        noise = (self.target_noise * torch.randn_like(action)).clamp(-limit, limit)
+        next_q = self.target_critic(features, (action + noise).clamp(-1, 1))  # [critics, batch]
+        return batch.reward + batch.discount * next_q.amin(0)
+
+    def update_critic(self, features: Tensor, batch: Batch) -> Tensor:
+        """Minimise (Q(s, a) - y)^2, averaged over the critics and the batch.
+
+        `batch.weight` is 1, or the importance weight of prioritised replay.
+        """
+        q = self.critic(features, batch.action)  # [critics, batch]
+        y = self.td_target(batch.one_step or batch)
+        loss = (batch.weight * (q - y).square()).mean()
+        if batch.one_step:  # Only DDPGfD has both a 1-step and an n-step loss.
+            n_step_loss = (batch.weight * (q - self.td_target(batch)).square()).mean()
+            loss = loss + self.config.n_step_weight * n_step_loss
+        self.descend("critic", self.critic_optimizer, loss)
+        self.metrics.add("q", q)
+        return (q.detach() - y).abs().mean(0)
+
+    def update_actor(self, features: Tensor, batch: Batch) -> None:
+        """Maximise Q(s, pi(s)), by the first critic alone."""
+        q_of = partial(self.critic.first, features)
+        action = self.policy.network(features).tanh()
+        q = q_of(action)
+        loss = -q
         if self.config.bc_coef:
-            loss = loss + self.cloning(action, q, rate, batch)
+            cloning = filtered_cloning_loss(self, action, q, q_of, batch)
+            self.metrics.add("loss/bc", cloning)
+            loss = loss + self.bc_coef * cloning
         self.descend("actor", self.actor_optimizer, loss.mean())
 
-    def critic_values(self, state: Tensor, action: Tensor) -> Tensor:
-        return self.critic(state, action).T
+    def critic_values(self, features: Tensor, action: Tensor) -> Tensor:
+        """For `algo=distill_q`: [batch, critics]."""
+        return self.critic(features, action).T
+
+    def unused_settings(self) -> list[str]:
+        unused = self.config.unused_noise_keys() + self.config.unused_demo_keys()
+        return super().unused_settings() + unused

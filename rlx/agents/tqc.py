@@ -1,4 +1,8 @@
-"""Truncated quantile critics (Kuznetsov et al. 2020): SAC with a pessimistic distribution."""
+"""Truncated quantile critics (TQC): Kuznetsov et al. 2020, arXiv:2005.04269.
+
+TQC is SAC with critics that predict quantiles of the return. Dropping the highest quantiles from
+the TD target takes the place of SAC's minimum over critics.
+"""
 
 from typing import Self
 
@@ -15,9 +19,13 @@ from rlx.utils.settings import Count, Positive, Whole
 
 class TQCConfig(SACConfig):
     target_critics: None = None
+    """Always `null`: the TD target pools the quantiles of all critics."""
     quantiles: Count
+    """The quantiles that each critic predicts."""
     dropped_quantiles: Whole
+    """The highest quantiles that the TD target drops, for each critic."""
     huber_delta: Positive
+    """The error at which the quantile loss turns from squared to linear."""
 
     @model_validator(mode="after")
     def _check_dropped(self) -> Self:
@@ -25,7 +33,7 @@ class TQCConfig(SACConfig):
             raise ValueError(f"dropped_quantiles should be below quantiles, {self.quantiles}")
         return self
 
-    def outputs(self) -> int:
+    def critic_outputs(self) -> int:
         return self.quantiles
 
 
@@ -35,27 +43,38 @@ class TQC(SAC):
 
     config: TQCConfig
 
-    def estimate(self, state: Tensor, action: Tensor) -> Tensor:
-        """[critics, batch, quantiles]."""
-        return self.critic.outputs(state, encoded(action, self.spec.action))
-
-    def backup(self, batch: Batch) -> Tensor:
-        """Samples of the soft return, from the pooled quantiles but the highest: [batch, kept]."""
+    @torch.no_grad()
+    def td_target(self, batch: Batch) -> Tensor:
+        """y = r + discount * (z - alpha * log pi(a'|s')), for each kept quantile z: [batch, z]."""
         config = self.config
-        next_state, lagged = self.policy.features.online_and_target(batch.next_obs)
-        action, log_prob, _ = self.pi(next_state, batch.next_obs).sample_with_log_prob()
-        pooled = self.target.copy.outputs(lagged, action).transpose(0, 1).flatten(1)
+        features, target_features = self.policy.features.online_and_target(batch.next_obs)
+        sample = self.policy.distribution(features, batch.next_obs).sample_with_log_prob()
+        pooled = self.target.copy.outputs(target_features, sample.action).transpose(0, 1).flatten(1)
         kept = config.critics * (config.quantiles - config.dropped_quantiles)
-        values = pooled.sort().values[:, :kept] - self.temperature.alpha() * log_prob[:, None]
-        return config.reward_scale * batch.reward[:, None] + batch.discount[:, None] * values
+        z = pooled.sort().values[:, :kept]
+        next_value = z - self.temperature.alpha() * sample.log_prob[:, None]
+        return config.reward_scale * batch.reward[:, None] + batch.discount[:, None] * next_value
 
-    def td_loss(self, q: Tensor, target: Tensor) -> Tensor:
-        count = self.config.quantiles
-        fractions = (torch.arange(count, device=q.device) + 0.5) / count
-        return quantile_huber(q, fractions, target, self.config.huber_delta) / count
+    def update_critic(self, features: Tensor, batch: Batch) -> Tensor:
+        """Minimise the quantile Huber loss of each critic's quantiles against every y."""
+        count, delta = self.config.quantiles, self.config.huber_delta
+        z = self.quantiles(features, batch.action)
+        fractions = (torch.arange(count, device=z.device) + 0.5) / count
 
-    def td_error(self, q: Tensor, target: Tensor) -> Tensor:
-        return super().td_error(q.mean(-1), target.mean(-1))
+        def loss_against(y: Tensor) -> Tensor:
+            return (batch.weight * (quantile_huber(z, fractions, y, delta) / count)).mean()
 
-    def critic_values(self, state: Tensor, action: Tensor) -> Tensor:
-        return self.estimate(state, action).transpose(0, 1).flatten(1)
+        y = self.td_target(batch.one_step or batch)
+        loss = loss_against(y)
+        if batch.one_step:
+            loss = loss + self.config.n_step_weight * loss_against(self.td_target(batch))
+        self.descend("critic", self.critic_optimizer, loss)
+        self.metrics.add("q", z)
+        return (z.detach().mean(-1) - y.mean(-1)).abs().mean(0)
+
+    def quantiles(self, features: Tensor, action: Tensor) -> Tensor:
+        """[critics, batch, quantiles]."""
+        return self.critic.outputs(features, encoded(action, self.spec.action))
+
+    def critic_values(self, features: Tensor, action: Tensor) -> Tensor:
+        return self.quantiles(features, action).transpose(0, 1).flatten(1)

@@ -7,6 +7,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from rlx.core.schedule import Rate
 from rlx.core.state import Stateful
 from rlx.utils.settings import AnyCase, NonNegative, Positive, Real, Settings
 
@@ -43,6 +44,19 @@ class OptimizerConfig(Settings):
 
     def settings(self) -> dict[str, Any]:
         return _USUAL[self.name] | self.model_dump(exclude={"name"}, exclude_none=True)
+
+
+class SeparateOptimizersConfig(Settings):
+    """For an agent whose actor and critic each have an optimiser."""
+
+    actor_lr: Rate | None
+    """The actor's learning rate. `null` is `lr`."""
+    critic_lr: Rate | None
+    """The critic's learning rate. `null` is `lr`."""
+    actor_max_grad_norm: Positive | None
+    """Clips the actor's gradient norm. `null` is `max_grad_norm`."""
+    critic_max_grad_norm: Positive | None
+    """Clips the gradient norm of all critics together. `null` is `max_grad_norm`."""
 
 
 class Optimizer(Stateful):

@@ -35,7 +35,7 @@ class ValueCritic(nn.Module):
             self.core.initialize_orthogonally()
 
 
-def heads(
+def policy_and_value(
     policy: ProductPolicy, critic: ValueCritic, inputs: Inputs, mask: Tensor | None
 ) -> tuple[Distribution, Tensor]:
     """The action distribution and the values. A shared trunk runs once."""

@@ -34,10 +34,10 @@ class ScalarHead(nn.Module):
         return outputs.mean(-1)
 
     def loss(
-        self, outputs: Tensor, fractions: Tensor | None, following: Tensor, backup: Backup
+        self, outputs: Tensor, fractions: Tensor | None, next_outputs: Tensor, backup: Backup
     ) -> tuple[Tensor, Tensor]:
-        """Each row's loss, and its error for priorities. `following` is for the next state."""
-        q, target = outputs.squeeze(-1), backup(following).squeeze(-1)
+        """Each row's loss, and its error for priorities. `next_outputs` is for the next state."""
+        q, target = outputs.squeeze(-1), backup(next_outputs).squeeze(-1)
         return huber_loss(q, target, reduction="none", delta=self.huber_delta), q - target
 
 
@@ -57,9 +57,9 @@ class CategoricalHead(ScalarHead):
         return (outputs.softmax(-1) * self.support).sum(-1)
 
     def loss(
-        self, outputs: Tensor, fractions: Tensor | None, following: Tensor, backup: Backup
+        self, outputs: Tensor, fractions: Tensor | None, next_outputs: Tensor, backup: Backup
     ) -> tuple[Tensor, Tensor]:
-        support, probs = self.support, following.softmax(-1)
+        support, probs = self.support, next_outputs.softmax(-1)
         values, slack = backup(support), 1e-3 * (support[1] - support[0])
         is_outside = (values < support[0] - slack) | (values > support[-1] + slack)
         self.overflow.lerp_((probs * is_outside).sum(-1).mean(), 0.01)
@@ -73,10 +73,10 @@ class QuantileHead(ScalarHead):
     """Evenly spaced quantiles: QR-DQN (Dabney et al. 2018)."""
 
     def loss(
-        self, outputs: Tensor, fractions: Tensor | None, following: Tensor, backup: Backup
+        self, outputs: Tensor, fractions: Tensor | None, next_outputs: Tensor, backup: Backup
     ) -> tuple[Tensor, Tensor]:
         fractions = _midpoints(outputs, self.outputs) if fractions is None else fractions
-        loss = quantile_huber(outputs, fractions, backup(following), self.huber_delta)
+        loss = quantile_huber(outputs, fractions, backup(next_outputs), self.huber_delta)
         return loss, loss
 
 

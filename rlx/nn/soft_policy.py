@@ -53,8 +53,9 @@ class SoftPolicy(Policy):
         """Name the critics that choose among a mixture's means."""
         self._critic = (critic,)
 
-    def distribution(self, features: Tensor, mask: Tensor | None = None) -> Squashed:
-        outputs, count = self.network(features), self._logits
+    def distribution(self, features: Tensor, obs: Obs) -> Squashed:
+        """pi(.|s), given the `features` of `obs`. `obs` itself gives any action mask."""
+        outputs, count, mask = self.network(features), self._logits, self.features.mask(obs)
         if not count:
             return TanhGaussian(self._gaussian(outputs))
         logits = masked(outputs[:, :count], self.joint.allowed(mask) if self.joint else None)
@@ -63,7 +64,7 @@ class SoftPolicy(Policy):
 
     def forward(self, obs: Obs) -> Tensor:
         features = self.features(obs)
-        pi = self.distribution(features, self.features.mask(obs))
+        pi = self.distribution(features, obs)
         means = pi.normal.mean
         if isinstance(pi, TanhGaussian):
             return means.tanh()

@@ -85,11 +85,11 @@ def test_ppo_values_the_bonus_apart_with_its_own_discount_and_across_episodes():
     options = "addon=rnd algo.rollout_steps=4 algo.intrinsic_gamma=0.5 algo.gae_lambda=1"
     agent, _ = make("ppo", f"{options} algo.gamma=0")
     rollout = rollout_of(torch.randn(4, 2, 2), bonus=torch.ones(4, 2))
-    samples = agent.assess(rollout)
+    samples = agent.compute_advantages(rollout)
     last = agent.critic.network(rollout.next_obs[3])[:, 1]
     expected = torch.stack([2 - 2 * 0.5**left + 0.5**left * last for left in (4, 3, 2, 1)])
-    assert_close(samples.target, torch.stack([rollout.reward, expected], -1).flatten(0, 1))
-    assert_close(samples.advantage, (samples.target - samples.value).sum(1))
+    assert_close(samples.value_target, torch.stack([rollout.reward, expected], -1).flatten(0, 1))
+    assert_close(samples.advantage, (samples.value_target - samples.value).sum(1))
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_clad_fits_narrow_discriminators_and_pays_a_fresh_agent_with_each_in_tur
         clock, agent, pay = learner.clock, learner.agent, addon.skill_reward
         monkeypatch.setattr(
             addon,
-            "paid_by",
+            "skill_reward",
             lambda by, obs: payers.append((clock.step, by.head.in_features)) or pay(by, obs),
         )
         untrained = snapshot(addon.narrow.state_dict())

@@ -50,7 +50,7 @@ def test_dqfd_adds_both_horizons_and_a_margin_on_demonstrations_alone():
     obs, action, is_demo = torch.zeros(2, 3), tensor([[0.0], [0.0]]), tensor([False, True])
     short = Batch(obs, action, tensor([-2.5, 1]), obs, tensor([1.0, 0]), torch.ones(2), is_demo)
     batch = short._replace(reward=tensor([2.0, 1.5]), discount=tensor([0.5, 0]), one_step=short)
-    loss, errors, _ = agent.losses(batch)
+    loss, errors, _ = agent.td_loss(batch)
     # The 1-step targets are 1.5 and 1, the n-step ones 4 and 1.5; Huber's loss turns at 1.
     assert_close(loss, tensor([0.125 + 0.5 * 2.5, 0 + 0.5 * 0.125 + 2 * (2 + 0.8 - 1)]))
     assert_close(errors, tensor([-0.5, 0]))

@@ -92,7 +92,7 @@ def test_the_kl_of_a_hybrid_action_is_the_sum_of_torchs():
 )
 def test_the_kl_weight_moves_outside_its_band(kl, weight):
     agent, _ = make("ppo_kl")
-    agent.adapt(torch.tensor(kl))
+    agent.adapt_kl_coef(torch.tensor(kl))
     assert agent.state_dict()["kl_coef"].item() == pytest.approx(weight)
 
 
@@ -101,10 +101,12 @@ def test_the_kl_weight_moves_outside_its_band(kl, weight):
 )
 def test_the_kl_penalty_is_hinged_at_twice_the_target(shift, penalty):
     agent, _ = make("ppo_kl", "algo.rollout_steps=4")
-    samples = agent.assess(rollout_of(torch.randn(4, 2, 2)))
+    samples = agent.compute_advantages(rollout_of(torch.randn(4, 2, 2)))
     agent.policy.network.head.bias.data += shift  # KL is shift^2 / 2 in each of two dimensions.
-    gain, _ = agent.objective(agent.current(samples)[0], samples._replace(advantage=torch.zeros(8)))
-    assert gain.item() == pytest.approx(-penalty, rel=1e-3)
+    loss, _ = agent.policy_loss(
+        agent.evaluate(samples)[0], samples._replace(advantage=torch.zeros(8))
+    )
+    assert loss.item() == pytest.approx(penalty, rel=1e-3)
 
 
 @pytest.mark.parametrize(("target", "epochs"), [(100, 5), (1e-9, 1)])
@@ -207,7 +209,7 @@ def played_options():
 
 
 def test_option_critic_targets_by_hand():
-    samples = constant_options().assess(played_options())
+    samples = constant_options().compute_advantages(played_options())
     # V = 3. On arrival option 0 is worth (2 + 3) / 2, and option 1 is worth 0.75 * 6 + 0.25 * 3.
     assert samples.target.tolist() == pytest.approx([2.25, 3.625, 1, 3.625, *[2.25, 3.625] * 2])
     assert_close(samples.option_advantage, torch.tensor([-1.0, 3]).expand(8, 2))

@@ -127,17 +127,17 @@ def test_recurrent_ppo_replays_its_rollout_exactly_across_episode_ends(model):
         parts.learner.buffer.add(chunk)
         (rollout,) = parts.learner.buffer.batches_due()
     agent = parts.learner.agent
-    samples = agent.assess(rollout)
+    samples = agent.compute_advantages(rollout)
     assert samples.first[1:].any()
     actor, critic = samples.carry[0].chunk(2, -1)
-    inputs = agent.policy.core.unroll(samples.state, actor, samples.first)
+    inputs = agent.policy.core.unroll(samples.obs, actor, samples.first)
     assert_close(agent.policy.distribution(inputs).log_prob(samples.action), samples.log_prob)
-    values = agent.critic.network(agent.critic.core.unroll(samples.state, critic, samples.first))
+    values = agent.critic.network(agent.critic.core.unroll(samples.obs, critic, samples.first))
     assert_close(values, samples.value)
     # Within an episode, the value that a step bootstraps from is the next step's own.
     agent.config = agent.config.model_copy(update={"gae_lambda": 0})
-    step = agent.assess(rollout)
-    following = (step.target[..., 0] - agent.cut(rollout.reward)) / 0.99
+    step = agent.compute_advantages(rollout)
+    following = (step.value_target[..., 0] - agent.minibatches.arrange(rollout.reward)) / 0.99
     goes_on = ~step.first[1:]
     assert_close(following[:-1][goes_on], step.value[1:, :, 0][goes_on], atol=1e-4, rtol=1e-4)
 

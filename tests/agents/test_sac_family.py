@@ -8,6 +8,7 @@ from torch import distributions, tensor
 from torch.testing import assert_close
 
 import rlx
+from rlx.agents.sac_options import target_entropy
 from rlx.ops.ensembles import min_over_critics
 from tests.agents.test_demonstrations import LINEAR, set_linear
 from tests.agents.test_updates import (
@@ -88,7 +89,8 @@ def test_a_hybrid_actor_sums_over_its_choices_and_aims_at_their_entropy_too():
     agent.update(batch)
     assert agent.metrics.report()["q"] == 2
     assert_close(agent.policy.network.head.bias[:4], 0.1 * tensor([0.75, -0.25, -0.25, -0.25]))
-    assert agent.target_entropy(batch.obs) == pytest.approx(-2 + 0.5 * math.log(4))
+    entropy = target_entropy(agent.config, agent.spec.action, agent.policy, batch.obs)
+    assert entropy == pytest.approx(-2 + 0.5 * math.log(4))
 
 
 def test_a_target_takes_the_minimum_of_a_fresh_subset_without_replacement():

@@ -75,7 +75,7 @@ def test_the_trunks_target_has_its_own_rate_and_feeds_the_target_critics():
 
     def backup():
         torch.manual_seed(0)
-        return agent.backup(batch)
+        return agent.td_target(batch)
 
     before, own = backup(), next(trunk.target.parameters())
     own += 1

@@ -29,7 +29,9 @@ def test_tqc():
         return [member(torch.cat([obs, action], 1)) for member in critics.members]
 
     torch.manual_seed(1)
-    action, log_prob, _ = twin.policy.distribution(batch.next_obs).sample()
+    action, log_prob, _ = twin.policy.distribution(
+        batch.next_obs, batch.next_obs
+    ).sample_with_log_prob()
     pooled = torch.cat(quantiles(twin.target.copy, batch.next_obs, action), 1)
     kept = pooled.topk(9, largest=False).values - 0.3 * log_prob[:, None]
     targets = (batch.reward[:, None] + batch.discount[:, None] * kept).detach()
@@ -41,7 +43,7 @@ def test_tqc():
             sided = torch.where(error > 0, fraction, 1 - fraction) * huber
             loss = loss + (batch.weight[:, None] * sided).mean() / 12
     descend(twin.critic.parameters(), loss)
-    action, log_prob, _ = twin.policy.distribution(batch.obs).sample()
+    action, log_prob, _ = twin.policy.distribution(batch.obs, batch.obs).sample_with_log_prob()
     q = torch.cat(quantiles(twin.critic, batch.obs, action), 1).mean(1)
     descend(twin.policy.parameters(), (0.3 * log_prob - q).mean())
     polyak(twin.target, twin.critic, 0.25)
@@ -136,9 +138,17 @@ def test_a_policy_is_kept_if_its_worst_episode_reaches_the_bar(shift):
         assert not judge.is_running
         return bool(kept)
 
-    assert [assess(0, 50), assess(3, 49), assess(6, 100)] == [True, False, True]
+    assert [assess(0, 50), assess(3, 49), assess(6, 100)] == [
+        True,
+        False,
+        True,
+    ]
     # From 10 updates on it takes three episodes, and the bar has fallen to 90, once.
-    assert [assess(10, 120, 89), assess(12, 89), assess(14, 120, 91, 95)] == [False, False, True]
+    assert [
+        assess(10, 120, 89),
+        assess(12, 89),
+        assess(14, 120, 91, 95),
+    ] == [False, False, True]
     assert [assess(16, 95, 90.5), assess(18, 91, 91, 91)] == [False, True]
 
 

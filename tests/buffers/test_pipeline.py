@@ -190,7 +190,7 @@ def test_what_cannot_combine_is_refused_by_name(algo, options, message):
         train(algo, options)
 
 
-class EmbeddingNetwork(toys.BitFlip):
+class Informed(toys.BitFlip):
     def compute_reward(self, achieved, desired, info):
         return -1.0 if achieved is getattr(self, "state", None) else info["cost"]
 

@@ -88,7 +88,8 @@ FEATURES = torch.tensor([[0.5, -1, 0.8]])
 )
 def test_a_squashed_density_integrates_to_1_and_is_that_of_its_draws(choices, components, head):
     policy, (actions, area) = soft_policy(choices, components, head), grid(1)
-    pi, raw = policy.distribution(FEATURES.expand(len(actions), -1)), actions.atanh()
+    features = FEATURES.expand(len(actions), -1)
+    pi, raw = policy.distribution(features, features), actions.atanh()
     if choices or components > 1:  # At every part; a mixture's all have the same density.
         density = pi.log_density(raw[:, None].expand_as(pi.normal.mean)).exp()
         density = density if choices else density[:, :1]
