@@ -3,11 +3,13 @@
 A thousand real steps of Pong are added over and over. Each part runs in a process of its own.
 """
 
+import copy
 import resource
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -34,10 +36,8 @@ def measure(part: str, folder: Path) -> None:
             return
 
         learner.collector.start()
-        chunks = [
-            {name: array.copy() for name, array in chunk.items()}
-            for _ in range(250)
-            for chunk in learner.collector.collect(learner.clock)
+        chunks: list[Any] = [
+            copy.deepcopy(learner.collector.collect(learner.clock)) for _ in range(250)
         ]
         played = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
         before = resident()

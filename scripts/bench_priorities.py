@@ -8,11 +8,12 @@ import torch
 
 from rlx.buffers.replay import Replay, ReplayConfig
 from rlx.buffers.selectors import Priorities
-from rlx.core.protocols import BufferContext, Clock, Goals, ReplayDemand
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import BufferContext, Clock, Goals
 from rlx.core.spec import ActionSpec, EnvSpec, ObsLeaf
 
 SPEC = EnvSpec((ObsLeaf("obs", (17,), "float32"),), ActionSpec(6, ()), num_envs=1)
-DEMAND = ReplayDemand(1, 0, 256, 1.0, 0.99, 1, 1)
+DATA_SPEC = DataSpec(source="envs", batch_kind="transitions", batch_size=256, gamma=0.99)
 
 
 def no_goals() -> Goals:
@@ -23,7 +24,11 @@ def milliseconds(capacity: int) -> tuple[float, float]:
     """The medians for sampling and feedback alone, and with the batch's rows gathered too."""
     config = ReplayConfig.parse({"capacity": capacity, "n_step": 1, "alpha": 0.6, "beta": 0.4})
     context = BufferContext(SPEC, torch.device("cpu"), 0, Clock(10**9), no_goals)
-    replay, block, row = Replay(config, DEMAND, context), SPEC.columns(1000, 1), SPEC.columns(1, 1)
+    replay, block, row = (
+        Replay(config, DATA_SPEC, context),
+        SPEC.columns(1000, 1),
+        SPEC.columns(1, 1),
+    )
     for _ in range(capacity // 1000):
         replay.add(block)
     priorities, rng, alone, whole = (

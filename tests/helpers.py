@@ -120,7 +120,7 @@ def source_key(algo):
     config = RunConfig.parse(defaults(algo))
     if issubclass(agent_class(config.algo), Student):
         return "teacher"
-    needers = [agent_config(config).demand(1), *addon_classes(config).values()]
+    needers = [agent_config(config).data_spec(1), *addon_classes(config).values()]
     needs_demos = is_offline(algo) or any(getattr(part, "needs_demos", False) for part in needers)
     return "demos" if needs_demos else None
 

@@ -10,8 +10,9 @@ from rlx.compiler.steps import step
 from rlx.core.addon import Addon, AddonContext
 from rlx.core.agent import Agent
 from rlx.core.batch import Obs
+from rlx.core.data_spec import DataSpec
 from rlx.core.optim import Optimizer, OptimizerConfig
-from rlx.core.protocols import Demand, RolloutDemand, TransitionSampler
+from rlx.core.protocols import TransitionSampler
 from rlx.core.schedule import Rate
 from rlx.nn import Policy, Target
 from rlx.nn.networks import MLP
@@ -49,7 +50,10 @@ class ATC(Addon):
                 "addon=atc trains a shared trunk, and this run has none. It needs an image in the "
                 "observation, as env.pixels=84 gives, and model.vision.shared=true."
             )
-        if isinstance(context.demand, RolloutDemand) and config.gap >= context.demand.chunk_steps:
+        if (
+            context.data_spec.keeps_only_latest_chunk
+            and config.gap >= context.data_spec.chunk_steps
+        ):
             raise UsageError("addon.atc.gap must be less than algo.rollout_steps.")
         size, hidden = config.embedding_size, config.hidden
         self.compressor = nn.Linear(trunk.size, size)
@@ -66,7 +70,7 @@ class ATC(Addon):
         self.updates, self.owed, self.has_paired = 0, 0.0, False
 
     @classmethod
-    def why_unsupported(cls, agent: type[Agent], demand: Demand) -> str | None:
+    def why_unsupported(cls, agent: type[Agent], data_spec: DataSpec) -> str | None:
         return None if agent.shares_trunk else "cannot share an image trunk"
 
     @property

@@ -15,7 +15,8 @@ from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext
 from rlx.core.agent import Agent
 from rlx.core.batch import Obs, Transitions
-from rlx.core.protocols import Demand, ReplayDemand, TransitionSampler
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import TransitionSampler
 from rlx.core.schedule import Rate
 from rlx.core.spec import Columns
 from rlx.utils.errors import say
@@ -42,7 +43,7 @@ class CLAD(DIAYN):
         self.narrow_optimizer = self.adam("narrow", self.narrow.parameters(), config.fit_lr)
         self.has_learned, self.fitted = False, 0
         self.stage = 0  # 0 while the first agent plays; then which discriminator pays, from 1.
-        budget, warmup = context.clock.budget, context.demand.warmup
+        budget, warmup = context.clock.budget, context.data_spec.warmup
         if min(config.discover, 1 - config.discover) * budget <= warmup:
             say(
                 f"CLAD will not get through its phases: each of its two agents needs more than "
@@ -50,9 +51,9 @@ class CLAD(DIAYN):
             )
 
     @classmethod
-    def why_unsupported(cls, agent: type[Agent], demand: Demand) -> str | None:
-        found = super().why_unsupported(agent, demand)
-        return found or (None if isinstance(demand, ReplayDemand) else "keeps no buffer to fit to")
+    def why_unsupported(cls, agent: type[Agent], data_spec: DataSpec) -> str | None:
+        found = super().why_unsupported(agent, data_spec)
+        return found or (None if data_spec.is_off_policy else "keeps no buffer to fit to")
 
     def needs_fitting(self) -> bool:
         clock, config = self.context.clock, self.config
@@ -63,7 +64,7 @@ class CLAD(DIAYN):
         if self.fitted < self.config.fit_steps:
             return False
         clock, is_new, stages = self.context.clock, not self.stage, len(self.narrow) + 1
-        start = (clock.step if is_new else clock.origin) + self.context.demand.warmup
+        start = (clock.step if is_new else clock.origin) + self.context.data_spec.warmup
         passed = stages * max(0, clock.step - start) // max(1, clock.budget - start)
         self.stage = max(self.stage, 1 + passed)  # A longer budget never takes it back.
         return is_new

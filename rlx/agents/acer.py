@@ -6,8 +6,8 @@ from torch import Tensor
 from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model, RolloutConfig
 from rlx.core.batch import Obs, Rollout
+from rlx.core.data_spec import DataSpec
 from rlx.core.optim import SeparateOptimizersConfig
-from rlx.core.protocols import SegmentDemand
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
 from rlx.nn import Network, Target
@@ -28,11 +28,16 @@ class ACERConfig(RolloutConfig, SeparateOptimizersConfig):
     tau: Tau
     entropy_coef: Rate
 
-    def demand(self, num_envs: int) -> SegmentDemand:
+    def data_spec(self, num_envs: int) -> DataSpec:
         size = self.rollout_steps * num_envs
-        ratio = (1 + self.replay_ratio) / size
-        return SegmentDemand(
-            self.rollout_steps, 0, size, ratio, self.replay_ratio, self.replay_starts
+        return DataSpec(
+            source="envs",
+            batch_kind="segments",
+            batch_size=size,
+            chunk_steps=self.rollout_steps,
+            gradient_steps=1 + self.replay_ratio,
+            update_every=size,
+            replay_starts=self.replay_starts,
         )
 
 

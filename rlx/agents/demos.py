@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rlx.core.agent import Agent, OffPolicyConfig
 from rlx.core.batch import Batch
-from rlx.core.protocols import ReplayDemand
+from rlx.core.data_spec import DataSpec
 from rlx.core.schedule import Rate
 from rlx.nn.actions import encoded
 from rlx.nn.distributions import masked, select
@@ -33,13 +33,13 @@ class DemoConfig(OffPolicyConfig):
     def has_demo_loss(self) -> bool:
         return False
 
-    def demand(self, num_envs: int) -> ReplayDemand:
+    def data_spec(self, num_envs: int) -> DataSpec:
         return replace(
-            super().demand(num_envs),
+            super().data_spec(num_envs),
             needs_demos=bool(self.pretrain_steps or self.demo_batch_size) or self.has_demo_loss(),
             pretrain_steps=self.pretrain_steps,
             demo_batch_size=self.demo_batch_size,
-            has_two_horizons=self.n_step_coef is not None,
+            needs_one_step=self.n_step_coef is not None,
         )
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from rlx.agents.imitation import ImitationAgent, ImitationConfig
-from rlx.core.agent import Agent, Student
+from rlx.core.agent import Agent, Student, StudentConfig
 from rlx.core.batch import Obs, Transitions
 from rlx.nn.distributions import Distribution, masked
 from rlx.nn.policies import GreedyPolicy, ProductPolicy, SoftmaxPolicy, StatefulPolicy
@@ -22,7 +22,7 @@ _SAMPLES = 16  # Of a teacher whose marginals have no closed form. Any number is
 _LEAST_STD = 1e-3
 
 
-class DistillConfig(ImitationConfig):
+class DistillConfig(ImitationConfig, StudentConfig):
     temperature: Positive
     teacher_steps: Count
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rlx.compiler.steps import step
-from rlx.core.agent import Agent, Model, OfflineConfig, Student
+from rlx.core.agent import Agent, Model, Student, StudentConfig
 from rlx.core.batch import Obs, Transitions
 from rlx.core.protocols import MetricsRow
 from rlx.core.spec import EnvSpec
@@ -19,7 +19,7 @@ from rlx.utils.imports import locate_target
 from rlx.utils.nested import without
 
 
-class DistillQConfig(OfflineConfig):
+class DistillQConfig(StudentConfig):
     student: dict[str, Any] | None  # The teacher's `algo` section.
 
 

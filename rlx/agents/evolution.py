@@ -11,7 +11,7 @@ from torch.func import functional_call, vmap
 from rlx.compiler.steps import step
 from rlx.core.agent import AgentConfig, Model, PopulationAgent
 from rlx.core.batch import Obs
-from rlx.core.protocols import PopulationDemand
+from rlx.core.data_spec import DataSpec
 from rlx.core.spec import Array, EnvSpec
 from rlx.nn.policies import ProductPolicy
 from rlx.utils.settings import Count
@@ -21,8 +21,15 @@ class EvolutionConfig(AgentConfig):
     population: Annotated[Count, Field(ge=2)]
     episodes: Count
 
-    def demand(self, num_envs: int) -> PopulationDemand:
-        return PopulationDemand(1, 0, num_envs, 0.0, self.population, self.episodes)
+    def data_spec(self, num_envs: int) -> DataSpec:
+        return DataSpec(
+            source="population",
+            batch_kind="fitness",
+            batch_size=num_envs,
+            gradient_steps=0,
+            members=self.population,
+            episodes=self.episodes,
+        )
 
 
 class EvolutionStrategy(PopulationAgent):

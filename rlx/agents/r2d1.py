@@ -1,5 +1,6 @@
 """Recurrent Q-learning from replayed sequences: R2D2 (Kapturowski et al. 2019) on one machine."""
 
+from dataclasses import replace
 from typing import Annotated, ClassVar, Self
 
 import torch
@@ -11,7 +12,7 @@ from rlx.agents.dqn_options import warn_of_overflow
 from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Obs, Sequences
-from rlx.core.protocols import SequenceDemand
+from rlx.core.data_spec import DataSpec, SequenceSpec
 from rlx.core.spec import EnvSpec
 from rlx.nn import Target
 from rlx.nn.distributions import select_row
@@ -39,14 +40,10 @@ class R2D1Config(QLearningConfig):
             )
         return self
 
-    def demand(self, num_envs: int) -> SequenceDemand:
-        length = self.sequence_length
-        return SequenceDemand(
-            **vars(super().demand(num_envs)),
-            length=length,
-            stride=max(1, round(length * (1 - self.sequence_overlap))),
-            burn_in=self.burn_in,
-        )
+    def data_spec(self, num_envs: int) -> DataSpec:
+        stride = max(1, round(self.sequence_length * (1 - self.sequence_overlap)))
+        sequences = SequenceSpec(self.sequence_length, stride, self.burn_in)
+        return replace(super().data_spec(num_envs), batch_kind="sequences", sequences=sequences)
 
 
 class R2D1(Agent):

@@ -25,7 +25,7 @@ from rlx.agents.off_policy import (
 from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Batch, Obs
-from rlx.core.protocols import ReplayDemand
+from rlx.core.data_spec import DataSpec
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
 from rlx.nn import Target
@@ -49,8 +49,8 @@ class TD7Config(ActionNoiseConfig, AssessmentConfig):
     critic_activation: Annotated[Activation, AnyCase] | None
     """The activation of the critics and the embedder. `null` is `model.activation`."""
 
-    def demand(self, num_envs: int) -> ReplayDemand:
-        return replace(super().demand(num_envs), is_assessed=self.assessment_episodes > 0)
+    def data_spec(self, num_envs: int) -> DataSpec:
+        return replace(super().data_spec(num_envs), defers_updates=self.assessment_episodes > 0)
 
 
 class TD7(Agent):

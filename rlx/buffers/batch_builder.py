@@ -12,7 +12,8 @@ from rlx.buffers.uniform_sampler import UniformSampler, as_transitions
 from rlx.buffers.windows import Windows, n_step_return, windows
 from rlx.core.addon import Addon
 from rlx.core.batch import Batch, obs_from
-from rlx.core.protocols import BufferContext, ReplayDemand
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import BufferContext
 from rlx.core.spec import Array
 from rlx.utils.transfers import all_to_device
 
@@ -27,14 +28,14 @@ class BatchBuilder:
         storage: ReplayStorage,
         hindsight: Hindsight | None,
         n_step: int,
-        demand: ReplayDemand,
+        data_spec: DataSpec,
         context: BufferContext,
     ) -> None:
-        self.storage, self.hindsight, self._n_step, self._demand = (
+        self.storage, self.hindsight, self._n_step, self._data_spec = (
             storage,
             hindsight,
             n_step,
-            demand,
+            data_spec,
         )
         self._device, self._reward_model = context.device, context.reward_model
         self._cache, self._uploads = (
@@ -45,21 +46,21 @@ class BatchBuilder:
         self._at_start = [leaf.name for leaf in context.spec.obs] + ["action"]
         self._at_end = [f"next_{leaf.name}" for leaf in context.spec.obs]
 
-    def read(self, start: Array, rng: np.random.Generator) -> dict[str, Tensor]:
+    def read(self, start: Array) -> dict[str, Tensor]:
         """The fields of the transitions numbered `start`, on the run's device."""
         storage, window = self.storage, windows(self.storage, start, self._n_step)
-        goals = self.hindsight and self.hindsight.relabel(start, window, rng)
+        goals = self.hindsight and self.hindsight.relabel(start, window)
         if self._reward_model:
             cells = np.where(window.inside, window.cells, window.cells[:, :1])
             # Each ring's share of a batch varies, and each shape would be compiled anew.
-            rows = max(len(start), self._demand.batch_size + self._demand.demo_batch_size)
+            rows = max(len(start), self._data_spec.batch_size + self._data_spec.demo_batch_size)
             steps = as_transitions(self.sampler.fields(np.resize(cells, rows * self._n_step)))
             reward = Addon.to_numpy(self._reward_model(steps))[: cells.size]
             window = replace(window, reward=reward.reshape(cells.shape))
         fields = storage.gather(self._at_start, window.cells[:, 0], self._cache)
         fields |= self._outcome(window, self._cache)
         short = (
-            self._outcome(window.first_step(), NO_CACHE) if self._demand.has_two_horizons else {}
+            self._outcome(window.first_step(), NO_CACHE) if self._data_spec.needs_one_step else {}
         )
         if goals:
             goals.write_to(fields)
@@ -69,7 +70,7 @@ class BatchBuilder:
         return all_to_device(fields, self._device) if self._uploads else fields
 
     def _outcome(self, window: Windows, cache: TensorCache) -> dict[str, Tensor]:
-        reward, discount, last = n_step_return(window, self._demand.gamma)
+        reward, discount, last = n_step_return(window, self._data_spec.gamma)
         fields = self.storage.gather(self._at_end, last, cache)
         fields["reward"], fields["discount"] = (
             cache.put("reward", reward),

@@ -1,16 +1,18 @@
 """The buffer of an offline run: a recording, with a share of it held out."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from rlx.buffers.batch_builder import BatchBuilder, as_batch
 from rlx.buffers.rollout import TransientBuffer
 from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.uniform_sampler import UniformSampler, as_transitions, shift_images
-from rlx.core.batch import Transitions
-from rlx.core.protocols import BufferContext, OfflineDemand
+from rlx.core.batch import Batch, Transitions
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import BufferContext
 from rlx.core.spec import Array, Columns
 from rlx.utils.errors import UsageError
 from rlx.utils.randomness import Stream, derive_seed
@@ -23,40 +25,50 @@ _MOST_SCORED = 5000  # Held-out steps, as they are scored for every log row.
 class Dataset(TransientBuffer):
     """Implements `HoldoutBuffer`. Each turn is due one batch."""
 
-    serves = OfflineDemand
+    serves = ("dataset", "examples"), ("dataset", "transitions")
 
-    def __init__(self, config: Settings, demand: OfflineDemand, context: BufferContext) -> None:
-        super().__init__(config, demand, context)
+    def __init__(self, config: Settings, data_spec: DataSpec, context: BufferContext) -> None:
+        super().__init__(config, data_spec, context)
         assert context.offline_data is not None
         storage, self._labels = context.offline_data.storage, context.offline_data.labels
         rng = np.random.default_rng(derive_seed(context.seed, Stream.HOLDOUT))
-        self._start, is_held = storage.transitions().start, _held_out(storage, demand.holdout, rng)
+        self._start, is_held = (
+            storage.transitions().start,
+            _held_out(storage, data_spec.holdout, rng),
+        )
         if is_held.all():
-            raise UsageError(f"algo.holdout={demand.holdout} leaves no step to learn from.")
+            raise UsageError(f"algo.holdout={data_spec.holdout} leaves no step to learn from.")
         self._held = self._start + rng.permutation(np.flatnonzero(is_held))[:_MOST_SCORED]
         learned = self._start + np.flatnonzero(~is_held)
         self._sampler = UniformSampler(storage, context.spec, context.device, learned)
-        self._size, self._shift, self._device = demand.batch_size, context.shift, context.device
+        self._size, self._shift, self._device = data_spec.batch_size, context.shift, context.device
+        self._builder = None
+        if data_spec.uses_reward:  # Held-out batches exist side by side, so they share no tensors.
+            self._builder = BatchBuilder(
+                storage, None, 1, data_spec, replace(context, reuses_batches=False)
+            )
 
     def add(self, chunk: Columns) -> None:
-        fields = self._fields(self._sampler.pick(self._size))
-        if self._shift:
-            shift_images(fields, self._shift)
-        self._waiting.append(as_transitions(fields))
+        self._waiting.append(self._batch(self._sampler.pick(self._size), self._shift))
 
-    def held_out(self) -> Iterator[Transitions]:
+    def held_out(self) -> Iterator[Batch | Transitions]:
         for begin in range(0, len(self._held), self._size):
-            yield as_transitions(self._fields(self._held[begin : begin + self._size]))
+            yield self._batch(self._held[begin : begin + self._size], shift=0)
 
     def sampler(self) -> UniformSampler:
         return self._sampler
 
-    def _fields(self, numbers: Array) -> dict[str, Tensor]:
-        fields = self._sampler.fields(numbers)
+    def _batch(self, numbers: Array, shift: int) -> Batch | Transitions:
+        builder = self._builder
+        fields = builder.read(numbers) if builder else self._sampler.fields(numbers)
+        if shift:
+            shift_images(fields, shift)
+        if builder:
+            return as_batch(fields, torch.ones(len(numbers), device=self._device), None)
         if self._labels is not None:
             rows = torch.from_numpy(numbers - self._start)
             fields["label"] = to_device(self._labels[rows], self._device)
-        return fields
+        return as_transitions(fields)
 
 
 def _held_out(storage: ReplayStorage, share: float, rng: np.random.Generator) -> Array:

@@ -37,8 +37,16 @@ class NewGoals:
 class Hindsight:
     """It keeps no state of its own: where episodes begin and end is read off the ring."""
 
-    def __init__(self, storage: ReplayStorage, goals: Goals, strategy: str, share: float) -> None:
+    def __init__(
+        self,
+        storage: ReplayStorage,
+        goals: Goals,
+        strategy: str,
+        share: float,
+        rng: np.random.Generator,
+    ) -> None:
         self._storage, self._goals, self._strategy, self._share = storage, goals, strategy, share
+        self._rng = rng
         # The first and last transition of each cell's episode; the last is -1 while it lasts.
         self._first, self._last = np.empty((2, storage.cells), np.int64)
         self._current = np.zeros(storage.num_envs, np.int64)  # Each env's latest first transition.
@@ -46,11 +54,11 @@ class Hindsight:
         self._mismatches = 0
         self._has_seen_termination = False
 
-    def relabel(self, start: Array, window: Windows, rng: np.random.Generator) -> NewGoals:
+    def relabel(self, start: Array, window: Windows) -> NewGoals:
         """Give a share of the windows another goal, with its rewards and terminations."""
         self._index_new()
-        rows = np.flatnonzero(rng.random(len(start)) < self._share)
-        goals = self._goal(_ACHIEVED, self._source(start[rows], rng) % self._storage.cells)
+        rows = np.flatnonzero(self._rng.random(len(start)) < self._share)
+        goals = self._goal(_ACHIEVED, self._source(start[rows]) % self._storage.cells)
         which, offset = np.nonzero(window.inside[rows])
         steps = rows[which], offset
         cells = window.cells[steps]
@@ -64,7 +72,7 @@ class Hindsight:
             window.terminated[steps] = ended | self._goals.terminated(achieved, desired)
         return NewGoals(rows, goals)
 
-    def _source(self, start: Array, rng: np.random.Generator) -> Array:
+    def _source(self, start: Array) -> Array:
         """For each transition, the one of its episode whose outcome becomes its goal."""
         storage, cells = self._storage, start % self._storage.cells
         held, envs = storage.transitions(), storage.num_envs
@@ -74,7 +82,7 @@ class Hindsight:
             return last
         oldest = np.maximum(self._first[cells], held.start + start % envs)
         first = start if self._strategy == "future" else oldest
-        return first + envs * (rng.random(len(start)) * ((last - first) // envs + 1)).astype(
+        return first + envs * (self._rng.random(len(start)) * ((last - first) // envs + 1)).astype(
             np.int64
         )
 

@@ -17,7 +17,8 @@ from rlx.buffers.sequences import SequenceSampler
 from rlx.buffers.storage import ReplayStorage, row_bytes
 from rlx.buffers.uniform_sampler import UniformSampler, shift_images
 from rlx.core.batch import Batch, Sequences
-from rlx.core.protocols import BufferContext, ReplayDemand, SequenceDemand
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import BufferContext
 from rlx.core.schedule import Probability
 from rlx.core.spec import LAST_STEP, Array, Columns
 from rlx.utils.errors import UsageError
@@ -51,31 +52,34 @@ class Replay:
     """Implements `ReplayBuffer`. A stage that the config does not ask for is left out."""
 
     Config = ReplayConfig
-    serves = ReplayDemand
+    serves = ("envs", "transitions"), ("envs", "sequences")
 
-    def __init__(self, config: ReplayConfig, demand: ReplayDemand, context: BufferContext) -> None:
+    def __init__(self, config: ReplayConfig, data_spec: DataSpec, context: BufferContext) -> None:
         spec, self._device, self._clock = context.spec, context.device, context.clock
-        _check_fit(config, demand, context)
+        _check_fit(config, data_spec, context)
         goals = context.goals() if config.strategy else None
         # A run never fills more than its budget. Sampling does not depend on the ring's length.
-        most_rows = self._clock.budget // spec.num_envs + demand.chunk_steps
+        most_rows = self._clock.budget // spec.num_envs + data_spec.chunk_steps
         length = min(config.capacity // spec.num_envs, most_rows)
-        carry_size, size = 0, row_bytes(spec)
-        if isinstance(demand, SequenceDemand):
+        sequences, carry_size, size = data_spec.sequences, 0, row_bytes(spec)
+        if sequences:
             carry_size = context.carry_size
-            size += spec.num_envs * (9 + 8 * carry_size // demand.stride)
+            size += spec.num_envs * (9 + 8 * carry_size // sequences.stride)
         home = placement(length * size, self._device)
         extra = {"bonus": np.zeros(spec.num_envs, np.float32)} if spec.has_bonus else {}
         on_host = (*extra, *(hindsight.HOST_FIELDS if goals else ()))
         self.storage = ReplayStorage(
             spec, length, home, on_host, carry_size, extra, context.has_breaks
         )
+        self._rng = np.random.default_rng(derive_seed(context.seed, Stream.REPLAY))
 
         def builder(storage: ReplayStorage) -> BatchBuilder:
             relabeller = None
             if goals and config.strategy and config.relabel is not None:
-                relabeller = hindsight.Hindsight(storage, goals, config.strategy, config.relabel)
-            return BatchBuilder(storage, relabeller, config.n_step, demand, context)
+                relabeller = hindsight.Hindsight(
+                    storage, goals, config.strategy, config.relabel, self._rng
+                )
+            return BatchBuilder(storage, relabeller, config.n_step, data_spec, context)
 
         self._own = builder(self.storage)
         self._demos = builder(context.offline_data.storage) if context.offline_data else None
@@ -83,12 +87,14 @@ class Replay:
         if self._demos and self._demos.hindsight:
             self._demos.hindsight.check_newest(self._demo_count, "the demonstrations hold")
         # Demonstrations with a batch of their own are in no pool with the run's experience.
-        self._pooled = 0 if demand.demo_batch_size else self._demo_count
+        self._pooled = 0 if data_spec.demo_batch_size else self._demo_count
 
-        self._count, self._sequences, self._priorities = demand.batch_size, None, None
-        if isinstance(demand, SequenceDemand):
-            self._count = -(-demand.batch_size // demand.length)
-            self._sequences = SequenceSampler(self.storage, spec, demand, config.n_step)
+        self._count, self._sequences, self._priorities = data_spec.batch_size, None, None
+        if sequences:
+            self._count = -(-data_spec.batch_size // sequences.length)
+            self._sequences = SequenceSampler(
+                self.storage, spec, sequences, config.n_step, data_spec.gamma
+            )
             # Only some steps begin a sequence, so uniform draws need the tree too.
             self._priorities = Priorities(self.storage, config.alpha or 0, self._sequences.begin_at)
         elif config.alpha is not None:
@@ -97,11 +103,10 @@ class Replay:
         self.needs_errors = config.alpha is not None
         self.schedules = {"beta": config.beta} if config.beta else {}
 
-        self._config, self._demand, self._shift = config, demand, context.shift
-        self._rng = np.random.default_rng(derive_seed(context.seed, Stream.REPLAY))
-        self._served, self._learns_from = 0, demand.warmup
+        self._config, self._data_spec, self._shift = config, data_spec, context.shift
+        self._served, self._learns_from = 0, data_spec.warmup
         self._selected: Array = np.zeros(0, np.int64)  # By priority; a batch's first rows.
-        self._size = self._count + demand.demo_batch_size
+        self._size = self._count + data_spec.demo_batch_size
         self._equal_weights = torch.ones(self._size, device=self._device)
         # The same tensors make the same batch, which a compiled step need not take apart again.
         self._latest: tuple[tuple[Tensor, ...], Batch] | None = None
@@ -116,8 +121,8 @@ class Replay:
 
     def batches_due(self) -> Iterator[Batch | Sequences]:
         """What the update ratio owes for all that was added, less what has been served."""
-        demand, added = self._demand, self.storage.transitions().stop
-        owed = (added - self._learns_from) // demand.update_every * demand.gradient_steps
+        data_spec, added = self._data_spec, self.storage.transitions().stop
+        owed = (added - self._learns_from) // data_spec.update_every * data_spec.gradient_steps
         while self._served < owed:
             self._served += 1
             yield self.sample()
@@ -155,13 +160,11 @@ class Replay:
         if self._sequences:
             return self._sequences.batch(start, weights, self._device)
         if self._demos is None:
-            fields, is_demo = self._own.read(start, self._rng), None
+            fields, is_demo = self._own.read(start), None
         else:
             own, demos = start[start >= 0], self._demo_count + start[start < 0]
             reads = (self._own, own), (self._demos, demos)
-            shares = [
-                builder.read(numbers, self._rng) for builder, numbers in reads if len(numbers)
-            ]
+            shares = [builder.read(numbers) for builder, numbers in reads if len(numbers)]
             fields = {name: torch.cat([share[name] for share in shares]) for name in shares[0]}
             is_demo = to_device(torch.tensor(start < 0, device="cpu"), self._device)
         if self._shift:
@@ -176,7 +179,10 @@ class Replay:
 
     def clear(self) -> None:
         self.storage.seek(self.storage.span().stop)
-        self._served, self._learns_from = 0, self.storage.transitions().stop + self._demand.warmup
+        self._served, self._learns_from = (
+            0,
+            self.storage.transitions().stop + self._data_spec.warmup,
+        )
         if self._priorities:
             self._priorities.clear()
 
@@ -192,21 +198,21 @@ class Replay:
             self._priorities.load_state_dict(state["priorities"])
 
 
-def _check_fit(config: ReplayConfig, demand: ReplayDemand, context: BufferContext) -> None:
+def _check_fit(config: ReplayConfig, data_spec: DataSpec, context: BufferContext) -> None:
     spec = context.spec
     least, reason = spec.num_envs, "a step of every env"
-    if isinstance(demand, SequenceDemand):
-        least, reason = spec.num_envs * demand.length, "a sequence of every env"
+    if data_spec.sequences:
+        least, reason = spec.num_envs * data_spec.sequences.length, "a sequence of every env"
     if config.capacity < least:
         raise UsageError(f"buffer.capacity must be at least {least}, to hold {reason}.")
-    if context.shift and isinstance(demand, SequenceDemand):
+    if context.shift and data_spec.sequences:
         raise UsageError("Sequences are not shifted. Set model.vision.shift=0.")
     if config.strategy is None:
         return
     if context.reward_model:
         raise UsageError("buffer=her recomputes the task's reward, and an add-on replaces that.")
-    if isinstance(demand, SequenceDemand) or spec.leaf(LAST_STEP):
-        reason = "sequences" if isinstance(demand, SequenceDemand) else "env.observe_last_step"
+    if data_spec.sequences or spec.leaf(LAST_STEP):
+        reason = "sequences" if data_spec.sequences else "env.observe_last_step"
         raise UsageError(
             f"buffer=her cannot combine with {reason}: what the agent remembers depends on the "
             "goal that it had."

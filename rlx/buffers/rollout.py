@@ -10,7 +10,8 @@ from rlx.buffers.memory import require_memory
 from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.uniform_sampler import UniformSampler, as_transitions
 from rlx.core.batch import Rollout, obs_from
-from rlx.core.protocols import BufferContext, Demand, PopulationDemand, RolloutDemand
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import BufferContext
 from rlx.core.schedule import Schedule
 from rlx.core.spec import NEXT_CARRY, Columns
 from rlx.utils.settings import Settings
@@ -24,7 +25,7 @@ class TransientBuffer:
     storage = None
     needs_errors = False
 
-    def __init__(self, config: Settings, demand: Demand, context: BufferContext) -> None:
+    def __init__(self, config: Settings, data_spec: DataSpec, context: BufferContext) -> None:
         self.schedules: dict[str, Schedule] = {}
         self._waiting: list[Any] = []
 
@@ -45,17 +46,17 @@ class TransientBuffer:
 class RolloutBuffer(TransientBuffer):
     """Implements `Buffer`, for on-policy agents."""
 
-    serves = RolloutDemand
+    serves = (("envs", "rollout"),)
 
-    def __init__(self, config: Settings, demand: RolloutDemand, context: BufferContext) -> None:
-        super().__init__(config, demand, context)
+    def __init__(self, config: Settings, data_spec: DataSpec, context: BufferContext) -> None:
+        super().__init__(config, data_spec, context)
         row = context.spec.columns(context.spec.num_envs).values()
         # The collector's copy and this one; then the agent's, in floats, and its activations.
         size = sum(2 * array.nbytes + 8 * array.size for array in row)
-        require_memory(demand.chunk_steps * size, "algo.rollout_steps")
+        require_memory(data_spec.chunk_steps * size, "algo.rollout_steps")
         self._device, self._keeps_bonus = context.device, context.keeps_bonus_apart
         self._spec, self._reward_model = context.spec, context.reward_model
-        length = demand.chunk_steps
+        length = data_spec.chunk_steps
         self._latest = (
             ReplayStorage(self._spec, length, self._device)
             if context.is_sampled_by_addons
@@ -81,7 +82,7 @@ class RolloutBuffer(TransientBuffer):
 class Generation(TransientBuffer):
     """Implements `Buffer`, for evolution. Its batch is each member's mean return."""
 
-    serves = PopulationDemand
+    serves = (("population", "fitness"),)
 
     def add(self, chunk: Columns) -> None:
         self._waiting.append(chunk["returns"].mean(1))

@@ -11,7 +11,8 @@ from rlx.buffers.rollout import as_rollout, with_bonus
 from rlx.buffers.storage import ReplayStorage, row_bytes
 from rlx.buffers.uniform_sampler import UniformSampler
 from rlx.core.batch import Rollout
-from rlx.core.protocols import BufferContext, SegmentDemand
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import BufferContext
 from rlx.core.schedule import Schedule
 from rlx.core.spec import NEXT_CARRY, Columns
 from rlx.utils.errors import UsageError
@@ -28,24 +29,22 @@ class Segments:
     """Implements `Buffer`. A stretch may cross the ends of episodes, as a rollout does."""
 
     Config = SegmentsConfig
-    serves = SegmentDemand
+    serves = (("envs", "segments"),)
     needs_errors = False
 
-    def __init__(
-        self, config: SegmentsConfig, demand: SegmentDemand, context: BufferContext
-    ) -> None:
+    def __init__(self, config: SegmentsConfig, data_spec: DataSpec, context: BufferContext) -> None:
         spec, envs = context.spec, context.spec.num_envs
-        if config.capacity < demand.chunk_steps * envs:
-            least = demand.chunk_steps * envs
+        if config.capacity < data_spec.chunk_steps * envs:
+            least = data_spec.chunk_steps * envs
             raise UsageError(f"buffer.capacity must be at least {least}, to hold a rollout.")
-        length = min(config.capacity // envs, context.clock.budget // envs + demand.chunk_steps)
+        length = min(config.capacity // envs, context.clock.budget // envs + data_spec.chunk_steps)
         carries = {NEXT_CARRY: np.zeros((envs, context.next_carry_size), np.float32)}
         home = placement(length * (row_bytes(spec) + carries[NEXT_CARRY].nbytes), context.device)
         self.storage = ReplayStorage(spec, length, home, extra=carries)
         self.schedules: dict[str, Schedule] = {}
-        self._names, self._demand, self._device = (
+        self._names, self._data_spec, self._device = (
             [*spec.columns(0), NEXT_CARRY],
-            demand,
+            data_spec,
             context.device,
         )
         self._rng = np.random.default_rng(derive_seed(context.seed, Stream.REPLAY))
@@ -59,10 +58,10 @@ class Segments:
         if not self._has_fresh:
             return
         self._has_fresh = False
-        demand, held, envs = self._demand, self.storage.transitions(), self.storage.num_envs
-        newest = held.stop - demand.chunk_steps * envs
+        data_spec, held, envs = self._data_spec, self.storage.transitions(), self.storage.num_envs
+        newest = held.stop - data_spec.chunk_steps * envs
         yield self._stretches(newest + np.arange(envs))
-        for _ in range(demand.replays if held.stop >= demand.replay_starts else 0):
+        for _ in range(data_spec.gradient_steps - 1 if held.stop >= data_spec.replay_starts else 0):
             yield self._stretches(self._rng.integers(held.start, newest + envs, size=envs))
 
     def update_priorities(self, errors: torch.Tensor | None) -> None:
@@ -79,7 +78,7 @@ class Segments:
 
     def _stretches(self, starts: np.ndarray) -> Rollout:
         storage = self.storage
-        numbers = starts + storage.num_envs * np.arange(self._demand.chunk_steps)[:, None]
+        numbers = starts + storage.num_envs * np.arange(self._data_spec.chunk_steps)[:, None]
         fields = storage.gather(self._names, numbers.ravel() % storage.cells)
         fields = all_to_device(fields, self._device)
         return as_rollout({k: v.unflatten(0, numbers.shape) for k, v in fields.items()})

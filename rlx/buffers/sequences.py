@@ -11,47 +11,47 @@ from torch import Tensor
 from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.windows import n_step_return, windows
 from rlx.core.batch import Sequences, obs_from
-from rlx.core.protocols import SequenceDemand
+from rlx.core.data_spec import SequenceSpec
 from rlx.core.spec import Array, Columns, EnvSpec
 from rlx.utils.transfers import all_to_device
 
 
 class SequenceSampler:
     def __init__(
-        self, storage: ReplayStorage, spec: EnvSpec, demand: SequenceDemand, n_step: int
+        self, storage: ReplayStorage, spec: EnvSpec, layout: SequenceSpec, n_step: int, gamma: float
     ) -> None:
-        self._storage, self._demand, self._n_step = storage, demand, n_step
-        self._leaves = [leaf.name for leaf in spec.obs]
+        self._storage, self._layout, self._n_step = storage, layout, n_step
+        self._gamma, self._leaves = gamma, [leaf.name for leaf in spec.obs]
 
     def annotate(self, chunk: Columns) -> Columns:
         """`chunk`, with each step's age, and whether a sequence or its burn-in begins there."""
-        storage, demand, first = self._storage, self._demand, chunk["first"]
+        storage, layout, first = self._storage, self._layout, chunk["first"]
         held, times = storage.transitions(), np.arange(len(first))[:, None]
         before = np.full(storage.num_envs, -1)
         if held:
             before = storage.host["age"][np.array(held[-storage.num_envs :]) % storage.cells]
         age = times - np.maximum.accumulate(np.where(first, times, -1 - before))
-        has_carry = (age % demand.stride == 0) | ((age + demand.burn_in) % demand.stride == 0)
+        has_carry = (age % layout.stride == 0) | ((age + layout.burn_in) % layout.stride == 0)
         return chunk | {"age": age, "has_carry": has_carry}
 
     def begin_at(self, cells: Array) -> Array:
         """Whether a sequence's learned steps begin in each of `cells`."""
-        return self._storage.host["age"][cells] % self._demand.stride == 0
+        return self._storage.host["age"][cells] % self._layout.stride == 0
 
     def batch(self, start: Array, weight: Tensor, device: torch.device) -> Sequences:
-        storage, demand, envs = self._storage, self._demand, self._storage.num_envs
+        storage, layout, envs = self._storage, self._layout, self._storage.num_envs
         # Steps past a sequence's end repeat its last, so that all that is read is real.
-        inside = windows(storage, start, demand.length + self._n_step - 1).inside.T
+        inside = windows(storage, start, layout.length + self._n_step - 1).inside.T
         steps = start + envs * (inside.cumsum(0) - 1)
-        learned = steps[: demand.length]
+        learned = steps[: layout.length]
         reward, discount, last = n_step_return(
-            windows(storage, learned.ravel(), self._n_step), demand.gamma
+            windows(storage, learned.ravel(), self._n_step), self._gamma
         )
         ahead = (storage.numbers_in(last).reshape(learned.shape) - start) // envs + 1
 
-        burn_in = np.minimum(storage.host["age"][start % storage.cells], demand.burn_in)
+        burn_in = np.minimum(storage.host["age"][start % storage.cells], layout.burn_in)
         burn_in[start - envs * burn_in < storage.transitions().start] = 0  # Overwritten since.
-        back = np.arange(demand.burn_in, -1, -1)[:, None]
+        back = np.arange(layout.burn_in, -1, -1)[:, None]
         before = self._gather(self._leaves, start - envs * np.minimum(back, burn_in))
         after = self._gather([f"next_{name}" for name in self._leaves], steps)
         fields = {name: torch.cat([before[name], after[f"next_{name}"]]) for name in self._leaves}
@@ -61,7 +61,7 @@ class SequenceSampler:
             "reward": reward.reshape(learned.shape),
             "discount": discount.reshape(learned.shape),
             "ahead": ahead,
-            "inside": inside[: demand.length],
+            "inside": inside[: layout.length],
             "is_burn_in": back[:-1] <= burn_in,
         }
         fields |= {name: torch.tensor(array, device="cpu") for name, array in arrays.items()}

@@ -5,7 +5,8 @@ from functools import partial
 
 from rlx.core.addon import Addon, AddonContext, Bonus, RewardModel
 from rlx.core.agent import Agent
-from rlx.core.protocols import Clock, Demand, TransitionSampler, needs_recording
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import Clock, TransitionSampler
 from rlx.core.run_config import RunConfig
 from rlx.nn import models
 from rlx.utils.errors import UsageError
@@ -18,14 +19,14 @@ def addon_classes(config: RunConfig) -> dict[str, type[Addon]]:
 
 
 def addons_for(
-    config: RunConfig, agent: type[Agent], demand: Demand, kinds: Mapping[str, type[Addon]]
+    config: RunConfig, agent: type[Agent], data_spec: DataSpec, kinds: Mapping[str, type[Addon]]
 ) -> list[str]:
     """Those of `kinds` that the run has, or could have besides."""
 
     def fits(kind: type[Addon]) -> bool:
         is_rival = issubclass(kind, RewardModel) and has_reward_model(config)
-        lacks_skills = kind.needs_skills and needs_recording(demand)
-        return not (kind.why_unsupported(agent, demand) or is_rival or lacks_skills)
+        lacks_skills = kind.needs_skills and data_spec.needs_demos
+        return not (kind.why_unsupported(agent, data_spec) or is_rival or lacks_skills)
 
     return [name for name, kind in kinds.items() if name in config.addon or fits(kind)]
 
@@ -39,7 +40,11 @@ def has_bonus(config: RunConfig) -> bool:
 
 
 def build_addons(
-    config: RunConfig, agent: Agent, demand: Demand, clock: Clock, demos: TransitionSampler | None
+    config: RunConfig,
+    agent: Agent,
+    data_spec: DataSpec,
+    clock: Clock,
+    demos: TransitionSampler | None,
 ) -> dict[str, Addon]:
     kinds, addons = addon_classes(config), {}
     if len(rivals := [name for name in kinds if issubclass(kinds[name], RewardModel)]) > 1:
@@ -47,7 +52,7 @@ def build_addons(
     if config.env.skills and not any(kind.needs_skills for kind in kinds.values()):
         raise UsageError("env.skills has no effect without algo=diayn, algo=clad or their add-ons.")
     make_model = partial(models.plain_model, config.model, agent.spec)
-    context = AddonContext(agent.spec, demand, clock, agent.policy, make_model, demos)
+    context = AddonContext(agent.spec, data_spec, clock, agent.policy, make_model, demos)
     for name, kind in kinds.items():
         if kind.needs_whole_episodes and config.ray.actors and not config.ray.lockstep:
             raise UsageError(

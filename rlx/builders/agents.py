@@ -8,13 +8,8 @@ import torch
 
 from rlx.builders.addons import addon_classes, has_bonus
 from rlx.compiler.steps import is_compilable
-from rlx.core.agent import Agent, OfflineAgent, PopulationAgent, Student
-from rlx.core.protocols import (
-    Demand,
-    OfflineDemand,
-    PopulationDemand,
-    ReplayDemand,
-)
+from rlx.core.agent import Agent
+from rlx.core.data_spec import DataSpec
 from rlx.core.run_config import RayConfig, RunConfig
 from rlx.core.spec import MASK, ActionSpec, EnvSpec
 from rlx.nn import Policy, models
@@ -43,32 +38,35 @@ def agent_config(config: RunConfig) -> Any:
     return agent_class(config.algo).Config.parse(without(config.algo, "_target_", "name"), "algo")
 
 
-def demand_of(config: RunConfig) -> Demand:
-    demand, algo = agent_config(config).demand(config.total_envs), f"algo={config.algo['name']}"
+def data_spec_of(config: RunConfig) -> DataSpec:
+    data_spec, algo = (
+        agent_config(config).data_spec(config.total_envs),
+        f"algo={config.algo['name']}",
+    )
     for name, kind in addon_classes(config).items():
-        if reason := kind.why_unsupported(agent_class(config.algo), demand):
+        if reason := kind.why_unsupported(agent_class(config.algo), data_spec):
             raise UsageError(f"{algo} {reason}, and takes no addon={name}.")
     if not config.ray.actors:
-        return demand
-    if isinstance(demand, OfflineDemand):
+        return data_spec
+    if not data_spec.steps_envs:
         raise UsageError(f"{algo} steps no env, so ray.actors would have nothing to do.")
-    if not isinstance(demand, ReplayDemand | PopulationDemand):
+    if not (data_spec.is_off_policy or data_spec.has_population):
         raise UsageError(
             f"{algo} learns from what its latest weights played, and ray.actors act with older "
             "ones. Use env.workers."
         )
-    if isinstance(demand, ReplayDemand) and demand.is_assessed:
+    if data_spec.defers_updates:
         raise UsageError(
             f"{algo} assesses its latest weights, and ray.actors act with older ones. Set "
             "algo.assessment_episodes=0."
         )
-    if isinstance(demand, PopulationDemand) and demand.members < config.ray.actors:
+    if data_spec.has_population and data_spec.members < config.ray.actors:
         raise UsageError(
-            f"ray.actors is {config.ray.actors}, for a population of {demand.members}."
+            f"ray.actors is {config.ray.actors}, for a population of {data_spec.members}."
         )
     require_posix("ray.actors")
     require_extra("ray", "ray.actors", "ray")
-    return replace(demand, chunk_steps=config.ray.chunk_steps)
+    return replace(data_spec, chunk_steps=config.ray.chunk_steps)
 
 
 def build_agent(
@@ -123,21 +121,21 @@ def not_compilable(config: RunConfig) -> str | None:
     return None
 
 
-def unused_keys(config: RunConfig, agent: Agent, demand: Demand) -> list[str]:
+def unused_keys(config: RunConfig, agent: Agent, data_spec: DataSpec) -> list[str]:
     """The keys that, given the others and the env's spaces, have no effect on this run."""
     keys = [f"algo.{key}" for key in agent.unused_settings()]
     keys += ["algo.epsilon_spread"] if config.ray.actors < 2 else []
     if not config.ray.actors:
         keys += [f"ray.{key}" for key in RayConfig.model_fields if key != "actors"]
-    elif isinstance(agent, PopulationAgent):
+    elif data_spec.has_population:
         keys += ["ray.chunk_steps", "ray.lag", "ray.publish_every", "ray.lockstep"]
-    if isinstance(agent, OfflineAgent):
+    if not data_spec.steps_envs:
         keys += ["env.num_envs", "env.workers", "env.resume", "checkpoint.buffer"]
-    if not isinstance(demand, ReplayDemand | OfflineDemand):
+    if not data_spec.is_sampled:
         keys.append("model.vision.shift")
-    if config.demos is None or (isinstance(demand, ReplayDemand) and demand.demo_batch_size):
+    if config.demos is None or data_spec.demo_batch_size:
         keys.append("buffer.demo_bonus")
-    if config.demos is not None and isinstance(agent, Student):
+    if config.demos is not None and data_spec.needs_teacher:
         keys.append("algo.teacher_steps")
     return keys + [f"model.{key}" for key in models.unused_keys(config.model, agent.spec)]
 

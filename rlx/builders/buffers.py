@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection
 from rlx.compiler.steps import is_compilable
 from rlx.core.addon import Addon, RewardModel
 from rlx.core.agent import Agent
-from rlx.core.protocols import Buffer, BufferContext, Clock, Demand, Goals, OfflineData
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import Buffer, BufferContext, Clock, Goals, OfflineData
 from rlx.core.run_config import RunConfig
 from rlx.core.spec import NEXT_CARRY
 from rlx.nn.models import image_shift
@@ -43,15 +44,17 @@ def buffer_context(
     )
 
 
-def build_buffer(config: RunConfig, agent: Agent, demand: Demand, context: BufferContext) -> Buffer:
+def build_buffer(
+    config: RunConfig, agent: Agent, data_spec: DataSpec, context: BufferContext
+) -> Buffer:
     kind = locate_target(config.buffer, "buffer")
-    if not isinstance(demand, kind.serves):
+    if (data_spec.source, data_spec.batch_kind) not in kind.serves:
         raise UsageError(
             f"algo={config.algo['name']} cannot learn from a {kind.__name__}. "
             "Leave buffer unset, and the algorithm picks its own."
         )
     settings = kind.Config.parse(without(config.buffer, "_target_"), "buffer")
-    buffer: Buffer = kind(settings, demand, context)
+    buffer: Buffer = kind(settings, data_spec, context)
     if buffer.needs_errors and not agent.reports_errors:
         raise UsageError(
             f"algo={config.algo['name']} cannot use priorities: its class does not set "

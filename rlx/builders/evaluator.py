@@ -10,14 +10,14 @@ from rlx.core.protocols import MetricsRow
 from rlx.core.run_config import RunConfig
 from rlx.core.state import snapshot
 from rlx.envs.evaluation import EvalRequest, Evaluation, Interrupted
-from rlx.envs.group import EnvGroup
+from rlx.envs.vec_env import VecEnv
 from rlx.utils.errors import say
 
 
 class RunEvaluator:
     """Implements the trainer's `Evaluator`."""
 
-    def __init__(self, config: RunConfig, agent: Agent, envs: EnvGroup) -> None:
+    def __init__(self, config: RunConfig, agent: Agent, envs: VecEnv) -> None:
         self._agent, self._envs, self._seed = agent, envs, config.seed
         self._evaluation = Evaluation(
             config.env, config.eval, config.seed, envs.adapter, config.log.info

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 import numpy as np
@@ -11,17 +11,17 @@ import torch
 
 from rlx.buffers.replay import Replay, ReplayConfig
 from rlx.builders.addons import has_reward_model
-from rlx.builders.agents import build_agent, demand_of
+from rlx.builders.agents import build_agent, data_spec_of
+from rlx.builders.envs import build_envs
 from rlx.collect.local import LocalCollector
 from rlx.collect.population import LocalPopulationRunner
 from rlx.collect.remote_worker import user_files
 from rlx.core.agent import ComputesTDErrors
-from rlx.core.protocols import BufferContext, Clock, PopulationDemand, ReplayDemand
+from rlx.core.protocols import BufferContext, Clock
 from rlx.core.run_config import RunConfig
 from rlx.core.spec import Columns
 from rlx.core.state import snapshot
 from rlx.envs.definitions import adopt, unimportable
-from rlx.envs.group import EnvGroup
 from rlx.utils.device import RandomStreams
 from rlx.utils.imports import module_folders
 from rlx.utils.randomness import Stream, derive_seed, global_state, isolated_rngs, set_global_state
@@ -40,6 +40,8 @@ def worker_arguments(config: RunConfig, is_local: bool) -> tuple[Any, ...]:
 
 
 class RayActor:
+    """`state` is what `serve` last returned, or at first only the envs' persistent state."""
+
     def __init__(
         self, values: dict[str, Any], definitions: bytes, index: int, state: dict[str, Any]
     ) -> None:
@@ -48,59 +50,65 @@ class RayActor:
         adopt(definitions)
         config, self._version = RunConfig.parse(values), None
         with isolated_rngs():
-            first_env = index * config.env.num_envs
-            self._envs = envs = EnvGroup(config.env, config.seed, config.log.info, first_env)
+            self._envs = envs = build_envs(config, ray_actor=index)
             self._agent = agent = build_agent(config, envs.spec, _CPU)
             agent.rank.fill_(index / max(1, config.ray.actors - 1))
             RandomStreams(_CPU).seed(derive_seed(config.seed, Stream.ACTOR, index))
-            demand = demand_of(config)
-            self._player: LocalPopulationRunner | LocalCollector
-            if isinstance(demand, PopulationDemand):
-                self._player = LocalPopulationRunner(envs, agent)
+            data_spec = data_spec_of(config)
+            self._collector: LocalPopulationRunner | LocalCollector
+            if data_spec.has_population:
+                self._collector = LocalPopulationRunner(envs, agent)
+                self._collect = partial(_play_members, self._collector)
             else:
                 warmup_seed = derive_seed(config.seed, Stream.WARMUP, index)
-                self._player = LocalCollector(envs, agent, demand, warmup_seed)
+                self._collector = LocalCollector(envs, agent, data_spec, warmup_seed)
+                self._collect = partial(self._collect_chunk, self._collector)
             if "player" in state:
-                self._player.load_state_dict(state["player"])
+                self._collector.load_state_dict(state["player"])
             else:
                 envs.load_persistent_state(state["lasting"])
-                self._player.start()
+                self._collector.start()
             self._streams = state.get("streams") or global_state()
-        self._scratch = None
-        # A reward model is the learner's, so an actor's errors would be for another reward.
-        can_rate = isinstance(agent, ComputesTDErrors) and not has_reward_model(config)
-        if isinstance(demand, ReplayDemand) and config.buffer.get("alpha") and can_rate:
-            size = demand.chunk_steps * envs.spec.num_envs
+        self._latest_chunk = None  # As a buffer, from which to compute first priorities.
+        # A reward model stays with the learner, so errors from here would use another reward.
+        has_errors = isinstance(agent, ComputesTDErrors) and not has_reward_model(config)
+        if config.buffer.get("alpha") and has_errors:
+            size = data_spec.chunk_steps * envs.spec.num_envs
             settings = ReplayConfig(capacity=size, n_step=config.buffer["n_step"])
             context = BufferContext(envs.spec, _CPU, 0, Clock(size), envs.goals)
-            self._scratch = Replay(settings, replace(demand, demo_batch_size=0), context)
+            self._latest_chunk = Replay(settings, replace(data_spec, demo_batch_size=0), context)
 
     def serve(self, request: Mapping[str, Any], weights: Any) -> tuple[Any, dict[str, Any]]:
-        """The experience and its statistics; and the state to make this actor again from."""
+        """The collected data and its statistics, and the state from which to rebuild this actor."""
         if request["version"] != self._version:
             self._agent.load_weights(weights)
             self._version = request["version"]
         with isolated_rngs():
             set_global_state(self._streams)
-            played = self._play(request)
+            collected = self._collect(request)
             self._streams = global_state()
-        counted, lasting = self._envs.stats.take(), self._envs.persistent_state()
-        state = {"player": self._player.state_dict(), "streams": self._streams, "lasting": lasting}
-        return (played, counted), snapshot(state)
+        stats = self._envs.stats.take()
+        state = {  # Checkpoints hold these keys.
+            "lasting": self._envs.persistent_state(),
+            "player": self._collector.state_dict(),
+            "streams": self._streams,
+        }
+        return (collected, stats), snapshot(state)
 
-    def _play(self, request: Mapping[str, Any]) -> Columns:
-        if isinstance(self._player, LocalPopulationRunner):
-            return self._player.play(request["members"], request["seeds"], Clock(0))
+    def _collect_chunk(self, collector: LocalCollector, request: Mapping[str, Any]) -> Columns:
         clock = Clock(request["budget"], request["step"], origin=request["origin"])
         self._agent.rates.update(clock)
-        self._player.random_until = 2**62 if request["is_random"] else 0
-        (chunk,) = self._player.collect(clock)
-        if self._scratch is None or not isinstance(self._agent, ComputesTDErrors):
+        collector.random_until = 2**62 if request["is_random"] else 0
+        chunk, replay = collector.collect(clock), self._latest_chunk
+        if replay is None:
             return chunk
-        self._scratch.storage.seek(0)
-        self._scratch.add(chunk)
+        replay.storage.seek(0)
+        replay.add(chunk)
         rows = np.arange(chunk["first"].size)
-        errors = self._agent.initial_td_errors(
-            self._scratch.batch(rows, np.ones(len(rows), np.float32))
-        )
+        batch = replay.batch(rows, np.ones(len(rows), np.float32))
+        errors = cast(ComputesTDErrors, self._agent).initial_td_errors(batch)
         return chunk | {"error": errors.numpy().reshape(chunk["first"].shape)}
+
+
+def _play_members(runner: LocalPopulationRunner, request: Mapping[str, Any]) -> Columns:
+    return runner.play(request["members"], request["seeds"], Clock(0))

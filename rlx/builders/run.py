@@ -9,8 +9,9 @@ import torch
 
 from rlx.buffers.uniform_sampler import UniformSampler
 from rlx.builders.addons import build_addons
-from rlx.builders.agents import build_agent, build_restarted_agent, demand_of
+from rlx.builders.agents import build_agent, build_restarted_agent, data_spec_of
 from rlx.builders.buffers import buffer_context, build_buffer
+from rlx.builders.envs import build_envs
 from rlx.builders.evaluator import RunEvaluator
 from rlx.builders.ray_actor import worker_arguments
 from rlx.builders.sources import SourceResolver, check_sources, read_sources
@@ -21,19 +22,14 @@ from rlx.collect.population import LocalPopulationRunner, PopulationCollector, P
 from rlx.collect.remote import RemoteCollector, RemotePopulationRunner
 from rlx.core.agent import Agent, PopulationAgent
 from rlx.core.batch import obs_from
-from rlx.core.protocols import (
-    Clock,
-    Collector,
-    Demand,
-    OfflineDemand,
-    PopulationDemand,
-    pretrain_steps,
-)
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import Clock, Collector
 from rlx.core.run_config import RunConfig
 from rlx.core.spec import Columns
-from rlx.envs.group import EnvGroup
+from rlx.envs.vec_env import VecEnv
 from rlx.nn import Policy
-from rlx.trainer.learner import Learner, PhaseContext
+from rlx.trainer.learner import Learner
+from rlx.trainer.phases import PhaseContext
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import UsageError, say
 from rlx.utils.randomness import Stream, derive_seed
@@ -44,9 +40,9 @@ from rlx.utils.transfers import all_to_device
 class RunParts:
     learner: Learner
     evaluator: RunEvaluator
-    envs: EnvGroup
+    envs: VecEnv
     collector: Collector
-    demand: Demand
+    data_spec: DataSpec
     start: Callable[[], None]  # For a run that has no checkpoint to load.
 
 
@@ -54,30 +50,30 @@ def build(
     config: RunConfig, device: torch.device, cleanup: ExitStack, resolver: SourceResolver
 ) -> RunParts:
     """Everything that a run needs, seeded and not yet started. `cleanup` closes the envs."""
-    demand = demand_of(config)
-    is_buffered = check_sources(config, demand)
-    # With remote actors, one env stays here to show the spaces and to answer for the others.
-    here = config.env.model_copy(update={"num_envs": 1}) if config.ray.actors else config.env
-    envs = cleanup.enter_context(closing(EnvGroup(here, config.seed, config.log.info)))
+    data_spec = data_spec_of(config)
+    is_buffered = check_sources(config, data_spec)
+    envs = cleanup.enter_context(closing(build_envs(config)))
     agent = build_agent(config, replace(envs.spec, num_envs=config.total_envs), device)
     with RandomStreams(device).preserved():
-        offline_data = read_sources(config, resolver, envs, agent, is_buffered)
+        offline_data = read_sources(config, data_spec, resolver, envs, agent, is_buffered)
     clock = Clock(config.steps)
     demos = UniformSampler(offline_data.storage, agent.spec, device) if offline_data else None
-    addons = build_addons(config, agent, demand, clock, demos)
+    addons = build_addons(config, agent, data_spec, clock, demos)
     buffered = offline_data if is_buffered else None
     context = buffer_context(config, agent, addons.values(), clock, envs.goals, buffered)
-    buffer = build_buffer(config, agent, demand, context)
-    collector = _build_collector(config, envs, agent, demand, cleanup)
-    if pretrain_steps(demand):  # The warm-up is the pretrained policy's.
+    buffer = build_buffer(config, agent, data_spec, context)
+    collector = _build_collector(config, envs, agent, data_spec, cleanup)
+    if data_spec.pretrain_steps:  # The warm-up is the pretrained policy's.
         collector.random_until = 0
     normalizes = config.model["normalize_obs"]
     observe = _normalizer_of(agent) if normalizes else lambda chunk: None
-    observers = [observe] if normalizes and not isinstance(demand, OfflineDemand) else []
-    course = PhaseContext(demand, lambda: build_restarted_agent(config, agent, clock.step))
-    learner = Learner(clock, agent, collector, buffer, observers, addons, course)
-    if demand.warmup >= config.steps:
-        say(f"There will be no updates: algo.learning_starts, {demand.warmup}, covers all steps.")
+    observers = [observe] if normalizes and data_spec.steps_envs else []
+    run = PhaseContext(data_spec, clock, agent, collector, buffer, addons, observers)
+    learner = Learner(run, lambda: build_restarted_agent(config, agent, clock.step))
+    if data_spec.warmup >= config.steps:
+        say(
+            f"There will be no updates: algo.learning_starts, {data_spec.warmup}, covers all steps."
+        )
 
     def start() -> None:
         if normalizes and buffered:
@@ -85,30 +81,30 @@ def build(
                 observe(chunk)
         collector.start()
 
-    return RunParts(learner, RunEvaluator(config, agent, envs), envs, collector, demand, start)
+    return RunParts(learner, RunEvaluator(config, agent, envs), envs, collector, data_spec, start)
 
 
 def _build_collector(
-    config: RunConfig, envs: EnvGroup, agent: Agent, demand: Demand, cleanup: ExitStack
+    config: RunConfig, envs: VecEnv, agent: Agent, data_spec: DataSpec, cleanup: ExitStack
 ) -> Collector:
-    if isinstance(demand, OfflineDemand):
+    if not data_spec.steps_envs:
         return OfflineCollector(envs)
     pool = ActorPool(config.ray, partial(worker_arguments, config)) if config.ray.actors else None
     if pool:
         cleanup.callback(pool.close)
-    if isinstance(demand, PopulationDemand):
+    if data_spec.has_population:
         assert isinstance(agent, PopulationAgent)
         runner: PopulationRunner = (
             RemotePopulationRunner(pool, config.ray, envs, agent)
             if pool
             else LocalPopulationRunner(envs, agent)
         )
-        return PopulationCollector(runner, agent, demand, config.seed)
+        return PopulationCollector(runner, agent, data_spec, config.seed)
     if not pool:
-        return LocalCollector(envs, agent, demand, derive_seed(config.seed, Stream.WARMUP))
+        return LocalCollector(envs, agent, data_spec, derive_seed(config.seed, Stream.WARMUP))
     if not config.ray.lockstep:
         say("With ray.lockstep=false the result depends on timing: no repeat or resume is exact.")
-    return RemoteCollector(pool, config.ray, envs, agent, demand)
+    return RemoteCollector(pool, config.ray, envs, agent, data_spec)
 
 
 def _normalizer_of(agent: Agent) -> Callable[[Columns], None]:

@@ -9,13 +9,13 @@ from rlx.buffers.memory import require_memory
 from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.uniform_sampler import UniformSampler, as_transitions
 from rlx.builders.addons import addon_classes
-from rlx.builders.agents import agent_class
-from rlx.core.agent import Agent, OfflineAgent, Student
-from rlx.core.protocols import Demand, OfflineData, ReplayDemand, SequenceDemand, needs_recording
+from rlx.core.agent import Agent, Student
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import OfflineData
 from rlx.core.run_config import RunConfig
 from rlx.demos.steps import RequiredFields
 from rlx.envs.adapter import SpaceAdapter
-from rlx.envs.group import EnvGroup
+from rlx.envs.vec_env import VecEnv
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import UsageError, say
 from rlx.utils.randomness import Stream, derive_seed
@@ -41,26 +41,25 @@ class SourceResolver(Protocol):
     def teacher(self, adapter: SpaceAdapter) -> Teacher: ...
 
 
-def use_of_demos(config: RunConfig, demand: Demand) -> str | None:
+def use_of_demos(config: RunConfig, data_spec: DataSpec) -> str | None:
     """`needed`, `optional`, or nothing if the run takes none."""
-    if issubclass(agent_class(config.algo), Student):
+    if data_spec.needs_teacher:
         return "optional"
-    if needs_recording(demand) or any(k.needs_demos for k in addon_classes(config).values()):
+    if data_spec.needs_demos or any(k.needs_demos for k in addon_classes(config).values()):
         return "needed"
-    is_pooled = isinstance(demand, ReplayDemand) and not isinstance(demand, SequenceDemand)
-    return "optional" if is_pooled and not config.env.skills else None
+    return "optional" if data_spec.can_replay_demos and not config.env.skills else None
 
 
-def check_sources(config: RunConfig, demand: Demand) -> bool:
+def check_sources(config: RunConfig, data_spec: DataSpec) -> bool:
     """Refuse a source that is missing or idle. Returns whether the buffer is to hold its steps."""
-    algo, is_student = f"algo={config.algo['name']}", issubclass(agent_class(config.algo), Student)
+    algo, is_student = f"algo={config.algo['name']}", data_spec.needs_teacher
     if is_student and config.teacher is None:
         raise UsageError(f"{algo} needs teacher=RUN, the run to learn from.")
     if config.teacher is not None and not is_student:
         raise UsageError(
             f"teacher= has no effect with {algo}. algo=distill and algo=distill_q take one."
         )
-    is_asked = needs_recording(demand)
+    is_asked = data_spec.needs_demos
     addons = [name for name, kind in addon_classes(config).items() if kind.needs_demos]
     if config.demos is None and (addons or is_asked) and not is_student:
         needer = algo if is_asked or config.algo["name"] in addons else f"addon={addons[0]}"
@@ -71,7 +70,7 @@ def check_sources(config: RunConfig, demand: Demand) -> bool:
         raise UsageError("Recorded steps have no skill, so env.skills takes no demos= or teacher=.")
     if is_asked or addons or config.demos is None:
         return is_asked
-    if not use_of_demos(config, demand):
+    if not use_of_demos(config, data_spec):
         raise UsageError(
             f"demos= has no effect with {algo}. algo=bc, algo=gail and the off-policy algorithms "
             "with no recurrent core learn from demonstrations."
@@ -80,24 +79,30 @@ def check_sources(config: RunConfig, demand: Demand) -> bool:
 
 
 def read_sources(
-    config: RunConfig, resolver: SourceResolver, envs: EnvGroup, agent: Agent, is_buffered: bool
+    config: RunConfig,
+    data_spec: DataSpec,
+    resolver: SourceResolver,
+    envs: VecEnv,
+    agent: Agent,
+    is_buffered: bool,
 ) -> OfflineData | None:
     storage = None
     if config.demos is not None:
-        is_replayed = is_buffered and "capacity" in config.buffer
-        relabels = is_replayed and bool(config.buffer.get("strategy"))
+        needs_outcomes = is_buffered and data_spec.uses_reward
+        relabels = needs_outcomes and bool(config.buffer.get("strategy"))
         if relabels:
             envs.goals()  # Its refusal says more than a missing key would.
         storage = resolver.demos(
-            envs.adapter, RequiredFields(is_replayed, relabels, envs.reward_limit())
+            envs.adapter, RequiredFields(needs_outcomes, relabels, envs.reward_limit())
         )
-    if not isinstance(agent, Student):
-        if isinstance(agent, OfflineAgent) and envs.persistent_state() and config.init_from is None:
+    if not data_spec.needs_teacher:
+        if not data_spec.steps_envs and envs.persistent_state() and config.init_from is None:
             say(
                 "This run steps no env, so evaluation gets the env and its wrappers as they are "
                 "made. The demonstrations may have been recorded under another state_dict."
             )
         return None if storage is None else OfflineData(storage)
+    assert isinstance(agent, Student)
     teacher = resolver.teacher(envs.adapter)
     agent.init_from_teacher(teacher.agent)
     envs.load_persistent_state(teacher.wrappers)

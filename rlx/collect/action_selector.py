@@ -10,14 +10,14 @@ from torch import Tensor
 from rlx.compiler.steps import without_copy
 from rlx.core.agent import Agent
 from rlx.core.batch import obs_from
-from rlx.core.protocols import Envs
 from rlx.core.spec import Array, all_finite
+from rlx.envs.vec_env import VecEnv
 from rlx.utils.errors import RunError
 from rlx.utils.transfers import all_to_device
 
 
 class ActionSelector:
-    def __init__(self, envs: Envs, agent: Agent) -> None:
+    def __init__(self, envs: VecEnv, agent: Agent) -> None:
         self._agent, self._shape = agent, (envs.spec.num_envs, envs.spec.action.size)
         # Observations pass through memory that torch allocated: its alignment is always the same,
         # and BLAS rounds differently when alignment differs.

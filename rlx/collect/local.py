@@ -1,6 +1,6 @@
 """Steps the envs in this process, between rounds of updates."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,20 @@ from torch import Tensor
 
 from rlx.collect.action_selector import ActionSelector
 from rlx.core.agent import Agent
-from rlx.core.protocols import Clock, Demand, Envs, MetricsRow
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import Clock, MetricsRow
 from rlx.core.spec import MASK, NEXT_CARRY, Columns
+from rlx.envs.vec_env import VecEnv
 
 
 class LocalCollector:
     """Implements `Collector`. It owns the agent's carry, and acts at random during warm-up."""
 
-    def __init__(self, envs: Envs, agent: Agent, demand: Demand, warmup_seed: int) -> None:
+    def __init__(self, envs: VecEnv, agent: Agent, data_spec: DataSpec, warmup_seed: int) -> None:
         self._envs, self._agent, self._act = envs, agent, ActionSelector(envs, agent)
-        self.random_until = demand.warmup
+        self.random_until = data_spec.warmup
         self._rng = np.random.default_rng(warmup_seed)
-        self._chunk = envs.spec.columns(demand.chunk_steps, envs.spec.num_envs)
+        self._chunk = envs.spec.columns(data_spec.chunk_steps, envs.spec.num_envs)
         self._initial_carry = agent.initial_carry(envs.spec.num_envs)
         self._carry = agent.initial_carry(envs.spec.num_envs)
         for name, size in agent.stored_carry_sizes().items():
@@ -29,7 +31,7 @@ class LocalCollector:
     def start(self) -> None:
         self._envs.start()
 
-    def collect(self, clock: Clock) -> Iterator[Columns]:
+    def collect(self, clock: Clock) -> Columns:
         """The chunk's arrays are reused by the next call."""
         envs, spec = self._envs, self._envs.spec
         with torch.no_grad():
@@ -45,10 +47,10 @@ class LocalCollector:
                     self._record(NEXT_CARRY, time)
                 envs.step(actions, self._chunk, time)
                 clock.step += spec.num_envs
-        yield self._chunk
+        return self._chunk
 
     def report(self) -> MetricsRow:
-        return self._envs.report()
+        return self._envs.stats.report()
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -1,10 +1,11 @@
 """The collector of an offline run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from rlx.core.protocols import Clock, Envs, MetricsRow
+from rlx.core.protocols import Clock, MetricsRow
 from rlx.core.spec import Columns
+from rlx.envs.vec_env import VecEnv
 
 
 class OfflineCollector:
@@ -13,15 +14,15 @@ class OfflineCollector:
     `envs` are never stepped. They hold the lasting state that evaluation starts from.
     """
 
-    def __init__(self, envs: Envs) -> None:
+    def __init__(self, envs: VecEnv) -> None:
         self._envs, self.random_until = envs, 0
 
     def start(self) -> None:
         pass
 
-    def collect(self, clock: Clock) -> Iterator[Columns]:
+    def collect(self, clock: Clock) -> Columns:
         clock.step += 1
-        yield {}
+        return {}
 
     def report(self) -> MetricsRow:
         return {}

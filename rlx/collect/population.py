@@ -1,6 +1,6 @@
 """Plays whole episodes, some for each member of a population."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,8 +8,10 @@ import torch
 
 from rlx.collect.action_selector import ActionSelector
 from rlx.core.agent import Agent, PopulationAgent
-from rlx.core.protocols import Clock, Envs, MetricsRow, PopulationDemand, Savable
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import Clock, MetricsRow, Savable
 from rlx.core.spec import Array, Columns
+from rlx.envs.vec_env import VecEnv
 from rlx.utils.randomness import Stream, derive_seed
 
 _OBSERVED_SHARE = 1 / 8  # Of the steps. That is plenty for the moments of an observation.
@@ -33,20 +35,25 @@ class PopulationCollector:
     """Implements `Collector`. All members play the same episodes, so that luck ranks none."""
 
     def __init__(
-        self, runner: PopulationRunner, agent: PopulationAgent, demand: PopulationDemand, seed: int
+        self, runner: PopulationRunner, agent: PopulationAgent, data_spec: DataSpec, seed: int
     ) -> None:
-        self._runner, self._agent, self._episodes, self._seed = runner, agent, demand.episodes, seed
+        self._runner, self._agent, self._episodes, self._seed = (
+            runner,
+            agent,
+            data_spec.episodes,
+            seed,
+        )
         self.random_until = 0
 
     def start(self) -> None:
         self._runner.start()
 
-    def collect(self, clock: Clock) -> Iterator[Columns]:
+    def collect(self, clock: Clock) -> Columns | None:
         stream = self._seed, Stream.GENERATION, self._agent.updates
         seeds = [derive_seed(*stream, episode) for episode in range(self._episodes)]
         if played := self._runner.play(self._agent.members().numpy(force=True), seeds, clock):
             clock.step += int(played["lengths"].sum())
-            yield played
+        return played
 
     def report(self) -> MetricsRow:
         return self._runner.report()
@@ -61,7 +68,7 @@ class PopulationCollector:
 class LocalPopulationRunner:
     """Implements `PopulationRunner`. Each env takes the next episode when its own ends."""
 
-    def __init__(self, envs: Envs, agent: Agent) -> None:
+    def __init__(self, envs: VecEnv, agent: Agent) -> None:
         self._envs, self._device, self._act = envs, agent.device, ActionSelector(envs, agent)
         self._real = [leaf.name for leaf in envs.spec.obs if leaf.is_real]
 
@@ -90,7 +97,7 @@ class LocalPopulationRunner:
         return played | {"returns": returns.reshape(shape), "lengths": lengths.reshape(shape)}
 
     def report(self) -> MetricsRow:
-        return self._envs.report()
+        return self._envs.stats.report()
 
     def state_dict(self) -> dict[str, Any]:
         return {"envs": self._envs.state_dict()}

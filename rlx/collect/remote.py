@@ -1,16 +1,18 @@
 """Collection by a fleet of actors: of steps while the learner trains, or of a population."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rlx.collect.actor_pool import ActorPool
 from rlx.core.agent import Agent
+from rlx.core.data_spec import DataSpec
 from rlx.core.episode_stats import EpisodeStats
-from rlx.core.protocols import Clock, Demand, Envs, MetricsRow
+from rlx.core.protocols import Clock, MetricsRow
 from rlx.core.run_config import RayConfig
 from rlx.core.spec import Array, Columns
+from rlx.envs.vec_env import VecEnv
 from rlx.utils.randomness import isolated_rngs
 
 
@@ -18,7 +20,7 @@ class _Remote:
     """`reference_env` is never stepped. It mirrors the persistent state of the first actor."""
 
     def __init__(
-        self, pool: ActorPool, config: RayConfig, reference_env: Envs, agent: Agent
+        self, pool: ActorPool, config: RayConfig, reference_env: VecEnv, agent: Agent
     ) -> None:
         self._pool, self._config, self._reference_env, self._agent = (
             pool,
@@ -58,16 +60,21 @@ class RemoteCollector(_Remote):
     """Implements `Collector`. A round is as many chunks as there are actors, side by side."""
 
     def __init__(
-        self, pool: ActorPool, config: RayConfig, reference_env: Envs, agent: Agent, demand: Demand
+        self,
+        pool: ActorPool,
+        config: RayConfig,
+        reference_env: VecEnv,
+        agent: Agent,
+        data_spec: DataSpec,
     ) -> None:
         super().__init__(pool, config, reference_env, agent)
-        self.random_until = demand.warmup
-        self._round = demand.chunk_steps * agent.spec.num_envs
+        self.random_until = data_spec.warmup
+        self._round = data_spec.chunk_steps * agent.spec.num_envs
         self._published_at: int | None = None  # In updates.
         # For each actor whose latest chunk is in the latest round: its place there.
         self._places = {index: index for index in range(config.actors)}
 
-    def collect(self, clock: Clock) -> Iterator[Columns]:
+    def collect(self, clock: Clock) -> Columns | None:
         config, pool, updates = self._config, self._pool, self._agent.updates
         if self._published_at is None or updates - self._published_at >= config.publish_every:
             pool.publish(self._agent.weights())
@@ -77,9 +84,10 @@ class RemoteCollector(_Remote):
                 step = clock.step + ahead * self._round
                 moment = {"step": step, "budget": clock.budget, "origin": clock.origin}
                 pool.ask(index, moment | {"is_random": step < self.random_until})
-        if taken := self._take(config.lockstep, clock):
-            clock.step += self._round
-            yield self._side_by_side(taken)
+        if not (taken := self._take(config.lockstep, clock)):
+            return None
+        clock.step += self._round
+        return self._side_by_side(taken)
 
     def state_dict(self) -> dict[str, Any]:
         own = {"random_until": self.random_until, "published_at": self._published_at}

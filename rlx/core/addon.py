@@ -11,18 +11,10 @@ from torch import Tensor, nn
 
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Transitions
+from rlx.core.data_spec import DataSpec
 from rlx.core.meters import Metrics, Rates
 from rlx.core.optim import Optimizer, OptimizerConfig
-from rlx.core.protocols import (
-    Clock,
-    Demand,
-    OfflineDemand,
-    PopulationDemand,
-    ReplayDemand,
-    SegmentDemand,
-    SequenceDemand,
-    TransitionSampler,
-)
+from rlx.core.protocols import Clock, TransitionSampler
 from rlx.core.schedule import Schedule
 from rlx.core.spec import Array, Columns, EnvSpec
 from rlx.core.state import Stateful
@@ -34,7 +26,7 @@ class AddonContext:
     """What an add-on may know of its run."""
 
     spec: EnvSpec
-    demand: Demand
+    data_spec: DataSpec
     clock: Clock
     policy: nn.Module
     make_model: Callable[[Sequence[int]], Model]  # Image trunks of its own, then ReLU layers.
@@ -56,9 +48,9 @@ class Addon(Stateful, ABC):
         self.metrics, self.rates = Metrics(self.device), Rates(self.device)
 
     @classmethod
-    def why_unsupported(cls, agent: type[Agent], demand: Demand) -> str | None:
+    def why_unsupported(cls, agent: type[Agent], data_spec: DataSpec) -> str | None:
         """What keeps this algorithm from taking the add-on, if anything does."""
-        return "learns from whole returns" if isinstance(demand, PopulationDemand) else None
+        return "learns from whole returns" if data_spec.has_population else None
 
     def observe(self, chunk: Columns) -> None:
         """See all new experience once, in order, before the buffer does."""
@@ -87,10 +79,10 @@ class Addon(Stateful, ABC):
 
 class _ChangesReward(Addon):
     @classmethod
-    def why_unsupported(cls, agent: type[Agent], demand: Demand) -> str | None:
-        if isinstance(demand, OfflineDemand):
+    def why_unsupported(cls, agent: type[Agent], data_spec: DataSpec) -> str | None:
+        if not data_spec.uses_reward:
             return "learns from no reward"
-        return super().why_unsupported(agent, demand)
+        return super().why_unsupported(agent, data_spec)
 
 
 class Bonus(_ChangesReward):
@@ -105,12 +97,14 @@ class RewardModel(_ChangesReward):
     """Replaces the reward, anew each time that a step is learned from."""
 
     @classmethod
-    def why_unsupported(cls, agent: type[Agent], demand: Demand) -> str | None:
-        if isinstance(demand, SequenceDemand | SegmentDemand):
+    def why_unsupported(cls, agent: type[Agent], data_spec: DataSpec) -> str | None:
+        if reason := super().why_unsupported(agent, data_spec):
+            return reason
+        if not data_spec.can_recompute_rewards:
             return "replays sequences with their stored rewards"
-        if isinstance(demand, ReplayDemand) and demand.is_assessed:
+        if data_spec.defers_updates:
             return "assesses policies by the task's reward unless algo.assessment_episodes=0"
-        return super().why_unsupported(agent, demand)
+        return None
 
     @abstractmethod
     def reward(self, steps: Transitions) -> Tensor:

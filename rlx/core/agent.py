@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Protocol, runtime_checkable
 
 import torch
@@ -10,16 +10,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rlx.core.batch import Obs, Transitions
+from rlx.core.data_spec import DataSpec
 from rlx.core.meters import Metrics, Rates
 from rlx.core.optim import Optimizer, OptimizerConfig
-from rlx.core.protocols import (
-    Assessment,
-    Demand,
-    MetricsRow,
-    OfflineDemand,
-    ReplayDemand,
-    RolloutDemand,
-)
+from rlx.core.protocols import Assessment, MetricsRow
 from rlx.core.schedule import Rate, Schedule
 from rlx.core.spec import NEXT_CARRY, Array, EnvSpec
 from rlx.core.state import Stateful
@@ -32,7 +26,7 @@ ActionKind = Literal["bounded", "unbounded", "discrete", "hybrid"]
 
 class AgentConfig(Settings, ABC):
     @abstractmethod
-    def demand(self, num_envs: int) -> Demand: ...
+    def data_spec(self, num_envs: int) -> DataSpec: ...
 
 
 class GradientConfig(AgentConfig):
@@ -48,15 +42,16 @@ class OffPolicyConfig(GradientConfig):
     update_every: Count
     gradient_steps: Count
 
-    def demand(self, num_envs: int) -> ReplayDemand:
-        return ReplayDemand(
+    def data_spec(self, num_envs: int) -> DataSpec:
+        return DataSpec(
+            source="envs",
+            batch_kind="transitions",
+            batch_size=self.batch_size,
             chunk_steps=max(1, self.update_every // num_envs),
             warmup=self.learning_starts,
-            batch_size=self.batch_size,
-            update_ratio=self.gradient_steps / self.update_every,
-            gamma=self.gamma,
-            update_every=self.update_every,
             gradient_steps=self.gradient_steps,
+            update_every=self.update_every,
+            gamma=self.gamma,
         )
 
 
@@ -64,8 +59,19 @@ class OfflineConfig(GradientConfig):
     batch_size: Count
     holdout: Annotated[Fraction, Field(lt=1)]
 
-    def demand(self, num_envs: int) -> OfflineDemand:
-        return OfflineDemand(1, 0, self.batch_size, 1.0, self.holdout)
+    def data_spec(self, num_envs: int) -> DataSpec:
+        return DataSpec(
+            source="dataset",
+            batch_kind="examples",
+            batch_size=self.batch_size,
+            needs_demos=True,
+            holdout=self.holdout,
+        )
+
+
+class StudentConfig(OfflineConfig):
+    def data_spec(self, num_envs: int) -> DataSpec:
+        return replace(super().data_spec(num_envs), needs_teacher=True)
 
 
 class RolloutConfig(GradientConfig):
@@ -80,9 +86,16 @@ class RolloutConfig(GradientConfig):
     def passes(self) -> int:
         return 1
 
-    def demand(self, num_envs: int) -> Demand:
+    def data_spec(self, num_envs: int) -> DataSpec:
         size, parts = self.rollout_steps * num_envs, self.minibatches(num_envs)
-        return RolloutDemand(self.rollout_steps, 0, size // parts, self.passes() * parts / size)
+        return DataSpec(
+            source="envs",
+            batch_kind="rollout",
+            batch_size=size // parts,
+            chunk_steps=self.rollout_steps,
+            gradient_steps=self.passes() * parts,
+            update_every=size,
+        )
 
     @staticmethod
     def require_two_rows(smallest_batch: int) -> None:

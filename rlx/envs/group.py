@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from rlx.core.episode_stats import EpisodeStats
-from rlx.core.protocols import MetricsRow
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array, Columns
 from rlx.envs.adapter import SpaceAdapter
@@ -19,7 +18,7 @@ from rlx.utils.errors import say
 
 
 class EnvGroup:
-    """Implements `Envs`. An env is reset in the step that ends its episode."""
+    """Implements `VecEnv` with single Gymnasium envs. It resumes by replaying their episodes."""
 
     def __init__(
         self, config: EnvConfig, seed: int, info: Sequence[str] = (), first_index: int | None = None
@@ -94,9 +93,6 @@ class EnvGroup:
                     episode, playing[index] = playing[index], -1
                     returns[episode], lengths[episode] = total, outcome["length"]
         return returns, lengths
-
-    def report(self) -> MetricsRow:
-        return self.stats.report()
 
     def reward_limit(self) -> float:
         """The size to which rewards are clipped for learning; infinite if they are not."""

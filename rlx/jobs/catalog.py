@@ -24,7 +24,10 @@ def algos(flags: Sequence[str] = ()) -> list[dict[str, Any]]:
     addons = addon_classes(config_of(f"addon=[{','.join(command.options('addon'))}]"))
     for name in command.options("algo"):
         config = config_of(f"algo={name}")
-        kind, demand = agent_class(config.algo), agent_config(config).demand(config.total_envs)
+        kind, data_spec = (
+            agent_class(config.algo),
+            agent_config(config).data_spec(config.total_envs),
+        )
         entries.append(
             {
                 "name": name,
@@ -32,8 +35,8 @@ def algos(flags: Sequence[str] = ()) -> list[dict[str, Any]]:
                 "masks": kind.obeys_masks,
                 "recurrent": kind.supports_recurrence,
                 "shared_trunk": kind.shares_trunk,
-                "demos": use_of_demos(config, demand),
-                "addons": addons_for(config, kind, demand, addons),
+                "demos": use_of_demos(config, data_spec),
+                "addons": addons_for(config, kind, data_spec, addons),
                 "buffer": config.buffer["_target_"].rpartition(".")[2],
                 "class": config.algo["_target_"],
             }

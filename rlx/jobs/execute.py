@@ -85,10 +85,10 @@ class _Execution:
         parts = build(config, self._device, cleanup, self._resolver)
         learner = parts.learner
         for key in sorted(
-            plan.typed.intersection(unused_keys(config, learner.agent, parts.demand))
+            plan.typed.intersection(unused_keys(config, learner.agent, parts.data_spec))
         ):
             say(f"{key} has no effect with this env and these settings.")
-        self._compiler = runtime.choose_compiler(config, self._device, parts.demand, previous)
+        self._compiler = runtime.choose_compiler(config, self._device, parts.data_spec, previous)
         self._trainer = Trainer(
             learner,
             parts.evaluator,
@@ -105,14 +105,16 @@ class _Execution:
             if config.init_from is not None:
                 init_from(config, parts)
             parts.start()
-        torch.set_num_threads(runtime.choose_threads(config, learner.agent, parts.demand, previous))
+        torch.set_num_threads(
+            runtime.choose_threads(config, learner.agent, parts.data_spec, previous)
+        )
         self._runtime = runtime.describe_runtime(self._device, self._compiler)
         if state:
             runtime.announce_changes(self._runtime, previous)
         pack(learner.state_dict())  # State that cannot be saved is refused now, not hours later.
         if self._compiler is not None:
             cleanup.callback(self._compiler.close)
-            runtime.attach_compiler(self._compiler, learner, config, parts.demand)
+            runtime.attach_compiler(self._compiler, learner, config, parts.data_spec)
 
     def open_folder(self) -> None:
         plan, folder = self._plan, self._folder

@@ -15,7 +15,7 @@ from rlx.compiler import backends
 from rlx.compiler.cuda_graphs import CudaGraphs
 from rlx.compiler.steps import Compiler
 from rlx.core.agent import Agent
-from rlx.core.protocols import Demand, pretrain_steps
+from rlx.core.data_spec import DataSpec
 from rlx.core.run_config import RunConfig
 from rlx.trainer.learner import Learner
 from rlx.utils.errors import UsageError, say
@@ -59,7 +59,7 @@ def choose_device(asked: str, previous: PreviousRuntime = NEW_RUN) -> torch.devi
 
 
 def choose_threads(
-    config: RunConfig, agent: Agent, demand: Demand, previous: PreviousRuntime
+    config: RunConfig, agent: Agent, data_spec: DataSpec, previous: PreviousRuntime
 ) -> int:
     if config.threads != "auto":
         return config.threads
@@ -68,19 +68,19 @@ def choose_threads(
     if agent.device.type != "cpu":
         return 1
     parameters = [p for network in agent.networks().values() for p in network.parameters()]
-    work = demand.batch_size * sum(p.numel() for p in parameters if p.requires_grad)
+    work = data_spec.batch_size * sum(p.numel() for p in parameters if p.requires_grad)
     return max(1, min(work // _WORK_PER_THREAD, granted_cpus(), _MOST_THREADS))
 
 
 def choose_compiler(
-    config: RunConfig, device: torch.device, demand: Demand, previous: PreviousRuntime
+    config: RunConfig, device: torch.device, data_spec: DataSpec, previous: PreviousRuntime
 ) -> Compiler | None:
     kept, wanted = previous.kept("compile"), config.compile
     if wanted == "auto" and kept is not None:
         wanted = kept
     elif wanted == "auto":
-        learning_steps = max(0, config.steps - demand.warmup)
-        updates = learning_steps * (demand.update_ratio + 0.05) + pretrain_steps(demand)
+        learning_steps = max(0, config.steps - data_spec.warmup)
+        updates = learning_steps * (data_spec.update_ratio + 0.05) + data_spec.pretrain_steps
         wanted = updates >= _UPDATES_THAT_REPAY_COMPILING
     if not wanted:
         return None
@@ -94,13 +94,15 @@ def choose_compiler(
 
 
 def attach_compiler(
-    compiler: Compiler, learner: Learner, config: RunConfig, demand: Demand
+    compiler: Compiler, learner: Learner, config: RunConfig, data_spec: DataSpec
 ) -> None:
     """Until the first update, steps run eagerly, so that all of them compile side by side."""
     for part in learner.agent_and_addons:
         compiler.attach(part)
     if compiler.backend and (prepare := backends.PREPARE.get(compiler.backend)):
-        last = demand.warmup + demand.chunk_steps * config.total_envs  # If no update is counted.
+        last = (
+            data_spec.warmup + data_spec.chunk_steps * config.total_envs
+        )  # If no update is counted.
         compiler.postpone(lambda: not learner.agent.updates and learner.clock.step <= last, prepare)
 
 

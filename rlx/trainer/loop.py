@@ -165,7 +165,7 @@ class Trainer:
         evaluates = self._eval.is_due(step) or (is_last and self._eval.every > 0)
         paused = learner.clock.offline_updates
         if paused > self._paused_log.last:
-            has_ended = not learner.is_paused
+            has_ended = not learner.is_in_offline_phase
             logs |= self._paused_log.is_due(paused) or (has_ended and self._log.every > 0)
             evaluates |= has_ended and step == 0 and self._eval.every > 0  # What pretraining gave.
         if logs or evaluates or self._check.is_due(step + paused):

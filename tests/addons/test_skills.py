@@ -35,7 +35,7 @@ def test_each_episode_keeps_one_uniformly_drawn_skill():
         small("diayn", "env=tests.toys:Counting env.skills=4 algo.update_every=2400")
     ) as parts:
         parts.collector.random_until = 2400
-        (chunk,) = parts.collector.collect(parts.learner.clock)
+        chunk = parts.collector.collect(parts.learner.clock)
     skills = chunk["obs/@skill"].reshape(-1, 3, 2)
     assert (skills == chunk["next_obs/@skill"].reshape(-1, 3, 2)[:, :1]).all()
     np.testing.assert_allclose(np.bincount(skills.ravel()) / skills.size, 0.25, atol=0.05)
@@ -119,12 +119,12 @@ def test_clad_fits_narrow_discriminators_and_pays_a_fresh_agent_with_each_in_tur
             lambda by, obs: payers.append((clock.step, by.head.in_features)) or pay(by, obs),
         )
         untrained = snapshot(addon.narrow.state_dict())
-        while not learner.is_paused:
+        while not learner.is_in_offline_phase:
             learner.run_iteration()
         assert clock.step == 120
         assert_identical(addon.narrow.state_dict(), untrained)
         first, original = snapshot(agent.state_dict()), snapshot(addon.discriminator.state_dict())
-        while learner.is_paused:
+        while learner.is_in_offline_phase:
             learner.run_iteration()
         assert (clock.step, clock.offline_updates) == (120, 9)
         assert_identical(agent.policy.state_dict(), first["policy"])

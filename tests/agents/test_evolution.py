@@ -53,11 +53,11 @@ def test_each_env_acts_with_its_own_member():
 def test_fitness_is_each_members_mean_over_the_same_episodes_however_many_envs_play(envs):
     options = "env=CartPole env.max_episode_steps=60 algo.episodes=2 model.hidden=[]"
     with built(small("cem", options, "env.num_envs=2")) as parts:
-        (expected,) = parts.collector.collect(parts.learner.clock)
+        expected = parts.collector.collect(parts.learner.clock)
     with built(small("cem", options, f"env.num_envs={envs}")) as parts:
         learner = parts.learner
         learner.agent.offsets = (offsets := learner.agent.sample())[[0, 1, 2, 3, 1]]
-        (played,) = learner.collector.collect(learner.clock)
+        played = learner.collector.collect(learner.clock)
         learner.buffer.add(played)
         (fitness,) = learner.buffer.batches_due()
     assert len(offsets) == 4 and len(set(fitness)) > 1

@@ -179,7 +179,7 @@ def test_acer_replays_stretches_of_one_env_with_the_probabilities_that_played_th
     with built(small("acer", DISCRETE, options)) as parts:
         learner, counts = parts.learner, []
         for _ in range(4):
-            (chunk,) = learner.collector.collect(learner.clock)
+            chunk = learner.collector.collect(learner.clock)
             learner.buffer.add(chunk)
             counts.append(len(rollouts := list(learner.buffer.batches_due())))
             assert np.array_equal(rollouts[0].obs, chunk["obs"])

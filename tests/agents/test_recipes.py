@@ -43,8 +43,10 @@ NEEDS = {
 
 @pytest.mark.parametrize("algo", EACH_KIND)
 def test_targets_start_as_copies_and_every_weight_moves(algo):
-    is_assessed = "assessment_episodes" in defaults(algo)["algo"]  # Then some updates would wait.
-    with built(small(algo, "algo.assessment_episodes=0" * is_assessed)) as parts:
+    defers_updates = (
+        "assessment_episodes" in defaults(algo)["algo"]
+    )  # Then some updates would wait.
+    with built(small(algo, "algo.assessment_episodes=0" * defers_updates)) as parts:
         agent = parts.learner.agent
         for network in agent.networks().values():
             if isinstance(network, Target):
@@ -114,7 +116,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
         "algo.target_every=1" if "target_every" in own else "",
         # Distributions have many outputs, and losses whose gradients need Adam's scaling.
         DISTRIBUTIONAL if own.get("head", "scalar") != "scalar" else "",
-        ADAM if "dropped_quantiles" in own or is_assessed(algo) else "",
+        ADAM if "dropped_quantiles" in own or defers_updates(algo) else "",
         unassessed(algo),
         # A recurrent network is not linear.
         "algo.optimizer=adam algo.lr=cosine:0.03:0" if "burn_in" in own else "",
@@ -161,14 +163,14 @@ def test_no_tensor_is_left_on_the_cpu(algo, captured):
     assert all(tensor.is_meta for tensor in [*outputs, *held])
 
 
-def is_assessed(algo):
+def defers_updates(algo):
     return "assessment_episodes" in defaults(algo)["algo"]
 
 
 def until_assessed(algo):
     """Updates that wait for an assessment begin a whole episode after the warm-up."""
-    return " steps=80" if is_assessed(algo) else ""
+    return " steps=80" if defers_updates(algo) else ""
 
 
 def unassessed(algo):
-    return " algo.assessment_episodes=0" if is_assessed(algo) else ""
+    return " algo.assessment_episodes=0" if defers_updates(algo) else ""

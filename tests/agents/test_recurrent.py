@@ -93,7 +93,7 @@ def test_r2d1():
 def test_the_last_action_and_its_raw_reward_are_shown_and_start_at_zero():
     options = "env=tests.games:Picky env.observe_last_step=true env.clip_reward=true"
     with built(small("ppo", options)) as parts:
-        (chunk,) = parts.collector.collect(parts.learner.clock)
+        chunk = parts.collector.collect(parts.learner.clock)
     action, shown = chunk["action"][:, 0, 0].astype(int), chunk["next_obs/@last_step"][:, 0]
     assert shown.tolist() == [[*(float(a == i) for i in range(5)), a] for a in action]
     assert chunk["reward"][:, 0].tolist() == action.clip(0, 1).tolist()
@@ -105,7 +105,7 @@ def test_stored_states_are_those_that_acted_so_a_fresh_network_replays_them():
     with built(small("r2d1", options)) as parts:
         agent, buffer = parts.learner.agent, parts.learner.buffer
         for _ in range(20):
-            buffer.add(*parts.collector.collect(parts.learner.clock))
+            buffer.add(parts.collector.collect(parts.learner.clock))
         early, late = (buffer.batch(torch.tensor([2 * row]).numpy()) for row in (0, 6))
     states = []
     for batch in (early, late):
@@ -123,7 +123,7 @@ def test_recurrent_ppo_replays_its_rollout_exactly_across_episode_ends(model):
     with built(small("ppo", options, "algo.orthogonal_init=false")) as parts:
         for _ in range(3):
             parts.learner.run_iteration()
-        (chunk,) = parts.collector.collect(parts.learner.clock)
+        chunk = parts.collector.collect(parts.learner.clock)
         parts.learner.buffer.add(chunk)
         (rollout,) = parts.learner.buffer.batches_due()
     agent = parts.learner.agent

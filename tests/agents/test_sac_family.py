@@ -124,7 +124,7 @@ def test_droqs_dropout_acts_in_the_critics_and_their_targets_and_only_in_updates
         lambda: agent.policy(state),
     ]
     assert [torch.equal(call(), call()) for call in calls] == [True, True, True]
-    learner._set_training(True)
+    learner._training_mode.set(True)
     assert [torch.equal(call(), call()) for call in calls] == [False, False, True]
     kinds = [
         [type(layer).__name__ for layer in net.encoder]

@@ -260,7 +260,7 @@ def test_a_student_of_tqc_is_taught_every_quantile():
 def test_a_refresh_gives_new_steps_the_largest_priority_held(every, last):
     with built(small("td7", f"buffer.refresh_every={every} buffer.n_step=1 steps=32")) as parts:
         buffer, tops = parts.learner.buffer, []
-        for chunk in (c for _ in range(16) for c in parts.collector.collect(parts.learner.clock)):
+        for chunk in (parts.collector.collect(parts.learner.clock) for _ in range(16)):
             if len(buffer.storage.transitions()) < 32:
                 buffer.add(chunk)
         for _, error in zip(buffer.batches_due(), [32.0, 1, 1], strict=True):

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from rlx.buffers.replay import Replay, ReplayConfig
 from rlx.buffers.storage import row_bytes
-from rlx.core.protocols import BufferContext, Clock, SequenceDemand
+from rlx.core.data_spec import DataSpec, SequenceSpec
+from rlx.core.protocols import BufferContext, Clock
 from rlx.core.spec import ActionSpec, EnvSpec, ObsLeaf
 from tests.buffers.test_replay import GAMMA, film, history, make
 
@@ -58,9 +59,15 @@ def test_a_million_atari_steps_are_estimated_at_their_frames_and_little_more():
 
 
 def sequence_replay(spec, capacity, n_step, length, stride, burn_in, **options):
-    demand = SequenceDemand(1, 0, 12 * length, 1.0, GAMMA, 1, 1, length, stride, burn_in)
+    data_spec = DataSpec(
+        source="envs",
+        batch_kind="sequences",
+        batch_size=12 * length,
+        gamma=GAMMA,
+        sequences=SequenceSpec(length, stride, burn_in),
+    )
     context = BufferContext(spec, torch.device("cpu"), 0, Clock(10**6), None, carry_size=2)
-    return Replay(ReplayConfig(capacity=capacity, n_step=n_step, **options), demand, context)
+    return Replay(ReplayConfig(capacity=capacity, n_step=n_step, **options), data_spec, context)
 
 
 def ages(first):

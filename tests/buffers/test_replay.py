@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from rlx import UsageError
 from rlx.buffers import memory
 from rlx.buffers.replay import Replay, ReplayConfig
-from rlx.core.protocols import BufferContext, Clock, ReplayDemand
+from rlx.core.data_spec import DataSpec
+from rlx.core.protocols import BufferContext, Clock
 from rlx.core.spec import ActionSpec, EnvSpec, ObsLeaf
 
 GAMMA = 0.9
@@ -27,10 +28,18 @@ def make(
     **settings,
 ):
     spec = EnvSpec(leaves, ActionSpec(2, ()), num_envs)
-    demand = ReplayDemand(1, warmup, batch_size, 1.0, GAMMA, update_every, gradient_steps)
+    data_spec = DataSpec(
+        source="envs",
+        batch_kind="transitions",
+        batch_size=batch_size,
+        warmup=warmup,
+        gamma=GAMMA,
+        update_every=update_every,
+        gradient_steps=gradient_steps,
+    )
     config = ReplayConfig(capacity=capacity, n_step=n_step, **settings)
     return spec, Replay(
-        config, demand, BufferContext(spec, torch.device("cpu"), 0, Clock(10**6), goals)
+        config, data_spec, BufferContext(spec, torch.device("cpu"), 0, Clock(10**6), goals)
     )
 
 

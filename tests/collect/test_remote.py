@@ -61,7 +61,7 @@ def test_each_actor_has_its_own_epsilon_envs_and_the_published_buffers(ray):
     options = f"{ACTORS} ray.actors=3 ray.lag=0 ray.publish_every=1 model.normalize_obs=true"
     with built(small("apex", options, "env.num_envs=1 algo.learning_starts=0")) as parts:
         parts.learner.run_iteration()
-        (chunk,) = parts.collector.collect(parts.learner.clock)
+        chunk = parts.collector.collect(parts.learner.clock)
     agents = [handle.worker._actor._agent for handle in ray.handles]
     epsilons = [agent.config.own_epsilon(agent.epsilon, agent.rank).item() for agent in agents]
     assert epsilons == pytest.approx([0.4, 0.4**4.5, 0.4**8])
@@ -94,7 +94,7 @@ def test_free_running_waits_for_no_straggler_and_mixes_up_no_steps(ray, capsys):
     ) as parts:
         learner, chunks = parts.learner, []
         while not learner.clock.done:
-            chunks += learner.collector.collect(learner.clock)
+            chunks.append(learner.collector.collect(learner.clock))
             learner.buffer.add(chunks[-1])
     assert "no repeat or resume is exact" in capsys.readouterr().err
     counts = np.bincount([index for index, _ in ray.served])

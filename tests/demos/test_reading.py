@@ -136,7 +136,7 @@ def test_recorded_steps_load_as_a_training_env_shows_them(env, block_bytes, monk
     view = "env.frame_stack=3 env.observe_last_step=true env.num_envs=1 algo.rollout_steps=84"
     with built(small("ppo", env, view)) as parts:
         parts.collector.random_until = 84
-        (chunk,) = parts.collector.collect(parts.learner.clock)
+        chunk = parts.collector.collect(parts.learner.clock)
     found, _ = read("demos.npz", TD, parts.envs.adapter)
     if "Picky" in env:  # Nothing follows a termination, and a scaled action is rounded.
         for name in ("action", "obs/@last_step", "next_obs/@last_step"):

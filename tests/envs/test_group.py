@@ -13,7 +13,7 @@ COUNTING = "env=tests.toys:Counting"
 
 def experience(*options, steps=7):
     with built(small("ppo", COUNTING, f"algo.rollout_steps={steps}", *options)) as parts:
-        (chunk,) = parts.collector.collect(parts.learner.clock)
+        chunk = parts.collector.collect(parts.learner.clock)
     return {name: column[:, 1].tolist() for name, column in chunk.items()}
 
 

@@ -15,7 +15,7 @@ DOT = "env=tests.games:Dot env.kwargs.side=16 steps=60"
 
 def first_frames(layout):
     with built(small("ppo", DOT, f"env.kwargs.layout={layout} env.frame_stack=2")) as parts:
-        (chunk,) = parts.collector.collect(parts.learner.clock)
+        chunk = parts.collector.collect(parts.learner.clock)
     return chunk["next_obs"]
 
 

@@ -58,7 +58,7 @@ def test_the_target_leaves_forbidden_actions_out(algo, options):
     with built(small(algo, f"env=tests.games:Tempting buffer.n_step=1 {options}")) as parts:
         parts.collector.random_until = 1000
         while not parts.learner.clock.step > 30:
-            parts.learner.buffer.add(*parts.collector.collect(parts.learner.clock))
+            parts.learner.buffer.add(parts.collector.collect(parts.learner.clock))
         batch = next(parts.learner.buffer.batches_due())
     errors = []
     for learner, favour in ((agent, 50.0), (twin, -50.0)):

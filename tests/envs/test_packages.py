@@ -60,7 +60,7 @@ def test_minatar_forgets_its_sticky_action():
 def test_atari_frames_are_skipped_and_stacked_and_only_learning_sees_clipped_rewards():
     options = "env=ALE/SpaceInvaders-v5 env.max_episode_steps=200 algo.rollout_steps=200"
     with built(small("ppo", TINY, options)) as parts:
-        (chunk,) = parts.collector.collect(parts.learner.clock)
+        chunk = parts.collector.collect(parts.learner.clock)
         report = parts.learner.report()
     assert (chunk["obs"].shape, chunk["obs"].dtype) == ((200, 1, 4, 1, 84, 84), np.uint8)
     assert (chunk["reward"].max(), report["train/length"]) == (1, 200)

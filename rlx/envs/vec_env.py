@@ -1,0 +1,53 @@
+"""The interface of a run's training envs. `builders/envs.py` chooses the implementation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from rlx.core.episode_stats import EpisodeStats
+from rlx.core.protocols import Goals, Savable
+from rlx.core.spec import Array, Columns, EnvSpec
+from rlx.envs.adapter import SpaceAdapter
+
+
+class VecEnv(Savable, Protocol):
+    """Several envs that step together. Observations and actions are in the agent's format.
+
+    `load_state_dict` continues the saved episodes. If it cannot, it begins new ones and says that
+    the resume is not exact.
+    """
+
+    spec: EnvSpec
+    adapter: SpaceAdapter  # Converts between the env's own spaces and `spec`.
+    obs: Columns  # Each env's current observation, [env, ...]. The arrays change in place.
+    first: Array  # Which envs are at the start of an episode.
+    stats: EpisodeStats
+
+    def start(self) -> None:
+        """Begin the first episodes of a new run."""
+
+    def step(self, actions: Array, into: Columns, time: int) -> None:
+        """Step every env, and write the transitions to row `time` of the chunk `into`.
+
+        An env whose episode ends is reset in the same call. `next_obs` gets the episode's last
+        observation, and `obs` then holds the first of the next.
+        """
+
+    def play(self, seeds: Sequence[int], act: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """For a population: play one episode for each seed. Returns their returns and lengths.
+
+        `act` is given the index of the episode that each env is playing, or -1 for an idle env.
+        """
+
+    def goals(self) -> Goals:
+        """The reward and termination functions, for HER. Refuses an env that has none."""
+
+    def reward_limit(self) -> float:
+        """Rewards are clipped to plus or minus this for learning. It may be infinite."""
+
+    def persistent_state(self) -> dict[str, Any]:
+        """What the first env keeps from one episode to the next, such as a curriculum."""
+
+    def load_persistent_state(self, state: Mapping[str, Any]) -> None:
+        """Give that state to every env."""
+
+    def close(self) -> None: ...
