@@ -1,1 +1,1 @@
-"""Parts that learn beside any agent, and pay it a bonus for each step."""
+"""Parts that learn beside the agent: exploration bonuses, learned rewards and auxiliary losses."""

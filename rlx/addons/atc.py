@@ -26,15 +26,25 @@ _MOST_EMPTY_BATCHES = 100
 
 class ATCConfig(Settings):
     update_ratio: Rate
+    """Its updates for each gradient step of the agent."""
     lr: Rate
+    """The learning rate."""
     warmup: Whole
+    """Its first updates, over which the learning rate rises from 0."""
     max_grad_norm: Positive | None
+    """Clips the gradient norm. `null` does not."""
     batch_size: Annotated[Count, Field(ge=2)]
+    """Pairs of observations in each update."""
     gap: Count
+    """Env steps from the anchor to the positive."""
     shift: Whole
+    """The most pixels by which an image is shifted at random."""
     embedding_size: Count
+    """The width of the code in which observations are compared."""
     hidden: tuple[Count, ...]
+    """The hidden layers of the predictor."""
     tau: Tau
+    """The Polyak coefficient of the momentum encoder."""
 
 
 class ATC(Addon):
@@ -86,12 +96,14 @@ class ATC(Addon):
                 self.momentum.follow()  # The trunk may have been loaded, or trained, by now.
             self.owed, self.updates = self.owed - 1, self.updates + 1
             self.lr.copy_(self.scheduled_lr * min(1, self.updates / max(1, config.warmup)))
-            anchor, positive, is_whole = sampler.pairs(config.batch_size, config.gap)
-            self.has_paired = self.has_paired or is_whole.is_meta or bool(is_whole.any())
+            anchor, positive, in_one_episode = sampler.pairs(config.batch_size, config.gap)
+            self.has_paired = (
+                self.has_paired or in_one_episode.is_meta or bool(in_one_episode.any())
+            )
             if not self.has_paired:
                 self.require_pairs()
                 continue
-            self.learn_atc(self.augmented(anchor), self.augmented(positive), is_whole)
+            self.learn_atc(self.augmented(anchor), self.augmented(positive), in_one_episode)
 
     def require_pairs(self) -> None:
         if self.updates >= _MOST_EMPTY_BATCHES:
@@ -105,8 +117,11 @@ class ATC(Addon):
         return {leaf.key: shifted(leaves[leaf.key], most) for leaf in self.context.spec.images}
 
     @step
-    def learn_atc(self, anchor: Obs, positive: Obs, is_whole: Tensor) -> None:
-        logits, share = self.logits(anchor, positive), is_whole / is_whole.sum().clamp(min=1)
+    def learn_atc(self, anchor: Obs, positive: Obs, in_one_episode: Tensor) -> None:
+        logits, share = (
+            self.logits(anchor, positive),
+            in_one_episode / in_one_episode.sum().clamp(min=1),
+        )
         loss = -(share * logits.log_softmax(-1).diagonal()).sum()
         self.optimizer.minimize(loss)
         self.momentum.follow(self.config.tau)

@@ -1,7 +1,7 @@
 """Curriculum learning through distilled discriminators (Siripurapu et al. 2020).
 
-DIAYN runs first. Narrower discriminators are then fitted to its buffer, and a fresh agent is paid
-by each in turn, frozen: the narrowest first, and the original last.
+DIAYN runs first. Narrower discriminators are then fitted to its buffer. A new agent gets its reward
+from each of them in order, frozen: the narrowest first, and the original last.
 """
 
 from typing import Annotated
@@ -25,9 +25,13 @@ from rlx.utils.settings import Count, Real
 
 class CLADConfig(DIAYNConfig):
     discover: Annotated[Real, Field(gt=0, lt=1)]
+    """The share of the run that is plain DIAYN."""
     widths: Annotated[tuple[Count, ...], Field(min_length=1)]
+    """The hidden width of each narrower discriminator."""
     fit_steps: Count
+    """Gradient steps in which those are fitted."""
     fit_lr: Rate
+    """The learning rate of that fitting."""
 
 
 class CLAD(DIAYN):
@@ -42,7 +46,8 @@ class CLAD(DIAYN):
         self.narrow = nn.ModuleList(map(self.make_discriminator, layouts))
         self.narrow_optimizer = self.adam("narrow", self.narrow.parameters(), config.fit_lr)
         self.has_learned, self.fitted = False, 0
-        self.stage = 0  # 0 while the first agent plays; then which discriminator pays, from 1.
+        # 0 during DIAYN. After it, the number of the discriminator that gives the reward, from 1.
+        self.stage = 0
         budget, warmup = context.clock.budget, context.data_spec.warmup
         if min(config.discover, 1 - config.discover) * budget <= warmup:
             say(
@@ -66,7 +71,7 @@ class CLAD(DIAYN):
         clock, is_new, stages = self.context.clock, not self.stage, len(self.narrow) + 1
         start = (clock.step if is_new else clock.origin) + self.context.data_spec.warmup
         passed = stages * max(0, clock.step - start) // max(1, clock.budget - start)
-        self.stage = max(self.stage, 1 + passed)  # A longer budget never takes it back.
+        self.stage = max(self.stage, 1 + passed)  # Extending the run never lowers it.
         return is_new
 
     def observe(self, chunk: Columns, is_learning: bool = True) -> None:
@@ -84,7 +89,7 @@ class CLAD(DIAYN):
 
     @step
     def learn_narrow(self, obs: Obs) -> None:
-        """To the true skills, not to the original's guesses."""
+        """Fit them to the true skills, not to the original discriminator's predictions."""
         loss = -torch.stack([self.log_q(one, obs).mean() for one in self.narrow]).sum()
         self.narrow_optimizer.minimize(loss)
         self.metrics.add("loss/narrow", loss / len(self.narrow))

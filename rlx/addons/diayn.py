@@ -1,4 +1,4 @@
-"""Diversity is all you need (Eysenbach et al. 2018): a skill is paid for being recognisable."""
+"""Diversity is all you need (Eysenbach et al. 2018): skills that can be told apart by state."""
 
 import math
 from typing import Annotated, ClassVar
@@ -22,10 +22,15 @@ from rlx.utils.settings import Count, Real, Settings, Whole
 
 class DIAYNConfig(Settings):
     lr: Rate
+    """The discriminator's learning rate."""
     batch_size: Count
+    """Observations in each of its gradient steps."""
     hidden: tuple[Count, ...]
+    """Its hidden layers."""
     sees: tuple[Whole, ...] | None
+    """The positions in the flattened observation that it sees. `null` is all."""
     floor: Annotated[Real, Field(lt=0)] | None
+    """The lowest value of log q in the reward. `null` has no limit."""
 
 
 class DIAYN(RewardModel):
@@ -62,7 +67,7 @@ class DIAYN(RewardModel):
         return discriminator(state)
 
     def log_q(self, discriminator: nn.Module, obs: Obs) -> Tensor:
-        """Of the skill that `obs` was reached with."""
+        """log q(z | s), for the skill z that `obs` was reached with."""
         assert isinstance(obs, dict)
         logits = self.logits(discriminator, self.inputs.features(obs))
         return select(logits.log_softmax(-1), obs[SKILL.partition("/")[2]])
@@ -75,7 +80,7 @@ class DIAYN(RewardModel):
     @step
     @torch.no_grad()
     def log_accuracy(self, raw: Tensor, skill: Tensor, is_learning: bool) -> None:
-        """On steps that the discriminator has not learned from."""
+        """Log the accuracy on new steps, which the discriminator has not learned from."""
         self.metrics.add(
             "skills/accuracy", self.logits(self.discriminator, raw).argmax(-1) == skill
         )

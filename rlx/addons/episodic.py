@@ -1,4 +1,4 @@
-"""NGU's episodic novelty: how unlike the states that its episode has seen a state is."""
+"""NGU's episodic novelty: a state's distance from the earlier states of its episode."""
 
 import numpy as np
 

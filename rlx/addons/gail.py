@@ -1,4 +1,7 @@
-"""Generative adversarial imitation (Ho and Ermon 2016): the reward is for passing as the expert."""
+"""Generative adversarial imitation learning (GAIL; Ho and Ermon 2016).
+
+A discriminator learns to tell the agent's steps from demonstrated ones, and gives the reward.
+"""
 
 import math
 from typing import Annotated, Literal
@@ -20,18 +23,24 @@ from rlx.utils.settings import AnyCase, Count, Fraction, Settings
 # From the logit of D, the chance that a step is the expert's.
 _REWARDS = {
     "logit": lambda logit: logit,
-    "positive": lambda logit: -logsigmoid(-logit),  # -log(1 - D) pays for surviving,
-    "negative": logsigmoid,  # and log D for ending.
+    "positive": lambda logit: -logsigmoid(-logit),  # -log(1 - D) rewards surviving,
+    "negative": logsigmoid,  # and log D rewards ending.
 }
 
 
 class GAILConfig(Settings):
     weight: Probability
+    """The weight of the imitation reward. The env's reward has 1 minus this."""
     reward: Annotated[Literal["logit", "positive", "negative"], AnyCase]
+    """`logit` is log D - log(1 - D), `positive` is -log(1 - D), and `negative` is log D."""
     max_accuracy: Fraction
+    """The discriminator D skips a batch on which it is more accurate than this."""
     lr: Rate
+    """The discriminator's learning rate."""
     batch_size: Count
+    """The agent's steps in each of its batches, beside as many demonstrated ones."""
     hidden: tuple[Count, ...]
+    """Its hidden layers."""
 
 
 class GAIL(RewardModel):
@@ -53,7 +62,7 @@ class GAIL(RewardModel):
         self.bounds = torch.tensor([math.inf if c in unbounded else 1.0 for c in columns])
 
     def observe(self, chunk: Columns) -> None:
-        """Set each new step against a demonstrated one, once."""
+        """Train the discriminator on each new step once, beside as many demonstrated ones."""
         assert self.context.demos is not None
         for batch in self.lessons.add(flattened(chunk, [*self.inputs.names, "action"])):
             expert = self.context.demos.sample(self.config.batch_size)

@@ -1,4 +1,4 @@
-"""How add-ons read experience: as standardised vectors, and in batches of a fixed size."""
+"""The inputs of add-ons: standardised observations, in minibatches of a fixed size."""
 
 from collections.abc import Iterable, Iterator
 
@@ -35,7 +35,7 @@ class NormalizedObs(nn.Module):
 
 
 class MinibatchQueue(Stateful):
-    """Deals out each transition once, in shuffled batches of a fixed size."""
+    """Yields each transition once, in shuffled minibatches of a fixed size."""
 
     def __init__(self, size: int) -> None:
         self.size = size

@@ -20,7 +20,9 @@ _INVERSE_WIDTH = 128
 
 class NGUConfig(NoveltyConfig):
     neighbours: Count
+    """The nearest embeddings in the episode's memory that the novelty is computed from."""
     memory: Count
+    """The most embeddings that are kept for each env."""
 
 
 class NGU(Bonus):
@@ -33,7 +35,8 @@ class NGU(Bonus):
         self.inputs, self.lessons = NormalizedObs(spec), MinibatchQueue(config.batch_size)
         model, size = context.make_model(config.hidden), self.inputs.features.size
         self.lifelong = RandomNetworkDistillation(model, size, config.embedding_size)
-        # Trained to tell the action between two states, it keeps what the agent can control.
+        # It is trained to predict the action between two states, so it keeps what the agent
+        # controls.
         self.embedding = Network(model, size, config.embedding_size)
         self.inverse = nn.Sequential(
             nn.Linear(2 * config.embedding_size, _INVERSE_WIDTH),

@@ -11,10 +11,15 @@ from rlx.utils.settings import Count, Settings
 
 class NoveltyConfig(Settings):
     coef: Rate
+    """The weight of the bonus, in the units of the reward."""
     lr: Rate
+    """The learning rate."""
     batch_size: Count
+    """New steps for each gradient step."""
     hidden: tuple[Count, ...]
+    """The hidden layers of each network."""
     embedding_size: Count
+    """The outputs of each network."""
 
 
 class RandomNetworkDistillation(nn.Module):

@@ -9,7 +9,7 @@ from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext, Bonus
 from rlx.core.spec import Array, Columns
 
-_MOST = 10  # A bonus, before its coefficient. The first few errors have no spread to divide by.
+_MAX_BONUS = 10  # Before the coefficient. At first, the errors' standard deviation is nearly 0.
 
 
 class RND(Bonus):
@@ -37,7 +37,7 @@ class RND(Bonus):
     def rnd_bonus(self, raw: Tensor) -> Tensor:
         self.inputs.moments.update(raw)
         errors = self.networks.measure(self.inputs(raw))
-        bonus = (errors / self.networks.moments.std()).clamp(max=_MOST)
+        bonus = (errors / self.networks.moments.std()).clamp(max=_MAX_BONUS)
         self.metrics.add("bonus/rnd", bonus)
         return self.coef * bonus
 

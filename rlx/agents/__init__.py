@@ -1,4 +1,4 @@
-"""One file per update rule. The names listed here are public: what an algorithm is made of."""
+"""The algorithms, one to a file. The names listed here are public, for writing your own."""
 
 from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model, OffPolicyConfig, OnPolicyConfig

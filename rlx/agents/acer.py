@@ -17,16 +17,22 @@ from rlx.ops.returns import retrace
 from rlx.ops.surrogates import project_to_trust_region
 from rlx.utils.settings import Positive, Tau, Whole
 
-_LEAST = 1e-6  # Of a probability that is divided by.
+_MIN_PROBABILITY = 1e-6  # For one that is divided by.
 
 
 class ACERConfig(RolloutConfig, SeparateOptimizersConfig):
     replay_ratio: Whole
+    """Updates on stored segments, for each update on a new rollout."""
     replay_starts: Whole
+    """Env steps before the first update on a stored segment."""
     truncation: Positive
+    """The largest importance weight. A bias correction covers the rest."""
     trust_region: Positive | None
+    """Limits each step's KL divergence from an averaged policy. `null` does not."""
     tau: Tau
+    """The Polyak coefficient of that averaged policy."""
     entropy_coef: Rate
+    """The weight of the entropy bonus."""
 
     def data_spec(self, num_envs: int) -> DataSpec:
         size = self.rollout_steps * num_envs
@@ -46,7 +52,7 @@ class ACER(Agent):
     actions = ("discrete",)
     compilable = True
     obeys_masks = True
-    records_next_carry = True  # The carry that `act` returns is the behaviour's probabilities.
+    records_next_carry = True  # `act` returns the behaviour policy's probabilities as its carry.
 
     config: ACERConfig
     policy: SoftmaxPolicy
@@ -66,8 +72,8 @@ class ACER(Agent):
         self.entropy_coef = self.rates.add("entropy_coef", config.entropy_coef)
 
     def unused_settings(self) -> list[str]:
-        idle = super().unused_settings() + ([] if self.config.trust_region else ["tau"])
-        return idle + ([] if self.config.replay_ratio else ["replay_starts", "truncation"])
+        unused = super().unused_settings() + ([] if self.config.trust_region else ["tau"])
+        return unused + ([] if self.config.replay_ratio else ["replay_starts", "truncation"])
 
     def initial_carry(self, num_envs: int) -> Tensor:
         return torch.zeros(num_envs, len(self.policy.combinations), device=self.device)
@@ -86,32 +92,32 @@ class ACER(Agent):
     def learn(self, rollout: Rollout) -> None:
         policy, config = self.policy, self.config
         assert rollout.next_carry is not None
-        state, allowed = policy.features(rollout.obs), policy.allowed(rollout.obs)
-        log_pi, every_q = policy.log_probs(state, allowed), self.critic(state)
+        features, allowed = policy.features(rollout.obs), policy.allowed(rollout.obs)
+        log_pi, all_q = policy.log_probs(features, allowed), self.critic(features)
         pi, index = log_pi.exp(), policy.index_of(rollout.action)
-        q = select(every_q, index)
+        q = select(all_q, index)
         with torch.no_grad():
-            ratios = pi / rollout.next_carry.clamp(min=_LEAST)
-            next_state = policy.features(rollout.next_obs)
-            next_pi = policy.log_probs(next_state, policy.allowed(rollout.next_obs)).exp()
-            next_value = (next_pi * self.critic(next_state)).sum(-1)
+            ratios = pi / rollout.next_carry.clamp(min=_MIN_PROBABILITY)
+            next_features = policy.features(rollout.next_obs)
+            next_pi = policy.log_probs(next_features, policy.allowed(rollout.next_obs)).exp()
+            next_value = (next_pi * self.critic(next_features)).sum(-1)
             discount = config.gamma * ~rollout.terminated
             target = retrace(
                 rollout.reward, discount, q, next_value, select(ratios, index), rollout.first
             )
-            ascent = self.ascent(log_pi, every_q, ratios, index, target)
-            ascent = masked(ascent, allowed, 0)
+            gradient = self.policy_gradient(log_pi, all_q, ratios, index, target)
+            gradient = masked(gradient, allowed, 0)
             if config.trust_region is not None:
-                average = masked(self.target_average(state), allowed).softmax(-1)
-                kl_gradient = -average / pi.clamp(min=_LEAST)
-                ascent = project_to_trust_region(ascent, kl_gradient, config.trust_region)
+                average = masked(self.target_average(features), allowed).softmax(-1)
+                kl_gradient = -average / pi.clamp(min=_MIN_PROBABILITY)
+                gradient = project_to_trust_region(gradient, kl_gradient, config.trust_region)
         self.descend("critic", self.critic_optimizer, (q - target).square().mean())
-        self.descend("actor", self.actor_optimizer, -(pi * ascent).sum(-1).mean())
+        self.descend("actor", self.actor_optimizer, -(pi * gradient).sum(-1).mean())
         self.target_average.follow(config.tau)
         self.metrics.add("q", q)
         self.metrics.add("entropy", -(pi * log_pi).sum(-1))
 
-    def ascent(
+    def policy_gradient(
         self, log_pi: Tensor, q: Tensor, ratios: Tensor, index: Tensor, target: Tensor
     ) -> Tensor:
         """The objective's gradient with respect to the probabilities: [time, env, actions]."""
@@ -121,4 +127,8 @@ class ACER(Agent):
         truncated = is_taken * ratios.clamp(max=limit) * (target.unsqueeze(-1) - value)
         # What truncation left out, estimated under the policy itself, where pi cancels.
         correction = (1 - limit / ratios).clamp(min=0) * (q - value)
-        return truncated / pi.clamp(min=_LEAST) + correction - self.entropy_coef * (log_pi + 1)
+        return (
+            truncated / pi.clamp(min=_MIN_PROBABILITY)
+            + correction
+            - self.entropy_coef * (log_pi + 1)
+        )

@@ -1,4 +1,7 @@
-"""TD7's policy checkpoints: a policy stands still, and is kept if its worst episode is best."""
+"""TD7's policy checkpoints. Updates pause while the policy plays some training episodes.
+
+If its worst return is at least that of the last checkpoint, it becomes the new checkpoint.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,24 +12,29 @@ from rlx.core.spec import Columns
 from rlx.core.state import Stateful
 from rlx.utils.settings import Fraction, Settings, Whole
 
-LONGEST_EPISODE = 10_000  # Steps. A longer one counts as several, or an endless one would halt all.
+# A longer episode counts as several, or one that never ends would stop all updates.
+LONGEST_EPISODE = 10_000
 
 
 class AssessmentConfig(Settings):
     assessment_episodes: Whole
+    """Episodes on which a policy is scored. 0 turns policy checkpoints off."""
     assessment_starts: Whole
+    """Updates before which an assessment is only one episode."""
     assessment_slack: Fraction
+    """The share by which the return to beat is lowered at that point."""
 
 
 class WorstEpisode(Stateful):
     """Implements `Assessment`. It calls `keep` for each policy that passes.
 
-    It judges the first episodes to begin. With several envs, the first to end would be the short.
+    It counts the first episodes to begin. With several envs, the first to end would be the
+    shortest.
     """
 
     def __init__(self, config: AssessmentConfig, num_envs: int, keep: Callable[[], None]) -> None:
         self._config, self._keep = config, keep
-        self.bar, self.is_thorough = -math.inf, False
+        self.bar, self.is_thorough = -math.inf, False  # `bar` is the return to beat.
         self.returns, self.lengths = np.zeros(num_envs), np.zeros(num_envs, np.int64)
         self.is_judged, self.is_whole = np.zeros(num_envs, bool), np.zeros(num_envs, bool)
         self.begin(0)

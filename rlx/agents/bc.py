@@ -10,6 +10,7 @@ from rlx.nn.hybrid import ActionHead, is_hybrid
 
 class BCConfig(ImitationConfig):
     action_head: ActionHead
+    """For hybrid actions: how the continuous part depends on the discrete choice."""
 
     def head(self) -> str:
         return self.action_head

@@ -16,8 +16,11 @@ from rlx.utils.settings import Positive
 
 class CEMConfig(EvolutionConfig):
     sigma: Positive
+    """The initial standard deviation of each weight."""
     elite_share: Annotated[Positive, Field(lt=1)]
+    """The share of the population, from the best, to which the distribution is refitted."""
     extra_sigma: Rate
+    """Its square is added to the variance after each refit."""
 
 
 class CEM(EvolutionStrategy):

@@ -23,12 +23,15 @@ _LARGEST = 10_000
 
 class CMAESConfig(EvolutionConfig):
     population: Annotated[Count, Field(ge=4)]
+    """Members in each generation."""
     sigma: Positive
+    """The initial step size."""
     diagonal: AutoFlag
+    """Whether the covariance is diagonal. `auto` is true above 1,000 weights."""
 
 
 class Search:
-    """The library's optimiser, over the shift from the first weights. It minimises."""
+    """The `cmaes` library's minimiser. It searches the offset from the initial weights."""
 
     def __init__(self, config: CMAESConfig, size: int) -> None:
         require_extra("cmaes", "algo=cmaes", "cmaes")

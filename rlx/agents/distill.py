@@ -1,8 +1,8 @@
 """Policy distillation (Rusu et al. 2016): a student minimises KL(teacher, student).
 
-The student's dimensions and choices are independent, so that KL depends on the teacher only
-through each one's marginal, and for a Gaussian only through its mean and spread. Those are the
-label.
+The student's action dimensions are independent. So the loss depends only on the teacher's marginal
+for each: probabilities for a choice, and a mean and standard deviation for a continuous dimension.
+Those are the label.
 """
 
 import torch
@@ -24,7 +24,9 @@ _LEAST_STD = 1e-3
 
 class DistillConfig(ImitationConfig, StudentConfig):
     temperature: Positive
+    """The temperature of the softmax over a teacher's Q values."""
     teacher_steps: Count
+    """Env steps that the teacher plays to make the dataset, if there are no demonstrations."""
 
 
 class Distill(ImitationAgent, Student):

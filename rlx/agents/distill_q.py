@@ -20,14 +20,15 @@ from rlx.utils.nested import without
 
 
 class DistillQConfig(StudentConfig):
-    student: dict[str, Any] | None  # The teacher's `algo` section.
+    student: dict[str, Any] | None
+    """rlx sets this to the teacher's `algo` section."""
 
 
 class DistillQ(Student):
-    """The actor is fitted too, so that the result can be scored, and can seed a whole run.
+    """The actor is fitted too, so that the result can be evaluated, and can be an `init_from`.
 
-    The teacher's class defines `critic_values(features, action)`: all that its critics say, with
-    no noise, as [batch, n].
+    The teacher's class must define `critic_values(features, action)`, which returns all outputs of
+    its critics, without noise, as [batch, n].
     """
 
     Config = DistillQConfig
@@ -55,7 +56,7 @@ class DistillQ(Student):
         self.shared_optimizer = self.optimizer("shared", networks.parameters())
 
     def init_from_teacher(self, teacher: Agent) -> None:
-        """Take over what is no network: the temperature, and where the schedules stand."""
+        """Copy the values that no network holds: the temperature and the scheduled values."""
         teacher = _inner(teacher)
         self.student.rates.load_state_dict(teacher.rates.state_dict())
         theirs = teacher.learned()
@@ -93,8 +94,8 @@ class DistillQ(Student):
 
     def validate(self, batches: Iterable[Transitions]) -> MetricsRow:
         own, wanted = map(torch.cat, zip(*(self.pairs(b)[0] for b in batches), strict=True))
-        error, spread = (own - wanted).square().mean(), wanted.var(0, correction=0).mean()
-        return {"holdout/loss": error.item(), "holdout/r2": (1 - error / (spread + 1e-12)).item()}
+        error, variance = (own - wanted).square().mean(), wanted.var(0, correction=0).mean()
+        return {"holdout/loss": error.item(), "holdout/r2": (1 - error / (variance + 1e-12)).item()}
 
 
 def _inner(agent: Agent) -> Agent:

@@ -19,7 +19,9 @@ from rlx.utils.settings import Count
 
 class EvolutionConfig(AgentConfig):
     population: Annotated[Count, Field(ge=2)]
+    """Members in each generation."""
     episodes: Count
+    """Episodes that each member plays. Its fitness is their mean return."""
 
     def data_spec(self, num_envs: int) -> DataSpec:
         return DataSpec(
@@ -51,7 +53,8 @@ class EvolutionStrategy(PopulationAgent):
         """The next generation's offsets from the mean: [population, size]."""
 
     @abstractmethod
-    def refit(self, offsets: Tensor, fitness: Array) -> None: ...
+    def refit(self, offsets: Tensor, fitness: Array) -> None:
+        """Update the search distribution from each member's offset and fitness."""
 
     def members(self) -> Tensor:
         if not len(self.offsets):

@@ -1,4 +1,4 @@
-"""What behaviour cloning and policy distillation share: everything but the loss."""
+"""The base of behaviour cloning and policy distillation, which differ only in their loss."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ class ImitationConfig(OfflineConfig, StdConfig):
 
 
 class ImitationAgent(OfflineAgent):
-    """Its policy is PPO's, which can go on from it."""
+    """It has PPO's policy, so a PPO run can start from its weights."""
 
     actions = ("bounded", "unbounded", "discrete")
     obeys_masks = True
@@ -42,7 +42,7 @@ class ImitationAgent(OfflineAgent):
 
     @abstractmethod
     def loss(self, pi: Distribution, batch: Transitions) -> Tensor:
-        """For each row."""
+        """The loss of each row: [batch]."""
 
     def unused_settings(self) -> list[str]:
         return super().unused_settings() + self.config.unused_std_keys(self.spec.action)

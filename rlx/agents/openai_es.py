@@ -15,6 +15,7 @@ from rlx.core.spec import Array, EnvSpec
 
 class OpenAIESConfig(EvolutionConfig, GradientConfig):
     sigma: Rate
+    """The standard deviation of the perturbations."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -42,8 +43,10 @@ class OpenAIES(EvolutionStrategy):
 
     def refit(self, offsets: Tensor, fitness: Array) -> None:
         utility = torch.tensor(centred_ranks(fitness), dtype=torch.float32, device=self.device)
-        ascent = self.shaped(utility @ offsets / (len(fitness) * self.sigma.square()))
-        gain = sum((weight * ascent[name]).sum() for name, weight in self.policy.named_parameters())
+        gradient = self.shaped(utility @ offsets / (len(fitness) * self.sigma.square()))
+        gain = sum(
+            (weight * gradient[name]).sum() for name, weight in self.policy.named_parameters()
+        )
         assert isinstance(gain, Tensor)
         self.metrics.add("grad_norm/mean", self.mean_optimizer.minimize(-gain))
 

@@ -24,14 +24,23 @@ from rlx.utils.settings import AnyCase, Count, Fraction
 
 class OptionCriticConfig(OnPolicyConfig, StdConfig, SeparateOptimizersConfig):
     options: Annotated[Count, Field(ge=2)]
+    """The number of options."""
     deliberation_cost: Rate
+    """The cost of ending an option, in the critic's units. A larger one gives longer options."""
     inner: Annotated[Literal["ppo", "a2c"], AnyCase]
+    """How the options' policies learn: by PPO's epochs, or by one A2C step on each rollout."""
     clip: Rate
+    """The probability ratio is clipped to 1 plus or minus this."""
     gae_lambda: Fraction
+    """The lambda of generalised advantage estimation."""
     entropy_coef: Rate
+    """The weight of the entropy bonus for each option's policy."""
     option_entropy_coef: Rate
+    """The weight of the entropy bonus for the policy over options."""
     normalize_advantage: bool
+    """Whether advantages are standardised within each minibatch."""
     normalize_reward: bool
+    """Whether rewards are divided by the running standard deviation of the discounted return."""
 
     def minibatches(self, num_envs: int) -> int:
         return super().minibatches(num_envs) if self.inner == "ppo" else 1
@@ -41,7 +50,7 @@ class OptionCriticConfig(OnPolicyConfig, StdConfig, SeparateOptimizersConfig):
 
 
 class Samples(NamedTuple):
-    """A rollout as the policy that played it saw it, each [time * env, ...]."""
+    """A rollout, with what the networks made of it before any update. Each is [time * env, ...]."""
 
     state: Tensor
     mask: Tensor | None
@@ -89,8 +98,8 @@ class OptionCritic(Agent):
         self.option_entropy_coef = self.rates.add("option_entropy_coef", config.option_entropy_coef)
 
     def unused_settings(self) -> list[str]:
-        idle = super().unused_settings() + self.config.unused_std_keys(self.spec.action)
-        return idle + ([] if self.config.inner == "ppo" else ["clip", "epochs", "batch_size"])
+        unused = super().unused_settings() + self.config.unused_std_keys(self.spec.action)
+        return unused + ([] if self.config.inner == "ppo" else ["clip", "epochs", "batch_size"])
 
     def initial_carry(self, num_envs: int) -> Tensor:
         return torch.zeros(num_envs, 2 * self.config.options, device=self.device)
@@ -124,14 +133,14 @@ class OptionCritic(Agent):
         )
         state, next_state = policy.features(rollout.obs), policy.features(rollout.next_obs)
         now, then = policy.options(state), policy.options(next_state)
-        every_q, next_q = self.critic(state), self.critic(next_state)
+        all_q, next_q = self.critic(state), self.critic(next_state)
         value, next_value = (
             (options.log_probs.exp() * q).sum(-1, keepdim=True)
-            for options, q in ((now, every_q), (then, next_q))
+            for options, q in ((now, all_q), (then, next_q))
         )
-        # On arrival, the option goes on or ends.
+        # The value on arrival in s', where the option either continues or terminates.
         arrival = (option * torch.lerp(next_q, next_value, then.termination)).sum(-1)
-        q, reward = (option * every_q).sum(-1), rollout.reward
+        q, reward = (option * all_q).sum(-1), rollout.reward
         if config.normalize_reward:
             reward = self.reward_scale(reward, rollout.first)
         ends = rollout.terminated, rollout.truncated
@@ -145,7 +154,7 @@ class OptionCritic(Agent):
             "option_length", q.numel() / (1 - option * previous).amin(-1).sum().clamp(1)
         )
         given = state, mask, option, previous, rollout.action
-        fields = *given, log_prob, advantage, q + advantage, every_q - value
+        fields = *given, log_prob, advantage, q + advantage, all_q - value
         return Samples._make(None if field is None else field.flatten(0, 1) for field in fields)
 
     @step

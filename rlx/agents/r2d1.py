@@ -26,10 +26,15 @@ from rlx.utils.settings import Count, Fraction, Real, Whole
 
 class R2D1Config(QLearningConfig):
     sequence_length: Count
+    """The steps of a sequence that have a loss. `batch_size` counts such steps."""
     sequence_overlap: Annotated[Real, Field(ge=0, lt=1)]
+    """The share of those steps that a sequence has in common with the next."""
     burn_in: Whole
+    """Earlier steps, which only warm up the recurrent state."""
     rescale: bool
+    """Whether the network learns values that are squashed by R2D2's invertible function."""
     priority_max_share: Fraction
+    """A sequence's priority is this share of its largest error, plus the rest of its mean error."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -118,7 +123,7 @@ class R2D1(Agent):
 
 
 def _replayed(core: torch.nn.Module | None, features: Tensor, batch: Sequences) -> Tensor:
-    """A core's outputs after the burn-in, which it goes through by itself from the stored state."""
+    """The recurrent core's outputs after the burn-in, which starts from the stored state."""
     assert isinstance(core, RecurrentCore)
     burn_in = len(batch.is_burn_in)
     state = core.burn_in(features[:burn_in], batch.carry, batch.is_burn_in)

@@ -1,1 +1,1 @@
-"""What holds experience, and decides which batches are due."""
+"""Buffers, which store transitions and make the batches that the agent learns from."""

@@ -1,4 +1,4 @@
-"""From selected transitions to a batch: follow a window, relabel, reward, fold n steps."""
+"""Builds a batch from sampled transitions: HER's relabelling, a reward model, n-step returns."""
 
 from dataclasses import replace
 
@@ -17,11 +17,11 @@ from rlx.core.protocols import BufferContext
 from rlx.core.spec import Array
 from rlx.utils.transfers import all_to_device
 
-_ONE_STEP = "one_step:"  # Before the names of the fields that differ when nothing is folded.
+_ONE_STEP = "one_step:"  # The prefix of the fields of `Batch.one_step`.
 
 
 class BatchBuilder:
-    """Reads one ring. Rewards change before the fold, or the n-step sums would go stale."""
+    """Reads one storage. Rewards are replaced before the n-step return sums them."""
 
     def __init__(
         self,
@@ -52,7 +52,8 @@ class BatchBuilder:
         goals = self.hindsight and self.hindsight.relabel(start, window)
         if self._reward_model:
             cells = np.where(window.inside, window.cells, window.cells[:, :1])
-            # Each ring's share of a batch varies, and each shape would be compiled anew.
+            # The demonstrations' share of a batch varies, so pad it: each new shape would be
+            # compiled.
             rows = max(len(start), self._data_spec.batch_size + self._data_spec.demo_batch_size)
             steps = as_transitions(self.sampler.fields(np.resize(cells, rows * self._n_step)))
             reward = Addon.to_numpy(self._reward_model(steps))[: cells.size]

@@ -1,4 +1,4 @@
-"""The buffer of an offline run: a recording, with a share of it held out."""
+"""The buffer of an offline run: a fixed dataset, with a share of it held out for validation."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,11 +19,11 @@ from rlx.utils.randomness import Stream, derive_seed
 from rlx.utils.settings import Settings
 from rlx.utils.transfers import to_device
 
-_MOST_SCORED = 5000  # Held-out steps, as they are scored for every log row.
+_MOST_SCORED = 5000  # Held-out transitions. They are scored for every metrics row.
 
 
 class Dataset(TransientBuffer):
-    """Implements `HoldoutBuffer`. Each turn is due one batch."""
+    """Implements `HoldoutBuffer`. Each iteration gets one batch."""
 
     serves = ("dataset", "examples"), ("dataset", "transitions")
 
@@ -72,7 +72,10 @@ class Dataset(TransientBuffer):
 
 
 def _held_out(storage: ReplayStorage, share: float, rng: np.random.Generator) -> Array:
-    """Whole episodes, since neighbouring steps are nearly the same; of too few, the last steps."""
+    """Which transitions to hold out: whole episodes, since neighbouring steps are nearly the same.
+
+    If there are too few episodes, it is the last steps.
+    """
     held = storage.transitions()
     first = storage.host["first"][np.arange(held.start, held.stop) % storage.cells]
     first = first.reshape(-1, storage.num_envs).T.copy()

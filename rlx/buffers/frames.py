@@ -10,9 +10,10 @@ from rlx.utils.transfers import to_device
 
 
 class Frames:
-    """Holds the frame that each transition led to, and the one that each episode began with.
+    """Stores the newest frame of each `next_obs`, and the first frame of each episode.
 
-    Its ring is longer than replay's by one stack, so that the oldest transition is whole.
+    It is longer than the replay storage by one stack, so that the oldest transition has all its
+    frames.
     """
 
     def __init__(
@@ -20,7 +21,8 @@ class Frames:
     ) -> None:
         self._leaf, self._envs, self._frame = leaf, num_envs, leaf.shape[-3:]
         self._depth = leaf.shape[0] if len(leaf.shape) == 4 else 1
-        # Of a first stack; a true one repeats a frame.
+        # Frames kept of a stack that is marked `first`. At a true episode start, they are all the
+        # same.
         self._kept = self._depth if has_breaks else 1
         self._keys = f"next_{leaf.name}", f"starts/{leaf.name}", f"head/{leaf.name}"
         blank = {"frame": np.zeros((num_envs, *self._frame), np.uint8)}
@@ -34,8 +36,9 @@ class Frames:
         self._starts.clear()
 
     def pack(self, chunk: Columns) -> Columns:
-        """What is stored of these transitions: each one's new frame, the first frame of each
-        episode that begins, and the whole stack that they start from."""
+        """The arrays to store: each transition's new frame, the first frame of each new episode,
+        and the whole stack at the start of the chunk.
+        """
         shape = (*chunk["first"].shape, self._depth, *self._frame)
         obs, next_obs = (chunk[k].reshape(shape) for k in (self._leaf.name, self._keys[0]))
         arrays = next_obs[:, :, -1], obs[:, :, -self._kept :][chunk["first"]], obs[0]

@@ -1,4 +1,4 @@
-"""Hindsight experience replay (Andrychowicz et al. 2017): goals that were reached instead."""
+"""Hindsight experience replay (HER; Andrychowicz et al. 2017): relabels with achieved goals."""
 
 from dataclasses import dataclass
 
@@ -35,7 +35,7 @@ class NewGoals:
 
 
 class Hindsight:
-    """It keeps no state of its own: where episodes begin and end is read off the ring."""
+    """It needs no saved state, because it finds each episode's start and end in the storage."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Hindsight:
         self._has_seen_termination = False
 
     def relabel(self, start: Array, window: Windows) -> NewGoals:
-        """Give a share of the windows another goal, with its rewards and terminations."""
+        """Give a share of the windows a new goal, and recompute their rewards and terminations."""
         self._index_new()
         rows = np.flatnonzero(self._rng.random(len(start)) < self._share)
         goals = self._goal(_ACHIEVED, self._source(start[rows]) % self._storage.cells)
@@ -73,7 +73,7 @@ class Hindsight:
         return NewGoals(rows, goals)
 
     def _source(self, start: Array) -> Array:
-        """For each transition, the one of its episode whose outcome becomes its goal."""
+        """For each transition: the step of its episode whose achieved goal it gets."""
         storage, cells = self._storage, start % self._storage.cells
         held, envs = storage.transitions(), storage.num_envs
         newest = held.stop - envs + start % envs
@@ -105,7 +105,7 @@ class Hindsight:
             self._last[episode % storage.cells] = number - envs
 
     def check_newest(self, count: int, origin: str = "step returned") -> None:
-        """The env's functions must explain the rewards that were just added."""
+        """Check that `compute_reward` gives the rewards of the `count` newest transitions."""
         host, numbers = self._storage.host, self._storage.transitions()[-count:]
         cells = np.arange(numbers.start, numbers.stop) % self._storage.cells
         if not self._has_seen_termination and host["terminated"][cells].any():

@@ -1,4 +1,4 @@
-"""Decides where a buffer can live, before training rather than hours into it."""
+"""Checks before training that a buffer fits in memory, and chooses its device."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""Replay: what is due, and which of its own steps and of the demonstrations a batch holds."""
+"""The replay buffer: when batches are due, and which transitions and demonstrations they hold."""
 
 from collections.abc import Iterator, Mapping
 from operator import is_
@@ -29,13 +29,21 @@ from rlx.utils.transfers import to_device
 
 class ReplayConfig(Settings):
     capacity: Count
+    """Transitions over all envs. The oldest are overwritten."""
     n_step: Count
-    alpha: Fraction | None = None  # These two come with buffer=prioritized,
+    """The number of rewards that are summed before the TD target bootstraps."""
+    alpha: Fraction | None = None
+    """With priorities: their exponent. 0 samples uniformly."""
     beta: Probability | None = None
+    """With priorities: the exponent of the importance weights."""
     strategy: Annotated[Literal["future", "final", "episode"], AnyCase] | None = None
-    relabel: Fraction | None = None  # and these two with buffer=her.
+    """With HER: where in the episode a new goal comes from."""
+    relabel: Fraction | None = None
+    """With HER: the share of sampled transitions that get a new goal."""
     demo_bonus: NonNegative | None = None
+    """With priorities: added to the priority of each demonstration."""
     refresh_every: Count | None = None
+    """Updates after which the priority of new transitions is reset to the highest one stored."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -49,7 +57,7 @@ class ReplayConfig(Settings):
 
 
 class Replay:
-    """Implements `ReplayBuffer`. A stage that the config does not ask for is left out."""
+    """Implements `ReplayBuffer`. Priorities, HER and demonstrations are each optional."""
 
     Config = ReplayConfig
     serves = ("envs", "transitions"), ("envs", "sequences")
@@ -58,7 +66,7 @@ class Replay:
         spec, self._device, self._clock = context.spec, context.device, context.clock
         _check_fit(config, data_spec, context)
         goals = context.goals() if config.strategy else None
-        # A run never fills more than its budget. Sampling does not depend on the ring's length.
+        # A run never stores more than its budget. Sampling does not depend on the storage's length.
         most_rows = self._clock.budget // spec.num_envs + data_spec.chunk_steps
         length = min(config.capacity // spec.num_envs, most_rows)
         sequences, carry_size, size = data_spec.sequences, 0, row_bytes(spec)
@@ -86,7 +94,7 @@ class Replay:
         self._demo_count = len(self._demos.storage.transitions()) if self._demos else 0
         if self._demos and self._demos.hindsight:
             self._demos.hindsight.check_newest(self._demo_count, "the demonstrations hold")
-        # Demonstrations with a batch of their own are in no pool with the run's experience.
+        # The demonstrations that are sampled together with the run's own transitions.
         self._pooled = 0 if data_spec.demo_batch_size else self._demo_count
 
         self._count, self._sequences, self._priorities = data_spec.batch_size, None, None
@@ -105,25 +113,27 @@ class Replay:
 
         self._config, self._data_spec, self._shift = config, data_spec, context.shift
         self._served, self._learns_from = 0, data_spec.warmup
-        self._selected: Array = np.zeros(0, np.int64)  # By priority; a batch's first rows.
+        # The rows of the latest batch that priorities chose.
+        self._selected: Array = np.zeros(0, np.int64)
         self._size = self._count + data_spec.demo_batch_size
         self._equal_weights = torch.ones(self._size, device=self._device)
-        # The same tensors make the same batch, which a compiled step need not take apart again.
+        # If the tensors are the same as last time, so is the `Batch`. A compiled step then skips
+        # unpacking it.
         self._latest: tuple[tuple[Tensor, ...], Batch] | None = None
 
     def add(self, chunk: Columns) -> None:
         self.storage.append(self._sequences.annotate(chunk) if self._sequences else chunk)
         if self._own.hindsight:
             self._own.hindsight.check_newest(chunk["first"].size)
-        if "error" in chunk and self._priorities:  # An actor has rated them.
+        if "error" in chunk and self._priorities:  # A Ray actor has computed their first errors.
             stop, errors = self.storage.transitions().stop, chunk["error"].ravel()
             self._priorities.update_priorities(np.arange(stop - len(errors), stop), errors)
 
     def batches_due(self) -> Iterator[Batch | Sequences]:
-        """What the update ratio owes for all that was added, less what has been served."""
+        """The batches that the update ratio calls for, minus those already served."""
         data_spec, added = self._data_spec, self.storage.transitions().stop
-        owed = (added - self._learns_from) // data_spec.update_every * data_spec.gradient_steps
-        while self._served < owed:
+        total = (added - self._learns_from) // data_spec.update_every * data_spec.gradient_steps
+        while self._served < total:
             self._served += 1
             yield self.sample()
 
@@ -155,7 +165,10 @@ class Replay:
             self._priorities.refresh()
 
     def batch(self, start: Array, weight: Array | None = None) -> Batch | Sequences:
-        """The transitions numbered `start`, demonstrations last; or the sequences from there."""
+        """The batch of the transitions numbered `start`, or of the sequences that begin there.
+
+        Negative numbers are demonstrations, and must come last.
+        """
         weights = self._equal_weights if weight is None else torch.from_numpy(weight)
         if self._sequences:
             return self._sequences.batch(start, weights, self._device)

@@ -1,4 +1,4 @@
-"""The buffers that keep nothing: what was collected is due once, and then gone."""
+"""The buffers whose data is used for one round of updates, and then dropped."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,7 +19,7 @@ from rlx.utils.transfers import all_to_device
 
 
 class TransientBuffer:
-    """It is empty whenever a run is saved, so it has no state."""
+    """Base for buffers whose data is used once and never checkpointed."""
 
     Config = Settings
     storage = None

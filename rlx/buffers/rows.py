@@ -1,4 +1,4 @@
-"""The two ways in which replay lays out arrays: one for every transition, or for a few."""
+"""The two layouts of stored arrays: a value for every transition, or for only some."""
 
 import numpy as np
 import torch
@@ -10,9 +10,10 @@ from rlx.utils.transfers import all_to_device, to_device
 
 
 class CircularRows:
-    """A ring of rows, each holding one step of every env. `blank` shows a row, [env, ...].
+    """A circular buffer of rows, each with one step of every env. `blank` is an example row.
 
-    Row r lives in slot r % length, and its env e in cell slot * envs + e.
+    Row r is stored in slot r % length. Env e of that row is in cell slot * envs + e, where cells
+    index the flattened [slot, env] axes.
     """
 
     def __init__(
@@ -26,7 +27,7 @@ class CircularRows:
         for name, array in blank.items():
             place = "cpu" if name in on_host else device
             dtype = torch.from_numpy(array).dtype
-            # Untouched pages take no memory, so the ring costs only what it holds.
+            # Pages that are never written take no memory, so a half-empty buffer costs half.
             self._slots[name] = torch.empty((length, *array.shape), dtype=dtype, device=place)
         self._cells = {name: slots.flatten(0, 1) for name, slots in self._slots.items()}
         self._arrays = {k: slots.numpy() for k, slots in self._slots.items() if slots.is_cpu}
@@ -37,7 +38,9 @@ class CircularRows:
         return range(max(self._start, self._stop - self.length), self._stop)
 
     def transitions(self) -> range:
-        """The numbers of those held, each row * envs + env. Number n is in cell n % cells."""
+        """The numbers of the stored transitions, each row * envs + env. Number n is in cell n %
+        cells.
+        """
         rows = self.span()
         return range(rows.start * self.num_envs, rows.stop * self.num_envs)
 
@@ -49,7 +52,7 @@ class CircularRows:
         self._start = self._stop = row
 
     def write(self, columns: Columns) -> None:
-        """Add rows. Fields that this ring does not have are passed over."""
+        """Add rows. Fields that this storage does not have are ignored."""
         count, done = len(columns["first"]), 0
         while done < count:
             slot = self._stop % self.length
@@ -88,7 +91,7 @@ class CircularRows:
 
 
 class SparseColumn:
-    """Values that only some transitions have. It takes as much memory as they turn out to need."""
+    """Values that only some transitions have. Its memory grows with their number."""
 
     def __init__(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> None:
         self._numbers = np.zeros(0, np.int64)

@@ -1,4 +1,4 @@
-"""Each fresh rollout, and then stretches of earlier ones in the same shape."""
+"""ACER's buffer: each new rollout, and then stored segments of the same shape."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -23,10 +23,11 @@ from rlx.utils.transfers import all_to_device
 
 class SegmentsConfig(Settings):
     capacity: Count
+    """Transitions over all envs. The oldest are overwritten."""
 
 
 class Segments:
-    """Implements `Buffer`. A stretch may cross the ends of episodes, as a rollout does."""
+    """Implements `Buffer`. A segment may cross the end of an episode, as a rollout does."""
 
     Config = SegmentsConfig
     serves = (("envs", "segments"),)
@@ -60,9 +61,9 @@ class Segments:
         self._has_fresh = False
         data_spec, held, envs = self._data_spec, self.storage.transitions(), self.storage.num_envs
         newest = held.stop - data_spec.chunk_steps * envs
-        yield self._stretches(newest + np.arange(envs))
+        yield self._segments(newest + np.arange(envs))
         for _ in range(data_spec.gradient_steps - 1 if held.stop >= data_spec.replay_starts else 0):
-            yield self._stretches(self._rng.integers(held.start, newest + envs, size=envs))
+            yield self._segments(self._rng.integers(held.start, newest + envs, size=envs))
 
     def update_priorities(self, errors: torch.Tensor | None) -> None:
         pass
@@ -76,7 +77,7 @@ class Segments:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._rng.bit_generator.state = state["rng"]
 
-    def _stretches(self, starts: np.ndarray) -> Rollout:
+    def _segments(self, starts: np.ndarray) -> Rollout:
         storage = self.storage
         numbers = starts + storage.num_envs * np.arange(self._data_spec.chunk_steps)[:, None]
         fields = storage.gather(self._names, numbers.ravel() % storage.cells)

@@ -1,6 +1,6 @@
-"""Which transitions a batch holds.
+"""Chooses the transitions of a batch: uniformly, or by priority.
 
-A transition's number is row * envs + env. Those of `demos` demonstrations run from -demos to -1.
+A transition's number is row * envs + env. Demonstrations have the numbers -demos to -1.
 """
 
 from collections.abc import Callable, Mapping
@@ -25,10 +25,11 @@ def uniform(storage: ReplayStorage, count: int, rng: np.random.Generator, demos:
 
 
 class Priorities:
-    """Prioritised replay (Schaul et al. 2016). The tree holds priority ** alpha for each cell,
-    and then for each demonstration, whose priority has `demo_bonus` added (Hester et al. 2018).
+    """Prioritised replay (Schaul et al. 2016).
 
-    Given `is_eligible`, it draws only the cells for which that holds.
+    The tree holds priority ^ alpha for each cell, and then for each demonstration. A
+    demonstration's priority has `demo_bonus` added (Hester et al. 2018). Given `is_eligible`, only
+    the cells for which that is true are sampled.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class Priorities:
         self._tree.set(self._demos, (1 + demo_bonus) ** alpha)
 
     def select(self, count: int, beta: float, rng: np.random.Generator) -> tuple[Array, Array]:
-        """One transition from each of `count` equal shares of the mass, and importance weights."""
+        """Stratified sampling. Returns the transitions' numbers and importance weights."""
         self._admit_new()
         cells = self._tree.find((np.arange(count) + rng.random(count)) / count)
         numbers, weights = self._storage.numbers_in(cells), self._tree.weights[cells]

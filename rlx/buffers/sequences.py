@@ -1,7 +1,7 @@
 """Overlapping sequences with stored state and burn-in (Kapturowski et al. 2019).
 
-A sequence lies within one episode. Its learned steps begin at a multiple of the stride from the
-episode's start, so the first ones, which have nothing to burn in, are learned too.
+A sequence lies within one episode. The steps that have a loss begin at a multiple of the stride
+from the episode's start. So an episode's first steps are learned from too, with a shorter burn-in.
 """
 
 import numpy as np

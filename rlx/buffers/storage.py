@@ -1,4 +1,4 @@
-"""Everything that replay holds, in memory and as checkpoints store it."""
+"""The stored transitions of a replay buffer, in memory and in the layout of checkpoints."""
 
 import math
 from collections.abc import Iterator
@@ -25,9 +25,9 @@ def row_bytes(spec: EnvSpec) -> int:
 
 
 class ReplayStorage(CircularRows):
-    """Implements `Table`. With a `carry_size`, it also keeps some of the agent's states.
+    """Implements `RowStorage`. With a `carry_size`, it also stores some of the recurrent states.
 
-    `extra` shows a row of any further fields.
+    `extra` is an example row of any further fields.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Where a batch's arrays become tensors."""
+"""Converts a batch's arrays to tensors."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,10 @@ from rlx.core.spec import Array
 
 
 class TensorCache:
-    """If it `is_reused`, each name keeps its tensor, which halves the cost of a small batch."""
+    """If it `is_reused`, each field is copied into the same tensor as last time.
+
+    That halves the cost of a small batch.
+    """
 
     def __init__(self, is_reused: bool) -> None:
         self._is_reused = is_reused

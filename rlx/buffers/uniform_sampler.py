@@ -1,4 +1,4 @@
-"""Single steps out of a ring, for add-ons and offline agents."""
+"""Samples single transitions from storage, for add-ons and offline agents."""
 
 import numpy as np
 import torch
@@ -58,7 +58,7 @@ def as_transitions(fields: dict[str, Tensor]) -> Transitions:
 
 
 def shift_images(fields: dict[str, Tensor], most: int) -> None:
-    """Replay's last stage. Only images are uint8."""
+    """Shift every image at random, in place. Only images are uint8."""
     for name, field in fields.items():
         if field.dtype is torch.uint8:
             fields[name] = shifted(field, most)

@@ -1,4 +1,4 @@
-"""Consecutive steps of one env, and their folding into one n-step transition."""
+"""Windows of n consecutive steps of one env, and their n-step returns."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -11,10 +11,10 @@ from rlx.core.spec import Array
 
 @dataclass(frozen=True)
 class Windows:
-    """Each field is [batch, n]. Relabelling rewrites `reward` and `terminated` before the fold."""
+    """Each field is [batch, n]. HER rewrites `reward` and `terminated` in place."""
 
     cells: Array
-    inside: Array  # Steps that are held, and belong to the first one's episode.
+    inside: Array  # Steps that are stored, and belong to the first step's episode.
     reward: Array
     terminated: Array
     bonus: Array | None  # It does not depend on the goal.
@@ -27,7 +27,7 @@ class Windows:
 
 
 def windows(storage: ReplayStorage, start: Array, n_step: int) -> Windows:
-    """Follow each transition in `start` within its env's column, for `n_step` steps."""
+    """The `n_step` steps that begin at each transition in `start`."""
     if n_step == 1:
         cells = (start % storage.cells)[:, None]
         inside = _all_inside(len(start))

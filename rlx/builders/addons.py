@@ -21,12 +21,14 @@ def addon_classes(config: RunConfig) -> dict[str, type[Addon]]:
 def addons_for(
     config: RunConfig, agent: type[Agent], data_spec: DataSpec, kinds: Mapping[str, type[Addon]]
 ) -> list[str]:
-    """Those of `kinds` that the run has, or could have besides."""
+    """The add-ons among `kinds` that the run has, or could also have."""
 
     def fits(kind: type[Addon]) -> bool:
-        is_rival = issubclass(kind, RewardModel) and has_reward_model(config)
+        is_second_reward_model = issubclass(kind, RewardModel) and has_reward_model(config)
         lacks_skills = kind.needs_skills and data_spec.needs_demos
-        return not (kind.why_unsupported(agent, data_spec) or is_rival or lacks_skills)
+        return not (
+            kind.why_unsupported(agent, data_spec) or is_second_reward_model or lacks_skills
+        )
 
     return [name for name, kind in kinds.items() if name in config.addon or fits(kind)]
 
@@ -47,8 +49,10 @@ def build_addons(
     demos: TransitionSampler | None,
 ) -> dict[str, Addon]:
     kinds, addons = addon_classes(config), {}
-    if len(rivals := [name for name in kinds if issubclass(kinds[name], RewardModel)]) > 1:
-        raise UsageError(f"The add-ons {' and '.join(rivals)} each replace the reward. Choose one.")
+    if len(reward_models := [name for name in kinds if issubclass(kinds[name], RewardModel)]) > 1:
+        raise UsageError(
+            f"The add-ons {' and '.join(reward_models)} each replace the reward. Choose one."
+        )
     if config.env.skills and not any(kind.needs_skills for kind in kinds.values()):
         raise UsageError("env.skills has no effect without algo=diayn, algo=clad or their add-ons.")
     make_model = partial(models.plain_model, config.model, agent.spec)
@@ -56,7 +60,7 @@ def build_addons(
     for name, kind in kinds.items():
         if kind.needs_whole_episodes and config.ray.actors and not config.ray.lockstep:
             raise UsageError(
-                f"addon={name} remembers whole episodes, and ray.lockstep=false breaks them up."
+                f"addon={name} needs whole episodes, and ray.lockstep=false can split them."
             )
         if kind.needs_skills and config.env.skills < 2:
             raise UsageError(f"addon={name} needs env.skills to be 2 or more.")

@@ -1,4 +1,4 @@
-"""From the `algo` and `model` sections to an agent, and what it asks of the loop."""
+"""Builds the agent and its `DataSpec` from the `algo` and `model` sections."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -52,8 +52,7 @@ def data_spec_of(config: RunConfig) -> DataSpec:
         raise UsageError(f"{algo} steps no env, so ray.actors would have nothing to do.")
     if not (data_spec.is_off_policy or data_spec.has_population):
         raise UsageError(
-            f"{algo} learns from what its latest weights played, and ray.actors act with older "
-            "ones. Use env.workers."
+            f"{algo} is on-policy, and ray.actors act with older weights. Use env.workers."
         )
     if data_spec.defers_updates:
         raise UsageError(
@@ -72,16 +71,16 @@ def data_spec_of(config: RunConfig) -> DataSpec:
 def build_agent(
     config: RunConfig, spec: EnvSpec, device: torch.device, *restart_step: int
 ) -> Agent:
-    """Seeds the process-wide streams, which the agent then goes on drawing from.
+    """This seeds the global random streams, which the agent then draws from.
 
-    A `restart_step` tells a later agent of the same run from the first.
+    A `restart_step` gives an agent that is made later in the run another seed.
     """
     kind, model = agent_class(config.algo), models.build_model(config.model, spec)
     name = config.algo["name"]
     _check_actions(name, kind, spec.action)
     if spec.leaf(MASK) and not kind.obeys_masks:
         raise UsageError(
-            f"This env gives an action mask, and algo={name} would not keep to it: its class does "
+            f"This env gives an action mask, and algo={name} would not obey it: its class does "
             "not set obeys_masks. env.action_mask=false trains without."
         )
     if model.core and not kind.supports_recurrence:
@@ -105,7 +104,7 @@ def build_agent(
 
 
 def build_restarted_agent(config: RunConfig, agent: Agent, step: int) -> Agent:
-    """A fresh agent. It keeps a shared trunk that its own losses were not meant to train anew."""
+    """A new agent, for a restart. It keeps a shared trunk that is frozen, or was loaded."""
     fresh, policy = build_agent(config, agent.spec, agent.device, step), agent.policy
     trunk = policy.features.trunk if isinstance(policy, Policy) else None
     if trunk and (trunk.is_frozen or config.init_part == "encoder"):

@@ -24,7 +24,7 @@ def buffer_context(
     offline_data: OfflineData | None,
 ) -> BufferContext:
     recorded = agent.stored_carry_sizes()
-    payer = next((addon for addon in addons if isinstance(addon, RewardModel)), None)
+    reward_model = next((addon for addon in addons if isinstance(addon, RewardModel)), None)
     return BufferContext(
         agent.spec,
         agent.device,
@@ -37,7 +37,7 @@ def buffer_context(
         has_breaks=bool(config.ray.actors) and not config.ray.lockstep,
         offline_data=offline_data,
         # Looked up at each call, since compiling replaces the method.
-        reward_model=(lambda steps: payer.reward(steps)) if payer else None,
+        reward_model=(lambda steps: reward_model.reward(steps)) if reward_model else None,
         is_sampled_by_addons=any(addon.samples_buffer for addon in addons),
         reuses_batches=is_compilable(type(agent)),
         shift=image_shift(config.model, agent.spec),

@@ -1,4 +1,4 @@
-"""What runs in each remote actor: its envs, and a copy of the agent on the CPU."""
+"""What runs in each Ray actor: its envs, and a copy of the agent on the CPU."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -63,7 +63,7 @@ def build(
     context = buffer_context(config, agent, addons.values(), clock, envs.goals, buffered)
     buffer = build_buffer(config, agent, data_spec, context)
     collector = _build_collector(config, envs, agent, data_spec, cleanup)
-    if data_spec.pretrain_steps:  # The warm-up is the pretrained policy's.
+    if data_spec.pretrain_steps:  # The pretrained policy acts during the warm-up.
         collector.random_until = 0
     normalizes = config.model["normalize_obs"]
     observe = _normalizer_of(agent) if normalizes else lambda chunk: None

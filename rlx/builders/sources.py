@@ -26,7 +26,7 @@ _LABELLED_AT_ONCE = 256
 
 class Teacher(Protocol):
     agent: Agent
-    wrappers: dict[str, Any]  # Their lasting state.
+    wrappers: dict[str, Any]  # The persistent state of its env's wrappers.
 
     def stored_steps(self) -> ReplayStorage: ...
 
@@ -34,7 +34,7 @@ class Teacher(Protocol):
 
 
 class SourceResolver(Protocol):
-    """Finds the files that a config names, and sees that a resumed run gets the same ones."""
+    """Finds the files that a config names, and checks that a resumed run gets the same ones."""
 
     def demos(self, adapter: SpaceAdapter, needs: RequiredFields) -> ReplayStorage: ...
 
@@ -51,7 +51,7 @@ def use_of_demos(config: RunConfig, data_spec: DataSpec) -> str | None:
 
 
 def check_sources(config: RunConfig, data_spec: DataSpec) -> bool:
-    """Refuse a source that is missing or idle. Returns whether the buffer is to hold its steps."""
+    """Refuse a source that is missing or unused. Returns whether the buffer is to hold its data."""
     algo, is_student = f"algo={config.algo['name']}", data_spec.needs_teacher
     if is_student and config.teacher is None:
         raise UsageError(f"{algo} needs teacher=RUN, the run to learn from.")
@@ -91,7 +91,7 @@ def read_sources(
         needs_outcomes = is_buffered and data_spec.uses_reward
         relabels = needs_outcomes and bool(config.buffer.get("strategy"))
         if relabels:
-            envs.goals()  # Its refusal says more than a missing key would.
+            envs.goals()  # For an env without goals, this error is clearer than a missing key's.
         storage = resolver.demos(
             envs.adapter, RequiredFields(needs_outcomes, relabels, envs.reward_limit())
         )

@@ -10,12 +10,12 @@ rlx trains deep reinforcement learning agents on Gymnasium envs.
   rlx train algo=sac env=HalfCheetah    train one run
   rlx train -m algo=sac,td3 seed=0,1    train a sweep
   rlx resume PATH [KEY=VALUE...]        continue a run, sweep or study, exactly where it was
-  rlx eval RUN [KEY=VALUE...]           score, film or watch a policy
+  rlx eval RUN [KEY=VALUE...]           score a policy, record a video, or watch it
   rlx report PATH...                    compare runs across seeds
   rlx tune algo=ppo env=CartPole        search hyperparameters
   rlx export RUN out=policy.onnx        write a standalone policy
   rlx collect RUN out=demos.npz         record a policy's episodes as demonstrations
-  rlx list [algos|envs|runs]            show what there is
+  rlx list [algos|envs|runs]            list the algorithms, envs or runs
 
 rlx COMMAND --help says more, and rlx --version gives the version."""
 
@@ -86,7 +86,7 @@ rlx collect RUN [KEY=VALUE...]
 
   out=demos.npz              an existing file is refused, unless overwrite=true
   episodes=20
-  skill=N                    of a DIAYN run; by default the episodes take them in turn
+  skill=N                    of a DIAYN run; by default the episodes cycle through all
   checkpoint=latest          or best, or a step
   seed=0  deterministic=true  max_steps=1000
                              each defaults to the run's own setting for evaluation
@@ -98,8 +98,8 @@ rlx eval RUN [KEY=VALUE...] [--json]
   episodes=10  seed=0  deterministic=true  max_steps=1000
                              each defaults to the run's own setting
   env.kwargs.NAME=VALUE      env settings that differ from training's
-  video=true                 film the first episode, or video_episodes=N, to RUN/videos or out=FILE
-  skill=N                    of a DIAYN run; by default each is scored, and filmed
+  video=true                 record one episode, or video_episodes=N, to RUN/videos or out=FILE
+  skill=N                    of a DIAYN run; by default each is scored and recorded
   window=true                watch the episodes
   --json                     print one JSON document alone""",
     "list": """\

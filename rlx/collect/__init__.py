@@ -1,1 +1,1 @@
-"""Who steps the envs, in training and in evaluation."""
+"""Collectors, which step the envs in training; and the policy as evaluation calls it."""

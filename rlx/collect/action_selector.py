@@ -1,4 +1,4 @@
-"""Asks an agent for the actions of a group of envs."""
+"""Gets the agent's actions for the current observations of a `VecEnv`."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -29,7 +29,7 @@ class ActionSelector:
         self._actions: Array = np.zeros(0)
 
     def __call__(self, carry: Tensor | None) -> tuple[Array, Tensor | None]:
-        """The actions for what the envs show now, valid until the next call; and the carry."""
+        """The actions, which the next call may overwrite, and the next carry."""
         for staged, array in self._staging:
             staged[...] = array
         obs = self._obs

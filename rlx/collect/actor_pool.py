@@ -1,8 +1,8 @@
-"""Actors on Ray, with a queue of requests for each.
+"""Ray actors, with a queue of requests for each.
 
-Every answer comes with the state that its actor was left in. The states after the answers taken so
-far, and the requests still queued, decide all that follows. So a dead actor is replaced, and a
-stopped run is resumed, by starting from those states and asking again.
+Every answer includes the state that its actor was left in. Those states and the queued requests
+determine all later answers. So to replace a dead actor, or to resume a run, rlx starts actors from
+those states and sends the requests again.
 """
 
 import time
@@ -66,8 +66,11 @@ class ActorPool:
     def take(
         self, from_each: bool, interrupted: Callable[[], bool]
     ) -> list[tuple[int, Any]] | None:
-        """As many answers as there are actors, with their actors' numbers: the oldest `from_each`,
-        or else the first to come. Nothing is taken if `interrupted`."""
+        """As many answers as there are actors, each with its actor's index. None if `interrupted`.
+
+        With `from_each`, they are the oldest answer of each actor. Otherwise they are the first to
+        come.
+        """
         began, has_warned = time.monotonic(), False
         self._send()
         while not (picks := self._picks(from_each)):

@@ -1,4 +1,4 @@
-"""Acts in one env, outside training."""
+"""The agent's actions for one env, outside training."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""Steps the envs in this process, between rounds of updates."""
+"""Collects from the envs of this process."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -9,9 +9,9 @@ from rlx.envs.vec_env import VecEnv
 
 
 class OfflineCollector:
-    """Implements `Collector`. It brings no experience, and the clock counts updates.
+    """Implements `Collector`. It collects nothing, and advances the clock by one for each update.
 
-    `envs` are never stepped. They hold the lasting state that evaluation starts from.
+    `envs` are never stepped. They hold the persistent state that evaluation starts from.
     """
 
     def __init__(self, envs: VecEnv) -> None:

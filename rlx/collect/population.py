@@ -14,25 +14,28 @@ from rlx.core.spec import Array, Columns
 from rlx.envs.vec_env import VecEnv
 from rlx.utils.randomness import Stream, derive_seed
 
-_OBSERVED_SHARE = 1 / 8  # Of the steps. That is plenty for the moments of an observation.
+_OBSERVED_SHARE = 1 / 8  # Of the steps. That is enough for observation statistics.
 # Irrational, so that the sample shares no period with the env.
 _STRIDES = 0.5 * (5**0.5 - 1), 2**0.5
 
 
 class PopulationRunner(Savable, Protocol):
-    """Where members play."""
+    """Plays the members' episodes, in this process or on Ray actors."""
 
     def start(self) -> None: ...
 
     def play(self, members: Array, seeds: Sequence[int], clock: Clock) -> Columns | None:
         """`returns` and `lengths`, each [member, seed], and a sample of the real-valued
-        observations; or nothing, if the run was interrupted."""
+        observations.
+
+        None if the run was interrupted.
+        """
 
     def report(self) -> MetricsRow: ...
 
 
 class PopulationCollector:
-    """Implements `Collector`. All members play the same episodes, so that luck ranks none."""
+    """Implements `Collector`. All members play the same seeds, so that their returns compare."""
 
     def __init__(
         self, runner: PopulationRunner, agent: PopulationAgent, data_spec: DataSpec, seed: int

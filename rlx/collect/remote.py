@@ -1,4 +1,4 @@
-"""Collection by a fleet of actors: of steps while the learner trains, or of a population."""
+"""Collection by Ray actors: of env steps, or of a population's episodes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ from rlx.utils.randomness import isolated_rngs
 
 
 class _Remote:
-    """`reference_env` is never stepped. It mirrors the persistent state of the first actor."""
+    """`reference_env` is never stepped. It copies the persistent state of the first actor."""
 
     def __init__(
         self, pool: ActorPool, config: RayConfig, reference_env: VecEnv, agent: Agent
@@ -57,7 +57,7 @@ class _Remote:
 
 
 class RemoteCollector(_Remote):
-    """Implements `Collector`. A round is as many chunks as there are actors, side by side."""
+    """Implements `Collector`. It joins as many chunks as there are actors, along the env axis."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class RemoteCollector(_Remote):
         self.random_until = data_spec.warmup
         self._round = data_spec.chunk_steps * agent.spec.num_envs
         self._published_at: int | None = None  # In updates.
-        # For each actor whose latest chunk is in the latest round: its place there.
+        # For each actor that gave a part of the latest joined chunk: the position of that part.
         self._places = {index: index for index in range(config.actors)}
 
     def collect(self, clock: Clock) -> Columns | None:
@@ -99,7 +99,10 @@ class RemoteCollector(_Remote):
         self._places = dict(state["places"])
 
     def _side_by_side(self, taken: list[tuple[int, Columns]]) -> Columns:
-        """A chunk goes on in its actor's place. One that has none begins as an episode would."""
+        """Join the chunks. Each keeps its actor's last position, so that episodes continue there.
+
+        A chunk that gets another position is marked as the start of an episode.
+        """
         before, self._places, placed = self._places, {}, {}
         vacant = sorted(set(range(len(taken))) - {before.get(index) for index, _ in taken})
         for index, chunk in taken:

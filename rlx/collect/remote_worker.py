@@ -1,4 +1,4 @@
-"""The far end of a `ActorPool`, and the user's code that is sent there."""
+"""The remote side of an `ActorPool`, and the user's code that is sent there."""
 
 import copy
 import importlib
@@ -39,7 +39,9 @@ def _is_source_or_data(path: Path) -> bool:
 
 
 class RemoteWorker:
-    """A Ray actor. It makes the real one at the first request, so that errors come as answers."""
+    """The class that Ray runs. It builds a `RayActor` at the first request, so that an error in
+    building it reaches the learner.
+    """
 
     def __init__(
         self,

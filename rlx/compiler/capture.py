@@ -15,7 +15,7 @@ Backend = Callable[[Trace], Flat]
 def capture(
     function: Flat, example: list[Tensor], backend: Callable[[Trace], Flat | None], name: str
 ) -> Flat | None:
-    """`function` as `backend` runs it, checked against one eager call. Leaves no mark on state."""
+    """`function` as `backend` runs it, checked against one eager call. All state is restored."""
     streams = RandomStreams(example[0].device if example else torch.get_default_device())
 
     def fresh() -> list[Tensor]:
@@ -50,9 +50,9 @@ def capture(
     with undone(tracer):
         for actual, wanted in zip(run(fresh()), expected, strict=True):
             _check_close(actual, wanted, torch.zeros_like(wanted))
-        lasting = {storage_of(tensor) for tensor in trace.state}
+        state_storages = {storage_of(tensor) for tensor in trace.state}
         for (actual, start), wanted in zip(tracer.written, after, strict=True):
-            if storage_of(actual) in lasting:
+            if storage_of(actual) in state_storages:
                 _check_close(actual, wanted, start)
     return run
 

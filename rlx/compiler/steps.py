@@ -1,4 +1,4 @@
-"""`@step`: a method that runs as written, or captured whole, with the same result."""
+"""`@step`, which marks a method for compilation, and the `Compiler` that replaces such methods."""
 
 import inspect
 import time
@@ -67,7 +67,7 @@ class Compiler:
 
     def prepare(self, name: str, function: Flat, example: list[Tensor]) -> None:
         if self._prepare and name not in self.eager:
-            with self._timing(name), suppress(Exception):  # `compile` will meet it and report it.
+            with self._timing(name), suppress(Exception):  # `compile` reports the error.
                 capture(function, example, self._prepare, name)
 
     def compile(self, name: str, function: Flat, example: list[Tensor]) -> Flat | None:
@@ -108,7 +108,7 @@ def is_compilable(kind: type) -> bool:
 
 
 def without_copy(method: Method) -> Method:
-    """`method`, which if compiled copies no result: each is overwritten by its next call."""
+    """`method`, but if it is compiled its results are not copied: the next call overwrites them."""
     return cast(Method, method.call_without_copy) if isinstance(method, _CapturedStep) else method
 
 

@@ -1,1 +1,1 @@
-"""What the parts of a run know of each other: protocols, settings and state."""
+"""The interfaces, settings and state handling that all parts of a run share."""

@@ -1,4 +1,4 @@
-"""What an add-on is to the rest of rlx."""
+"""`Addon`, the base class of the parts that learn beside an agent, such as RND or GAIL."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -29,12 +29,12 @@ class AddonContext:
     data_spec: DataSpec
     clock: Clock
     policy: nn.Module
-    make_model: Callable[[Sequence[int]], Model]  # Image trunks of its own, then ReLU layers.
+    make_model: Callable[[Sequence[int]], Model]  # Makes separate image trunks, then ReLU layers.
     demos: TransitionSampler | None
 
 
 class Addon(Stateful, ABC):
-    """Learns beside the agent. Its steps are compiled, and all its attributes are saved."""
+    """Its `@step` methods are compiled, and checkpoints hold all its attributes."""
 
     Config: ClassVar[type[Settings]]
     needs_whole_episodes: ClassVar[bool] = False
@@ -49,24 +49,24 @@ class Addon(Stateful, ABC):
 
     @classmethod
     def why_unsupported(cls, agent: type[Agent], data_spec: DataSpec) -> str | None:
-        """What keeps this algorithm from taking the add-on, if anything does."""
+        """Why this algorithm cannot have the add-on, or None. The text follows `algo=NAME`."""
         return "learns from whole returns" if data_spec.has_population else None
 
     def observe(self, chunk: Columns) -> None:
-        """See all new experience once, in order, before the buffer does."""
+        """Called with each new chunk, in order, before the buffer gets it."""
 
     def learn(self, sampler: TransitionSampler, updates: int) -> None:
-        """Follow the agent's latest `updates` gradient steps."""
+        """Called after the agent has taken `updates` gradient steps."""
 
     def needs_fitting(self) -> bool:
-        """Whether the run is to pause, and give its next turn to `fit_step`."""
+        """Whether the next iteration is to call `fit_step`, and not collect."""
         return False
 
     def fit_step(self, sampler: TransitionSampler) -> None:
-        """Take one gradient step while the run is paused."""
+        """Take one gradient step while the agent waits."""
 
     def wants_restart(self) -> bool:
-        """Asked before each turn. Yes gives the run a fresh agent, buffer and schedules."""
+        """Asked before each iteration. True resets the agent, the buffer and the schedules."""
         return False
 
     def adam(self, name: str, weights: Iterable[Tensor], lr: Schedule) -> Optimizer:
@@ -86,15 +86,15 @@ class _ChangesReward(Addon):
 
 
 class Bonus(_ChangesReward):
-    """Adds to the reward of each step, once, when it is collected."""
+    """Adds an exploration bonus to each step's reward. It is computed once, at collection."""
 
     @abstractmethod
     def bonus(self, chunk: Columns) -> Array:
-        """Learn from `chunk`, and give what to add to each step's reward: [time, env]."""
+        """Learn from `chunk`, and return the bonus of each step: [time, env]."""
 
 
 class RewardModel(_ChangesReward):
-    """Replaces the reward, anew each time that a step is learned from."""
+    """Replaces the env's reward. It is computed again for each batch."""
 
     @classmethod
     def why_unsupported(cls, agent: type[Agent], data_spec: DataSpec) -> str | None:
@@ -108,4 +108,4 @@ class RewardModel(_ChangesReward):
 
     @abstractmethod
     def reward(self, steps: Transitions) -> Tensor:
-        """In the shape of `steps.reward`, which is the task's."""
+        """The new rewards, in the shape of `steps.reward`, which holds the env's."""

@@ -1,4 +1,4 @@
-"""What every algorithm is to the rest of rlx."""
+"""`Agent`, the base class of every algorithm, and the settings that algorithms share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -26,21 +26,30 @@ ActionKind = Literal["bounded", "unbounded", "discrete", "hybrid"]
 
 class AgentConfig(Settings, ABC):
     @abstractmethod
-    def data_spec(self, num_envs: int) -> DataSpec: ...
+    def data_spec(self, num_envs: int) -> DataSpec:
+        """What data the agent learns from, in a run with this many envs."""
 
 
 class GradientConfig(AgentConfig):
     lr: Rate
+    """The learning rate."""
     max_grad_norm: Positive | None
+    """Clips the gradient norm of each network. `null` does not."""
     optimizer: OptimizerConfig
+    """The optimiser. `algo.optimizer=adamw` is short for `algo.optimizer.name=adamw`."""
 
 
 class OffPolicyConfig(GradientConfig):
     gamma: Fraction
+    """The discount factor."""
     batch_size: Count
+    """Transitions in each gradient step."""
     learning_starts: Whole
+    """Env steps of uniformly random actions before the first update."""
     update_every: Count
+    """There are `gradient_steps` updates for every this many env steps, over all envs."""
     gradient_steps: Count
+    """Updates for every `update_every` env steps."""
 
     def data_spec(self, num_envs: int) -> DataSpec:
         return DataSpec(
@@ -57,7 +66,9 @@ class OffPolicyConfig(GradientConfig):
 
 class OfflineConfig(GradientConfig):
     batch_size: Count
+    """Transitions in each gradient step."""
     holdout: Annotated[Fraction, Field(lt=1)]
+    """The share of the episodes that is kept for validation."""
 
     def data_spec(self, num_envs: int) -> DataSpec:
         return DataSpec(
@@ -78,7 +89,9 @@ class RolloutConfig(GradientConfig):
     """For one gradient step on each whole rollout."""
 
     gamma: Fraction
+    """The discount factor."""
     rollout_steps: Count
+    """Steps of each env in a rollout."""
 
     def minibatches(self, num_envs: int) -> int:
         return 1
@@ -108,7 +121,9 @@ class RolloutConfig(GradientConfig):
 
 class OnPolicyConfig(RolloutConfig):
     batch_size: Count
+    """The largest minibatch. A rollout is cut into minibatches of nearly equal size."""
     epochs: Count
+    """Passes over each rollout."""
 
     def minibatches(self, num_envs: int) -> int:
         """How many parts a rollout is cut into, none larger than `batch_size`."""
@@ -120,24 +135,27 @@ class OnPolicyConfig(RolloutConfig):
 
 class CoreConfig(Settings):
     kind: Annotated[Literal["none", "gru", "lstm"], AnyCase]
+    """The recurrent layer that follows the hidden layers."""
     width: Count
+    """Its number of outputs."""
 
 
 @dataclass(frozen=True)
 class Model:
-    """The `model` section, ready to use."""
+    """Builds the layers that the `model` section describes."""
 
-    encoder: Callable[[int], nn.Module]  # Makes fresh hidden layers for an input of this width.
+    encoder: Callable[[int], nn.Module]  # Makes new hidden layers for an input of this width.
     normalize_obs: bool
-    core: CoreConfig | None = None  # Only an agent that `supports_recurrence` is given one.
-    trunk: Callable[[], nn.Module] | None = None  # Likewise, for one that `shares_trunk`.
+    core: CoreConfig | None = None  # Given only to an agent that `supports_recurrence`.
+    trunk: Callable[[], nn.Module] | None = None  # Given only to an agent that `shares_trunk`.
     # The same model with other arguments for its hidden layers.
     variant: "Callable[..., Model] | None" = None
-    # Where `encoder` begins with image trunks: its hidden layers alone, and those trunks alone.
+    # If `encoder` begins with image trunks: functions for the layers after them, and for them
+    # alone.
     halves: tuple[Callable[[int], nn.Module], Callable[[int], nn.Module]] | None = None
 
     def without_vision(self) -> "Model":
-        """For a network whose input is no observation."""
+        """For a network whose input has no images."""
         return Model(self.halves[0] if self.halves else self.encoder, normalize_obs=False)
 
     def vision_alone(self) -> "Model":
@@ -145,32 +163,35 @@ class Model:
 
 
 class Agent(Stateful, ABC):
-    """An update rule and the networks it trains. It holds no env, buffer, logger or path.
+    """An algorithm: its networks and its update rule. It holds no env, buffer, logger or path.
 
-    rlx builds it with `device` as torch's default device, and saves all its attributes.
+    rlx builds it with `device` as torch's default device. Checkpoints hold all its attributes.
     """
 
     Config: ClassVar[type[AgentConfig]]
     actions: ClassVar[tuple[ActionKind, ...]]  # What its action space may be made of.
-    # A class opts in for itself, never for its subclasses. Its batches' tensors are then reused.
+    # Whether its `@step` methods may be compiled. A subclass must set this again. The buffer then
+    # reuses the tensors of a batch.
     compilable: ClassVar[bool] = False
-    # Whether `update` weighs rows by `batch.weight` and returns their errors, as priorities need.
+    # Whether `update` weights rows by `batch.weight` and returns their errors, for prioritised
+    # replay.
     reports_errors: ClassVar[bool] = False
-    obeys_masks: ClassVar[bool] = False  # Whether it keeps to `policy.features.mask(obs)`.
+    obeys_masks: ClassVar[bool] = False  # Whether its actions obey `policy.features.mask(obs)`.
     supports_recurrence: ClassVar[bool] = False  # Whether it works with a recurrent model.
-    shares_trunk: ClassVar[bool] = False  # Whether it trains `policy.features.trunk` as it should.
-    records_next_carry: ClassVar[bool] = False  # Whether a rollout has the carry after each step.
+    # Whether it trains an image trunk that its networks share.
+    shares_trunk: ClassVar[bool] = False
+    records_next_carry: ClassVar[bool] = False  # Whether a rollout is to have `next_carry`.
     has_intrinsic_value: ClassVar[bool] = (
-        False  # Whether a rollout has the bonus apart from the reward.
+        False  # Whether its critic has a separate value for `Rollout.bonus`.
     )
     transient: ClassVar[tuple[str, ...]] = ("rank",)
-    # For `init_from`: the keys that give weights their first value, each with how those weights'
-    # names end; and the keys that decide what the networks' outputs mean.
+    # For `init_from`: each key that sets the initial value of some weights, with the suffix of
+    # their names.
     starting_values: ClassVar[dict[str, str]] = {}
-    output_keys: ClassVar[tuple[str, ...]] = ()
-    family: ClassVar[str | None] = None  # Classes of one can start from each other's weights.
+    output_keys: ClassVar[tuple[str, ...]] = ()  # Keys that change what the outputs mean.
+    family: ClassVar[str | None] = None  # Classes of one family can load each other's weights.
 
-    policy: nn.Module  # Maps a batch of observations to the best actions known.
+    policy: nn.Module  # Maps a batch of observations to deterministic actions.
     assessment: Assessment | None = None
 
     def __init__(self, config: Any, spec: EnvSpec, model: Model) -> None:
@@ -180,14 +201,14 @@ class Agent(Stateful, ABC):
         self.metrics = Metrics(self.device)
         self.rates = Rates(self.device)
         self.updates = 0
-        self.rank = torch.zeros(())  # In a remote actor: its place among them, from 0 to 1.
+        self.rank = torch.zeros(())  # In a Ray actor: its index, scaled from 0 to 1.
 
     @abstractmethod
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """The actions to explore with, [env, action], and the carry for the next call."""
 
     def act_in_evaluation(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """`act` outside training: eagerly, and around the actions of `policy`."""
+        """`act` for an evaluation with `deterministic=false`. It never runs compiled."""
         return type(self).act(self, obs, carry)
 
     @abstractmethod
@@ -195,7 +216,7 @@ class Agent(Stateful, ABC):
         """Learn from one `Batch` or `Rollout`, and count the gradient steps in `updates`."""
 
     def initial_carry(self, num_envs: int) -> Tensor | None:
-        """What `act` remembers within an episode, [env, ...], as it is at the start of one."""
+        """The carry at the start of an episode, [env, ...]. `act` can keep state in it."""
         return None
 
     def optimizer(
@@ -206,7 +227,7 @@ class Agent(Stateful, ABC):
         max_grad_norm: float | None = None,
         decay: bool = True,
     ) -> Optimizer:
-        """The configured optimiser. Its rate and clip default to `lr` and `max_grad_norm`."""
+        """The configured optimiser. `lr` and `max_grad_norm` default to the config's."""
         rate = self.rates.add(f"{name}_lr", lr or self.config.lr)
         clip = max_grad_norm or self.config.max_grad_norm
         settings = self.config.optimizer
@@ -215,17 +236,17 @@ class Agent(Stateful, ABC):
         return Optimizer(params, settings, rate, clip)
 
     def descend(self, name: str, optimizer: Optimizer, loss: Tensor) -> None:
-        """Take one step down `loss`, and log it as `loss/<name>` with `grad_norm/<name>`."""
+        """Take one gradient step on `loss`. Logs `loss/<name>` and `grad_norm/<name>`."""
         self.metrics.add(f"loss/{name}", loss)
         self.metrics.add(f"grad_norm/{name}", optimizer.minimize(loss))
 
     def unused_settings(self) -> list[str]:
         """The config's keys that have no effect on this agent."""
-        is_idle = isinstance(self.config, GradientConfig) and not self.rates.uses(self.config.lr)
-        return ["lr"] if is_idle else []
+        is_unused = isinstance(self.config, GradientConfig) and not self.rates.uses(self.config.lr)
+        return ["lr"] if is_unused else []
 
     def stored_carry_sizes(self) -> dict[str, int]:
-        """The width of the carry, under each name by which it is stored with every step."""
+        """The width of the carry, for each field of a chunk that stores it."""
         carry, names = (
             self.initial_carry(1),
             {"carry": self.supports_recurrence, NEXT_CARRY: self.records_next_carry},
@@ -233,7 +254,7 @@ class Agent(Stateful, ABC):
         return {} if carry is None else {name: carry.shape[1] for name in names if names[name]}
 
     def weights(self) -> dict[str, Array]:
-        """A copy of all that it has learned, for a remote copy to act and rate rows with."""
+        """A copy of all its weights, to send to the Ray actors."""
         return {name: tensor.numpy(force=True).copy() for name, tensor in self.tensors()}
 
     def load_weights(self, weights: Mapping[str, Array]) -> None:
@@ -250,7 +271,7 @@ class Agent(Stateful, ABC):
             yield from ((key, value) for key, value in named.items() if isinstance(value, Tensor))
 
     def learned(self) -> dict[tuple[Any, ...], nn.Module | Tensor]:
-        """Networks and trainable tensors, also in lists and dicts, by the keys leading to them."""
+        """Its networks and trainable tensors, also those in lists and dicts, by their paths."""
         return dict(_learned(vars(self), ()))
 
     def networks(self) -> dict[str, nn.Module]:
@@ -261,7 +282,10 @@ class Agent(Stateful, ABC):
 
 
 class PopulationAgent(Agent):
-    """It learns from a population's mean returns. `act` takes each env's member as its carry."""
+    """An evolution strategy: it learns from each member's mean return.
+
+    `act` gets as its carry the weights of the member that each env is playing.
+    """
 
     @abstractmethod
     def members(self) -> Tensor:
@@ -269,32 +293,33 @@ class PopulationAgent(Agent):
 
 
 class OfflineAgent(Agent):
-    """It learns from a recording, in batches of `Transitions`."""
+    """An agent that learns from a fixed dataset, in batches of `Transitions`."""
 
     @abstractmethod
     def validate(self, batches: Iterable[Transitions]) -> MetricsRow:
-        """Its scores on the held-out steps."""
+        """Its metrics on the held-out transitions."""
 
 
 class Student(OfflineAgent):
-    """It learns from labels, which are made once. So no checkpoint needs the teacher to act."""
+    """An agent that learns from a teacher's outputs, which are computed once, as labels."""
 
-    # Where its steps come from without demonstrations: the teacher's buffer, or else its play.
+    # Without demonstrations: whether it uses the teacher's buffer, or has the teacher play
+    # episodes.
     reads_buffer: ClassVar[bool] = False
 
     @abstractmethod
     def init_from_teacher(self, teacher: Agent) -> None:
-        """Refuse a teacher that it cannot learn from, and copy what needs no learning."""
+        """Refuse a teacher that it cannot learn from, and copy the values that are not learned."""
 
     @abstractmethod
     def label(self, teacher: Agent, steps: Transitions) -> Tensor:
-        """[batch, size], on the CPU as the teacher and the steps are."""
+        """The teacher's outputs for `steps`: [batch, size]. All tensors are on the CPU."""
 
 
 @runtime_checkable
 class ComputesTDErrors(Protocol):
     def initial_td_errors(self, batch: Any) -> Tensor:
-        """What `update` would return for `batch`, with nothing learned: for first priorities."""
+        """What `update` would return for `batch`, without learning: for first priorities."""
 
 
 def _learned(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:

@@ -1,26 +1,30 @@
-"""What an agent learns from."""
+"""The batches that an agent learns from."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from torch import Tensor
 
-# A dict for nested spaces, keyed by path: `arm/position`. So is a flat one to which rlx adds a
-# leaf, such as an action mask; its own key is the empty string.
+# A tensor, or for a nested space a dict with keys such as `arm/position`. If rlx adds an array,
+# such as an action mask, to a flat observation, that becomes a dict too, with the original under
+# the empty key.
 Obs = Tensor | dict[str, Tensor]
 
 
 class Batch(NamedTuple):
-    """Transitions from replay, each [batch, ...]. With n-step returns, the steps are folded."""
+    """Transitions from replay, each [batch, ...].
+
+    With n-step returns, `reward` is the discounted sum of n rewards, and `next_obs` is n steps on.
+    """
 
     obs: Obs
     action: Tensor
     reward: Tensor
     next_obs: Obs
-    discount: Tensor  # 0 at termination, else gamma to the power of the steps folded.
+    discount: Tensor  # gamma ^ n, or 0 if the episode terminated.
     weight: Tensor  # Each row's importance weight: 1, unless replay has priorities.
     is_demo: Tensor | None = None  # If replay holds demonstrations.
-    one_step: "Batch | None" = None  # The same rows with no steps folded, if the demand asks.
+    one_step: "Batch | None" = None  # The same rows with n = 1, if the `DataSpec` asks for them.
 
 
 class Transitions(NamedTuple):
@@ -30,7 +34,7 @@ class Transitions(NamedTuple):
     action: Tensor
     reward: Tensor
     next_obs: Obs
-    label: Tensor | None = None  # What a student has made of its teacher's answer to the step.
+    label: Tensor | None = None  # The teacher's outputs, as `Student.label` gave them.
 
 
 class Rollout(NamedTuple):
@@ -44,24 +48,22 @@ class Rollout(NamedTuple):
     truncated: Tensor
     first: Tensor
     carry: Tensor | None = None  # A recurrent agent's state before each step.
-    next_carry: Tensor | None = (
-        None  # The carry after each step, for an agent that `records_next_carry`.
-    )
+    next_carry: Tensor | None = None  # After each step, for an agent that `records_next_carry`.
     bonus: Tensor | None = (
-        None  # For an agent that `has_intrinsic_value`; others find it in `reward`.
+        None  # Only for an agent that `has_intrinsic_value`. Otherwise it is in `reward`.
     )
 
 
 class Sequences(NamedTuple):
-    """Stretches of single episodes from replay. Each is [length, batch, ...], unless it says."""
+    """Sequences from replay, each within one episode. Most fields are [length, batch, ...]."""
 
-    obs: Obs  # The burn-in's, then one for each learned step, then n more to bootstrap from.
-    carry: Tensor  # The agent's state before the burn-in, as it was at the time: [batch, size].
+    obs: Obs  # Those of the burn-in, then one for each step with a loss, then n to bootstrap from.
+    carry: Tensor  # The stored recurrent state at the start of the burn-in: [batch, size].
     is_burn_in: Tensor  # [burn-in, batch]; false where padding fills a short one, at its front.
     action: Tensor
-    reward: Tensor  # With n steps folded, as is the discount.
+    reward: Tensor  # The n-step return, with `discount` to match.
     discount: Tensor
-    ahead: Tensor  # The observation to bootstrap from, counted from the first learned step's.
+    ahead: Tensor  # The index of the observation to bootstrap from, counted after the burn-in.
     inside: Tensor  # False for the padding after a short sequence.
     weight: Tensor  # [batch]
 

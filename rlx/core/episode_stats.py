@@ -1,4 +1,4 @@
-"""Means of what episodes report, since the last log row."""
+"""The `train/` metrics: means over the episodes and steps since the last metrics row."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,7 +27,7 @@ class EpisodeStats(Stateful):
         return row | {"train/episodes": self.episodes}
 
     def take(self) -> dict[str, Any]:
-        """Everything so far, for another tally to `merge`."""
+        """Remove and return all counts, for another `EpisodeStats` to `merge`."""
         counted = {"episodes": self.episodes, "totals": self.totals}
         self.episodes, self.totals = 0, {}
         return counted

@@ -1,4 +1,4 @@
-"""Numbers that pass between Python and a compiled step, which sees only tensors."""
+"""Metrics and scheduled values. Both are tensors, because a compiled step sees nothing else."""
 
 import math
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ class Metrics:
         return min(broken, key=lambda name: (not name.startswith("loss/"), name), default=None)
 
     def report(self) -> MetricsRow:
-        """The means, which then start again. A name with nothing added is left out."""
+        """Return the means and reset them. A name with no new value is left out."""
         means = self._means()
         self._clear()
         return means
@@ -87,7 +87,7 @@ class Rates:
         return any(schedule is own for own in self._schedules.values())
 
     def tied_to_budget(self) -> list[str]:
-        """The rates whose course depends on `steps`."""
+        """The names of the schedules whose length is a share of `steps`."""
         return [k for k, s in self._schedules.items() if not s.constant and s.steps is None]
 
     def report(self) -> MetricsRow:

@@ -14,7 +14,7 @@ from rlx.utils.settings import AnyCase, NonNegative, Positive, Real, Settings
 Decay = Annotated[Real, Field(ge=0, lt=1)]
 
 # The settings that each optimiser has, with torch.optim's defaults.
-_USUAL: dict[str, dict[str, Any]] = {
+_DEFAULTS: dict[str, dict[str, Any]] = {
     "adam": {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0},
     "adamw": {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.01},
     "rmsprop": {"alpha": 0.99, "eps": 1e-8, "momentum": 0.0, "weight_decay": 0.0},
@@ -24,11 +24,19 @@ _USUAL: dict[str, dict[str, Any]] = {
 
 class OptimizerConfig(Settings):
     name: Annotated[Literal["adam", "adamw", "rmsprop", "sgd"], AnyCase] = "adam"
+    """The optimiser. Each setting below is for the optimisers that have it; `null` is torch's
+    default.
+    """
     betas: tuple[Decay, Decay] | None = None
+    """Adam's decay rates, for the gradient's mean and for its square."""
     eps: Positive | None = None
+    """Added to the denominator of Adam and RMSprop."""
     alpha: Decay | None = None
+    """RMSprop's decay rate."""
     momentum: Decay | None = None
+    """The momentum of SGD and RMSprop."""
     weight_decay: NonNegative | None = None
+    """An L2 penalty. AdamW applies it to the weights directly."""
 
     @model_validator(mode="before")
     @classmethod
@@ -37,13 +45,13 @@ class OptimizerConfig(Settings):
 
     @model_validator(mode="after")
     def _only_its_own(self) -> Self:
-        if foreign := self.settings().keys() - _USUAL[self.name].keys():
-            own = ", ".join(_USUAL[self.name])
+        if foreign := self.settings().keys() - _DEFAULTS[self.name].keys():
+            own = ", ".join(_DEFAULTS[self.name])
             raise ValueError(f"{self.name} has no setting {min(foreign)}; it has {own}")
         return self
 
     def settings(self) -> dict[str, Any]:
-        return _USUAL[self.name] | self.model_dump(exclude={"name"}, exclude_none=True)
+        return _DEFAULTS[self.name] | self.model_dump(exclude={"name"}, exclude_none=True)
 
 
 class SeparateOptimizersConfig(Settings):
@@ -83,7 +91,7 @@ class Optimizer(Stateful):
         self.square = [torch.zeros_like(param) for param in self.params if config.name != "sgd"]
 
     def minimize(self, loss: Tensor) -> Tensor:
-        """Take one step down `loss`. Returns the gradient's norm before clipping."""
+        """Take one gradient step on `loss`. Returns the gradient's norm before clipping."""
         grads: Sequence[Tensor] = torch.autograd.grad(loss, self.params, materialize_grads=True)
         with torch.no_grad():
             norm = torch.stack([torch.linalg.vector_norm(grad) for grad in grads]).norm()

@@ -64,23 +64,39 @@ AutoFlag = Annotated[bool | Literal["auto"], PlainValidator(_auto_or_flag)]
 
 class EnvConfig(Settings):
     id: str
+    """A Gymnasium id, or `module:Name`. `env=NAME` sets it."""
     num_envs: Count
+    """Copies of the env. With Ray actors, each actor has this many."""
     kwargs: dict[str, Any]
+    """Arguments of the env's constructor, as in `env.kwargs.g=3.7`."""
     wrappers: Annotated[
         tuple[Annotated[dict[str, Any], PlainValidator(_wrapper)], ...], BeforeValidator(_as_list)
     ]
+    """Applied in order. Each is `module:Name`, or a mapping with `_target_` and the arguments."""
     max_episode_steps: Count | None
+    """The time limit of an episode. `null` is the env's own."""
     action_repeat: Count
+    """Each action is taken this many times, and the rewards are summed."""
     pixels: Annotated[Count, Field(ge=8)] | None
+    """Replaces the observation by the env's rendering, as a square image with this side."""
     skills: Whole
+    """The number of skills, for DIAYN and CLAD."""
     frame_stack: AutoCount
+    """The latest observations that the agent sees. `auto` is 4 for Atari, 3 with pixels, else 1."""
     images: Annotated[str | dict[str, str], PlainValidator(_images)]
+    """The layout of images: `auto`, `channels_first`, `channels_last` or `none`; or one by key."""
     action_mask: AutoFlag
+    """Whether actions obey `info["action_mask"]`. `auto` does if `reset` gives one."""
     observe_last_step: bool
+    """Whether the agent also sees its last action and reward."""
     clip_reward: AutoFlag
+    """Whether the agent learns from rewards clipped to [-1, 1]. `auto` does for Atari."""
     preprocess: bool
+    """Whether an Atari game gets the standard preprocessing."""
     workers: Whole
+    """Processes that step the envs. With 0, the run's own process does."""
     resume: Annotated[Literal["replay", "reset"], AnyCase]
+    """Whether a resume replays each env's current episode, or resets the env."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -93,53 +109,82 @@ class EnvConfig(Settings):
 
 class EvalConfig(Settings):
     every: Whole
+    """Env steps between evaluations. 0 turns them off."""
     episodes: Count
+    """Episodes in each evaluation."""
     deterministic: bool
+    """Whether the policy takes its best action. Otherwise it explores as in training."""
     max_steps: Count | None
+    """Cuts evaluation episodes off. `null` is the env's time limit, or 10,000 if it has none."""
     env: dict[str, Any]
+    """The `env` settings that differ in evaluation, as in `eval.env.kwargs.g=12`."""
     video: bool
+    """Whether each evaluation also writes a video."""
     video_episodes: Count
+    """Episodes in each video."""
 
 
 class LogConfig(Settings):
     every: Whole
+    """Env steps between rows of training metrics. With 0, only the last is written."""
     info: Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+    """Keys of the env's `info` whose means are logged."""
     tensorboard: bool
+    """Whether the metrics are also written for TensorBoard."""
 
 
 class CheckpointConfig(Settings):
     every: Whole
+    """Env steps between checkpoints. 0 turns this interval off."""
     minutes: Annotated[Positive | None, BeforeValidator(lambda value: value or None)]
+    """Also save after this many minutes. 0 does not."""
     keep: Count | None
+    """How many of the newest checkpoints to keep. `null` keeps all."""
     buffer: bool
+    """Whether checkpoints hold the replay buffer. Without it, a resume is not exact."""
 
 
 class WandbConfig(Settings):
     mode: Annotated[
         Literal["auto", "online", "offline", "disabled"], BeforeValidator(_off_is_disabled), AnyCase
     ]
+    """`auto` follows `WANDB_MODE`. Without that, it is online with a login and offline without."""
     project: str
+    """The W&B project."""
     entity: str | None
+    """The W&B user or team."""
     group: str | None
+    """The W&B group. In a sweep, `null` is the name of the sweep's folder."""
     tags: Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+    """The W&B run's tags."""
     name: str | None
+    """The W&B run's name. `null` makes one from the algorithm, env and seed."""
     job_type: str | None
+    """The W&B job type."""
     upload_best: bool
+    """Whether the best policy is uploaded as an artifact when the run ends."""
 
 
 class RayConfig(Settings):
     actors: Whole
+    """Ray actors that collect for this run. With 0, the run collects by itself."""
     address: str | None
+    """The Ray cluster to join. `null` is `RAY_ADDRESS`, or else a new Ray on this machine."""
     chunk_steps: Count
+    """Steps of each env that an actor sends at a time."""
     lag: Whole
+    """Chunks that an actor may collect ahead of the learner."""
     publish_every: Count
+    """Updates after which the actors get new weights."""
     lockstep: bool
+    """Whether the learner takes chunks in a fixed order, so that the run repeats exactly."""
 
 
 class Parallelism(Settings):
     """A sweep's own key. It is no part of a run's config."""
 
     jobs: Count
+    """In a sweep or study: how many runs train at a time."""
 
 
 class RunConfig(Settings):
@@ -151,17 +196,31 @@ class RunConfig(Settings):
 
     env: EnvConfig
     preset: str
+    """`auto` applies the settings tuned for this algorithm and env. Also `none`, or for SAC `fast`.
+    """
     steps: Count
+    """The budget, in env steps over all envs. An offline run counts updates."""
     minutes: Annotated[Positive | None, BeforeValidator(lambda value: value or None)]
+    """A wall-clock limit for each start or resume. The run then saves and exits."""
     seed: Whole
+    """Every random number of the run derives from it."""
     device: Annotated[str, PlainValidator(_device)]
+    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`."""
     threads: AutoCount
+    """CPU threads. `auto` chooses by the size of the networks."""
     compile: AutoFlag
+    """Whether updates and acting are compiled. `auto` compiles a run that is long enough to gain.
+    """
     init_from: PathName
+    """A run or checkpoint whose weights this run starts from."""
     init_part: Annotated[Literal["all", "encoder"], AnyCase]
+    """Whether `init_from` loads all networks, or only the policy's encoder."""
     init_skill: Annotated[int | Literal["best"], word_or_whole("best")]
+    """If the run of `init_from` has skills: the one to start from, or `best`."""
     demos: PathName
+    """Demonstrations: an npz or HDF5 file, a folder of them, or a Minari dataset."""
     teacher: PathName
+    """The run that `algo=distill` or `algo=distill_q` learns from."""
     eval: EvalConfig
     log: LogConfig
     checkpoint: CheckpointConfig

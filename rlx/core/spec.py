@@ -1,4 +1,4 @@
-"""An env's spaces as agents and buffers see them, after the boundary has converted them."""
+"""An env's spaces as agents and buffers see them, after `SpaceAdapter` has converted them."""
 
 import math
 from dataclasses import dataclass
@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-# Experience by field: `obs` (or `obs/<key>` for each leaf of a nested space), `next_obs` likewise,
-# `action`, `reward`, `terminated`, `truncated`, and `first`, which marks an episode's first step.
+# Transitions by field: `obs` (or `obs/<key>` for each array of a nested space), `next_obs`
+# likewise, `action`, `reward`, `terminated`, `truncated`, and `first`, which marks an episode's
+# first step.
 Columns = dict[str, Array]
 
-# Leaves that rlx adds to an observation.
+# Arrays that rlx adds to an observation.
 MASK = "obs/@mask"  # Whether each option of each choice is allowed.
 LAST_STEP = "obs/@last_step"  # The action before, as `ActionSpec.encode` gives it, and its reward.
 SKILL = "obs/@skill"  # A category, drawn for each episode.
@@ -95,7 +96,7 @@ class EnvSpec:
     obs: tuple[ObsLeaf, ...]
     action: ActionSpec
     num_envs: int
-    has_bonus: bool = False  # Whether add-ons pay one beside the reward.
+    has_bonus: bool = False  # Whether an add-on gives an exploration bonus.
 
     def leaf(self, name: str) -> ObsLeaf | None:
         return next((leaf for leaf in self.obs if leaf.name == name), None)
@@ -105,7 +106,7 @@ class EnvSpec:
         return [leaf for leaf in self.obs if leaf.is_image]
 
     def columns(self, *leading: int) -> Columns:
-        """Zeroed experience, each field with the `leading` dimensions before its own."""
+        """Zeros for every field of a transition, with the `leading` dimensions in front."""
         fields = {
             prefix + leaf.name: (leaf.shape, leaf.dtype)
             for prefix in ("", "next_")

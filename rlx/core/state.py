@@ -1,4 +1,4 @@
-"""State trees: found from an object's attributes, loaded strictly and in place."""
+"""Saves an object's attributes as nested plain data, and loads them back in place."""
 
 import copy
 import inspect

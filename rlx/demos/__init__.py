@@ -1,1 +1,1 @@
-"""Demonstrations: recording them, and reading them as people write them."""
+"""Demonstrations: recording them, and reading them from npz, HDF5 and Minari."""

@@ -109,7 +109,7 @@ class DemoArrays:
             raise UsageError(f"{self.name}: {key} is one number, and needs a row for each step.")
 
     def _refuse_misspelt(self) -> None:
-        """Left alone, such a key would pass for an optional one that is absent."""
+        """A misspelt optional key would otherwise be taken as absent."""
         absent = [k for k, field in _FIELDS.items() if _SPELLINGS[field] and not self.has(field)]
         shows_ends = self.has("next_obs") or (self.has("terminated") and self.has("truncated"))
         for stem in sorted({key.partition("/")[0] for key in self._arrays} - _FIELDS.keys()):

@@ -1,4 +1,4 @@
-"""Finds what `demos=` names, and opens it as sheets of named arrays."""
+"""Finds what `demos=` names, and opens each of its files or episodes as `DemoArrays`."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Reads demonstrations into a ring, a block at a time, so that memory peaks at little more."""
+"""Reads demonstrations into a `ReplayStorage`, a block at a time, to keep peak memory low."""
 
 import hashlib
 from collections import defaultdict
@@ -49,7 +49,9 @@ def _announce(
 ) -> None:
     counts, episodes = reader.counts, reader.counts["episodes"]
     score = (
-        "" if counts["unpaid"] else f", with a mean return of {reader.total_reward / episodes:.4g}"
+        ""
+        if counts["without_reward"]
+        else f", with a mean return of {reader.total_reward / episodes:.4g}"
     )
     say(f"{source.name}: {source.rows:,} steps in {episodes:,} episodes{score}.")
     if counts["breaks"]:

@@ -127,7 +127,7 @@ class Recorder(EpisodeLogger):
 
 
 def writable(out: Path, overwrite: bool) -> Path:
-    """Checked before anything is played, so that no recording is lost for want of a place."""
+    """Check the path before anything is played, so that no recording is lost."""
     out = out.expanduser().absolute()
     if out.suffix != ".npz":
         raise UsageError(f"{out} must end in .npz.")

@@ -1,4 +1,4 @@
-"""Cuts a sheet into episodes, and shows its steps as a training env would have."""
+"""Cuts `DemoArrays` into episodes, and converts their steps as a training env would."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _BLOCK_BYTES = 2_000_000
 
 @dataclass(frozen=True)
 class RequiredFields:
-    """What a run takes from demonstrations, besides observations and actions."""
+    """The fields that a run needs of demonstrations, besides observations and actions."""
 
     outcomes: bool = False  # Each step's reward, termination and next observation.
     goals: bool = False  # The observation after a termination too, to relabel with.
@@ -71,10 +71,10 @@ class StepReader:
             if has_next:
                 data.require("next_action_mask", shape)
         self.counts["unbounded"] += not (data.has("truncated") or data.has("next_obs"))
-        self.counts["unpaid"] += not data.has("reward")
+        self.counts["without_reward"] += not data.has("reward")
 
     def _steps(self, data: DemoArrays, rows: range) -> Columns:
-        """The first and last of `rows` are right only at the sheet's own ends."""
+        """The first and last of `rows` are only context, unless they are the ends of the data."""
         count, never = len(rows), np.zeros(len(rows), bool)
         terminated, truncated = (
             data.flags(key, rows) if data.has(key) else never for key in ("terminated", "truncated")
@@ -120,7 +120,7 @@ class StepReader:
     def _masks(
         self, data: DemoArrays, rows: range, action: Array, ends: Array, terminated: Array
     ) -> tuple[Array, Array, Array]:
-        """The mask before each step, the one after it, and whether the sheet has the latter."""
+        """The mask before each step, the mask after it, and whether the data has the latter."""
         spec, shape = self._action, (sum(self._action.choices),)
         given = range(rows.start, min(rows.stop + 1, data.length("action_mask")))
         masks = data.flags("action_mask", given, shape)

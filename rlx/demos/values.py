@@ -1,4 +1,4 @@
-"""From a sheet's rows, in the env's own units, to what the boundary would have made of them."""
+"""Converts demonstrated observations and actions from the env's own units to the agent's."""
 
 import numpy as np
 from gymnasium import spaces

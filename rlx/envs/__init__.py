@@ -1,1 +1,1 @@
-"""The Gymnasium boundary."""
+"""Builds and steps Gymnasium envs, and converts their observations and actions."""

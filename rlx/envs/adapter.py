@@ -1,4 +1,4 @@
-"""The conversions between one pair of spaces and an agent."""
+"""Converts between an env's own spaces and the arrays that an agent takes and returns."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -16,7 +16,7 @@ from rlx.utils.errors import UsageError
 
 @dataclass(frozen=True)
 class ObsSettings:
-    """What an agent is shown of an env: the `env` section, with each `auto` settled."""
+    """How observations are prepared: those keys of the `env` section, with each `auto` resolved."""
 
     frames: int
     images: str | dict[str, str]
@@ -49,7 +49,7 @@ class SpaceAdapter:
     def added(
         self, mask: Any, action: Array | None, reward: float, terminated: bool, skill: int
     ) -> list[Array]:
-        """The leaves after the observation's own. At an episode's start, `action` is None."""
+        """The arrays that rlx adds to the observation. At an episode's start, `action` is None."""
         arrays = [self._masks.read(mask, terminated)] if self._masks else []
         if self.obs_settings.shows_last_step:
             spec = self.writer.spec
@@ -72,7 +72,7 @@ class SpaceAdapter:
         return EnvSpec(self.leaves, self.writer.spec, num_envs)
 
     def describe(self) -> dict[str, Any]:
-        """Plain data for a checkpoint, from which `rebuild` makes the same boundary."""
+        """Plain data for a checkpoint, from which `rebuild` makes an equal adapter."""
         observation, action = describe(self.observation_space), describe(self.action_space)
         return {"observation": observation, "action": action, "view": asdict(self.obs_settings)}
 
@@ -83,7 +83,7 @@ class SpaceAdapter:
         )
 
     def require_same(self, other: "SpaceAdapter", other_name: str, own_name: str) -> None:
-        """Refuse `other` unless an agent made for this boundary means the same there."""
+        """Refuse `other` unless an agent that was made for this adapter works with it too."""
         # Rebuilt, since one space has several spellings: MultiBinary(2) != MultiBinary([2]).
         ours, theirs = (rebuild(describe(adapter.action_space)) for adapter in (self, other))
         if ours != theirs or other.leaves != self.leaves:

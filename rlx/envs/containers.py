@@ -1,4 +1,4 @@
-"""Where training envs live."""
+"""Holds the training envs: in this process, or with `workers.py` in others."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol

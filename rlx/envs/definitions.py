@@ -1,4 +1,4 @@
-"""Takes what a script or notebook has defined or registered to a process that cannot import it."""
+"""Sends classes and env ids from a script or notebook to a process that cannot import them."""
 
 import pickle
 import sys

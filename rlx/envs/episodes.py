@@ -1,4 +1,4 @@
-"""One env behind the boundary: seeded episodes, checked values, and state that can be replayed."""
+"""Steps one env: seeds each episode, and converts and checks all that the env returns."""
 
 import math
 from collections import Counter
@@ -34,8 +34,9 @@ class EpisodeRunner:
         self.episode_return, self.length = 0.0, 0
         self.refuses_masks = False  # Set where one would be ignored without the user's knowing.
         self._seed = self._skill = 0
-        # Many envs call np.random or random directly. Such an env gets those streams to itself,
-        # seeded for each call. That is slow, so it ends once the env has shown no need of it.
+        # Many envs call np.random or random directly. For such an env, those streams are seeded for
+        # each call and restored after it. That is slow, so it stops if the env's first calls draw
+        # nothing.
         self.watched_calls = _WATCHED_CALLS
         self.draws_globally = False
 
@@ -147,7 +148,7 @@ class EpisodeRunner:
 
 
 def wrappers_only(persistent_state: Mapping[str, Any]) -> dict[str, Any]:
-    """The part of a lasting state that still applies when the env underneath is another."""
+    """The wrappers' part of a persistent state. It still applies when the inner env is another."""
     return {key: state for key, state in persistent_state.items() if not key.startswith("env#")}
 
 

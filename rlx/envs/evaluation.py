@@ -1,4 +1,4 @@
-"""Plays fixed episodes in an env of their own: to score a policy, film it, or watch it."""
+"""Plays fixed episodes in a separate env: to score a policy, or to record or show it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -66,15 +66,16 @@ class Scores:
 
 @dataclass(frozen=True)
 class EvalRequest:
-    """Who plays, and which episodes."""
+    """The policy to evaluate, and the episodes to play."""
 
     eval_policy: EvalPolicy
     env_state: Mapping[str, Any]  # What a training env keeps between episodes.
     seed: int
     interrupted: Callable[[], bool] = lambda: False
-    skill: int | None = None  # Without one, all are scored, and other episodes take them in turn.
-    # For the env and for sampled actions. Demonstrations have their own, or a student would be
-    # scored on the very episodes that it was shown.
+    # With None, all skills are scored. Recorded episodes cycle through them.
+    skill: int | None = None
+    # The seed streams of the env and of sampled actions. Demonstrations use others, or a student
+    # would be evaluated on the episodes that it learned from.
     streams: tuple[Stream, Stream] = (Stream.EVAL_EPISODE, Stream.EVAL_ACTIONS)
 
 
@@ -136,7 +137,7 @@ class Evaluation:
         return scores
 
     def record_video(self, request: EvalRequest, path: Path) -> None:
-        """Play the first episodes again, so that no score depends on whether it was filmed."""
+        """Play the first episodes again for the video, so that recording cannot change a score."""
         with (
             closing(self._make("rgb_array")) as runner,
             rendering.video_file(path, runner.env) as add_frame,
@@ -159,8 +160,8 @@ class Evaluation:
     def _play(self, runner: EpisodeRunner, request: EvalRequest, episode: int) -> Iterator[bool]:
         """Yields after the reset and after each step: whether the env has ended the episode."""
         runner.load_persistent_state(self._applicable(request.env_state))
-        in_turn = episode % max(1, self._trained.obs_settings.skills)
-        skill = in_turn if request.skill is None else request.skill
+        next_skill = episode % max(1, self._trained.obs_settings.skills)
+        skill = next_skill if request.skill is None else request.skill
         runner.reset(derive_seed(request.seed, request.streams[0], episode), skill)
         request.eval_policy.reset(derive_seed(request.seed, request.streams[1], episode))
         names, cap = [leaf.name for leaf in runner.adapter.leaves], self._cap(runner)

@@ -9,7 +9,7 @@ from rlx.envs.spaces import Env
 
 
 class _FreshWorld(gym.Wrapper[Any, Any, Any, Any]):
-    """Box2D orders contacts by the history of its world, and BipedalWalker keeps one for life."""
+    """Box2D's order of contacts depends on its world's history. BipedalWalker reuses one."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         env: Any = self.unwrapped

@@ -58,7 +58,7 @@ class GoalRules:
 
 
 def _start(space: Leaf) -> Array | int:
-    """What the boundary subtracted from this space's values."""
+    """What `SpaceAdapter` subtracted from this space's values."""
     is_categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     return categories(space)[0].reshape(space.shape or ()) if is_categorical else 0
 

@@ -23,7 +23,7 @@ class EnvGroup:
     def __init__(
         self, config: EnvConfig, seed: int, info: Sequence[str] = (), first_index: int | None = None
     ) -> None:
-        """With a `first_index`, these are a share of the run's envs, about which all is said."""
+        """With a `first_index`, these are a Ray actor's envs. They print no notices."""
         indices = range(start := first_index or 0, start + config.num_envs)
         self._info = InfoReader(info)
         self._container: EnvContainer = (
@@ -49,7 +49,7 @@ class EnvGroup:
 
     def start(self) -> None:
         for index, obs in enumerate(self._container.each("start")):
-            self._show(index, obs, True)
+            self._set_obs(index, obs, True)
 
     def step(self, actions: Array, into: Columns, time: int) -> None:
         into["action"][time] = actions
@@ -70,7 +70,7 @@ class EnvGroup:
             if ending is not None:
                 outcome, obs = ending
                 self.stats.count_episode(outcome)
-                self._show(index, obs, True)
+                self._set_obs(index, obs, True)
 
     def play(self, seeds: Sequence[int], act: Callable[[Array], Array]) -> tuple[Array, Array]:
         returns, lengths = np.zeros(len(seeds)), np.zeros(len(seeds), np.int64)
@@ -80,12 +80,12 @@ class EnvGroup:
                 playing[free] = [waiting.popleft() for _ in free]
                 starts = [seeds[k] if index in free else None for index, k in enumerate(playing)]
                 for index, obs in enumerate(self._container.each("begin", starts)):
-                    self._show(index, obs, True)
+                    self._set_obs(index, obs, True)
             actions = [a if k >= 0 else None for a, k in zip(act(playing), playing, strict=True)]
             for index, (obs, info, outcome, total) in enumerate(
                 self._container.each("play", actions)
             ):
-                self._show(index, obs, False)
+                self._set_obs(index, obs, False)
                 if info is not None:
                     self.stats.count(self._info.read(info, outcome is not None))
                 if outcome is not None:
@@ -116,7 +116,7 @@ class EnvGroup:
         for index, (obs, is_first, notice) in enumerate(
             self._container.each("resume", state["envs"])
         ):
-            self._show(index, obs, is_first)
+            self._set_obs(index, obs, is_first)
             if notice:
                 say(notice)
 
@@ -133,7 +133,7 @@ class EnvGroup:
         for notice in self._container.first("notices"):
             say(notice)
 
-    def _show(self, index: int, obs: list[Array], is_first: bool) -> None:
+    def _set_obs(self, index: int, obs: list[Array], is_first: bool) -> None:
         self.first[index] = is_first
         for (_, _, current), array in zip(self._fields, obs, strict=False):  # None, if it is idle.
             current[index] = array

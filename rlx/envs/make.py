@@ -23,7 +23,8 @@ from rlx.utils.randomness import Stream, derive_seed, isolated_rngs
 
 DEFAULT_CAP = 10_000  # Steps of an episode that has to end, where the env sets no limit.
 
-# These would be wrong without a word: evaluation and loaded policies would lack their statistics.
+# These would give wrong results silently: evaluation and loaded policies would lack their
+# statistics.
 _REPLACED_WRAPPERS = {
     wrappers.NormalizeObservation: "model.normalize_obs=true",
     wrappers.NormalizeReward: "algo.normalize_reward=true (PPO) or algo.reward_scale (SAC)",

@@ -1,4 +1,4 @@
-"""The spaces that an env may sample. Each has a generator, which must follow the episode's seed."""
+"""Seeds the spaces that an env may sample from, so that those samples follow the episode's seed."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ _taken: WeakValueDictionary[int, Space[Any]] = WeakValueDictionary()  # By id; s
 
 
 def unshare_spaces(layers: Sequence[Env]) -> None:
-    """Copy the spaces that another env has too, as it does those of their class or module."""
+    """Copy any space that another env also has, such as one defined on their class or module."""
     copies: dict[int, Any] = {}
     for layer in layers:
         for name, space in _held_by(layer).items():

@@ -29,7 +29,7 @@ Step = tuple[float, bool, bool, list[Array], Any, tuple[Outcome, list[Array]] | 
 
 
 class TrainingEnv:
-    """Its public methods take and return plain data, since it may live in another process."""
+    """Its public methods take and return plain data, since it may be in another process."""
 
     def __init__(self, config: EnvConfig, seed: int, index: int, info: Sequence[str]) -> None:
         self._replays, self._seed, self._index = config.resume == "replay", seed, index
@@ -62,7 +62,7 @@ class TrainingEnv:
         return max(-1.0, min(1.0, reward)) if self._clips else reward
 
     def notices(self) -> list[str]:
-        """What the user may take for granted, and is not so."""
+        """Notices about things that this env has, and rlx ignores."""
         runner, notices = self._runner, []
         if runner.refuses_masks and runner.env.has_wrapper_attr("action_masks"):
             notices.append(f"rlx does not call action_masks(). {_HOW_TO_MASK}")
@@ -174,7 +174,7 @@ class TrainingEnv:
         }
 
     def _offers_mask(self) -> bool:
-        """Only a reset can tell. It has the first episode's seed, and leaves no lasting state."""
+        """Whether `reset` returns a mask. This extra reset leaves no persistent state."""
         before = self._state_between_episodes()
         self._runner.reset(self._seed_of(0))
         self._restore(before)

@@ -15,7 +15,7 @@ from rlx.utils.hangs import killed_if_orphaned, printing_stack_on_request, traci
 from rlx.utils.output import surviving_closed_output
 from rlx.utils.processes import STOP_SIGNALS
 
-CLOSING_SECONDS = 10  # For a worker to close its envs, once nobody is left to serve.
+CLOSING_SECONDS = 10  # For a worker to close its envs, once the run has ended.
 _AWAKE_SECONDS = 0.002
 
 
@@ -25,7 +25,8 @@ def main() -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     with suppress(AttributeError, OSError):
-        # Or waking this process takes the core from the run before it has woken the others.
+        # Otherwise waking this worker would take the core from the run before it has woken the
+        # others.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     with (
         killed_if_orphaned(CLOSING_SECONDS),  # An env that is stuck in a step would never notice.
@@ -60,7 +61,7 @@ def _serve(connection: Connection) -> None:
 
 
 def _stay_awake_for(connection: Connection) -> None:
-    """Linux wakes a sleeping worker on the run's own core, where the workers would take turns."""
+    """Poll for a while. Linux would wake sleeping workers on the run's core, one after another."""
     waiting, until = select.poll(), time.monotonic() + _AWAKE_SECONDS
     waiting.register(connection, select.POLLIN)
     while not waiting.poll(0) and time.monotonic() < until:

@@ -117,7 +117,7 @@ def _python_path() -> str:
 
 
 def _rebuilt_error(pickled: bytes | None, text: str) -> BaseException:
-    """The env's own exception if it survives the journey, with the worker's traceback as a note."""
+    """The env's own exception if it can be unpickled, with the worker's traceback as a note."""
     error: BaseException = RuntimeError(text.strip().splitlines()[-1])
     if pickled is not None:
         with suppress(Exception):

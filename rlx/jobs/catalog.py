@@ -1,4 +1,4 @@
-"""What there is: algorithms, envs and runs."""
+"""Lists the algorithms, envs and runs, for `rlx list`."""
 
 from collections.abc import Sequence
 from pathlib import Path

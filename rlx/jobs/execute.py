@@ -1,4 +1,4 @@
-"""Carries a plan out: builds the run, opens its folder, and trains."""
+"""Executes a `Plan`: builds the run, opens its folder, and trains."""
 
 import io
 import secrets
@@ -42,7 +42,8 @@ from rlx.utils.threads import adapting_to_load
 def execute(plan: Plan, caller: Caller) -> Run:
     with ExitStack() as cleanup:
         with reporting_hangs(caller.stop.received):
-            run = _Execution(plan, caller, cleanup)  # Every refusal comes before any folder.
+            # All usage errors come before a folder is made.
+            run = _Execution(plan, caller, cleanup)
         if plan.is_new:
             cleanup.enter_context(plan.folder.locked())
         run.open_folder()
@@ -50,7 +51,7 @@ def execute(plan: Plan, caller: Caller) -> Run:
 
 
 def dry_run(plan: Plan, runs_here: bool) -> None:
-    """Build a new run for its refusals alone. Any other failure is left for the run to show."""
+    """Build a new run only to raise its usage errors. Other failures are left for the real run."""
     if runs_here:
         runtime.check_machine(RunConfig.parse(plan.values))
     # Another machine has its own memory and renderer; a run of one step needs hardly any buffer.

@@ -1,4 +1,4 @@
-"""What to run and where, settled before torch is imported."""
+"""Describes a run to start or resume. Nothing here imports torch."""
 
 import time
 from collections.abc import Callable
@@ -14,14 +14,14 @@ from rlx.utils.signals import StopRequest
 
 @dataclass(frozen=True)
 class Caller:
-    """Who asked for a run."""
+    """The command or program that started a run."""
 
     command: str
     stop: StopRequest
     callback: Callable[[MetricsRow], Any] | None = None
     began: float = field(default_factory=time.monotonic)
-    is_job: bool = False  # Of a sweep or study, which shows its progress for it.
-    swept: str = ""  # The settings that set such a job apart from the others.
+    is_job: bool = False  # Whether it is a job of a sweep or study, which displays its progress.
+    swept: str = ""  # The overrides in which such a job differs from the others.
 
 
 @dataclass(frozen=True)

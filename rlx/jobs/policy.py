@@ -55,15 +55,15 @@ class SavedAgent:
     ) -> Scores:
         """With the run's own settings and seed, these are the episodes that training evaluated.
 
-        `videos` has a file for each skill to film; a policy with none has the skill None.
+        `videos` has a file for each skill to record. A policy without skills has the skill None.
         """
         request, evaluation = self._request(seed, skill), self._evaluation(settings)
         with torch_settings(_CPU), RandomStreams(_CPU).preserved():
             if in_window:
                 rendering.require_screen()
-            for filmed, video in videos.items():
+            for video_skill, video in videos.items():
                 rendering.require_video()
-                evaluation.record_video(replace(request, skill=filmed), video)
+                evaluation.record_video(replace(request, skill=video_skill), video)
             return evaluation.score(request, in_window)
 
     def record(self, settings: EvalConfig, seed: int, skill: int | None) -> EpisodeLog:
@@ -114,10 +114,11 @@ class TrainedPolicy:
         reward: float | None = None,
         skill: int | None = None,
     ) -> Any:
-        """One observation as the env gives it in; one action as the env takes it out.
+        """The action for one observation. Both are in the env's own format.
 
-        With `deterministic=False` the action is drawn as in training, from torch's global stream.
-        `reward` is what the previous action earned, for a policy that observes its last step.
+        With `deterministic=False` the action is sampled as in training, from torch's global
+        generator. `reward` is that of the previous action, for a policy trained with
+        `env.observe_last_step`.
         """
         adapter, obs_settings = self._adapter, self._adapter.obs_settings
         if obs_settings.has_mask and action_mask is None:

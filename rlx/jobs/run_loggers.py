@@ -1,4 +1,4 @@
-"""Opens the loggers that mirror a run's metrics.jsonl."""
+"""Opens the loggers, which each get a copy of every row of metrics.jsonl."""
 
 import shlex
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Settles `device`, `threads` and `compile`, and keeps them across a resume."""
+"""Resolves `device`, `threads` and `compile`, and keeps them across a resume."""
 
 import os
 import platform
@@ -33,7 +33,7 @@ _UPDATES_THAT_REPAY_COMPILING = 15_000
 
 @dataclass(frozen=True)
 class PreviousRuntime:
-    """What a resumed run last ran with. `fresh` names the keys that the user has set anew."""
+    """What a resumed run last ran with. `fresh` has the keys that the user has just set."""
 
     runtime: Mapping[str, Any]
     fresh: frozenset[str]

@@ -40,7 +40,7 @@ def fold_skill(state: Mapping[str, Any], agent: Agent, skill: int, count: int) -
     """Change `state` in place to fit `agent`: a constant one-hot input is part of a bias."""
     policy = agent.policy
     assert isinstance(policy, Policy)
-    # The features end with the skill and the last step, which a core keeps from the first layer.
+    # The features end with the skill and the last step, which with a core skips the first layer.
     after_skill = 0 if policy.core else policy.features.last_step_size
     for path, part in agent.learned().items():
         if not isinstance(part, nn.Module) or path[0] not in state:

@@ -26,7 +26,7 @@ Found = TypeVar("Found")
 
 
 class SourceResolver:
-    """Implements build's `SourceResolver`. `recorded` is the `record` that a checkpoint holds."""
+    """Implements the builders' `SourceResolver`. `recorded` is the `record` from a checkpoint."""
 
     def __init__(self, config: RunConfig, recorded: Mapping[str, Any] | None = None) -> None:
         self._config, self._recorded = config, recorded or {}
@@ -70,7 +70,7 @@ class SourceResolver:
     def _find(
         self, key: str, named: Path | None, read: Callable[[Path], tuple[Found, str]]
     ) -> Found:
-        """What the config names; on resume, failing that, what is where the run last found it."""
+        """Read the configured path. On resume, fall back to where the run last found it."""
         earlier, faults = self._recorded.get(key), []
         for path in _candidates(named, earlier):
             try:
@@ -98,7 +98,7 @@ class SourceResolver:
 
 
 class Teacher:
-    """Implements build's `Teacher`."""
+    """Implements the builders' `Teacher`."""
 
     def __init__(self, saved: SavedAgent, student: RunConfig, resolver: SourceResolver) -> None:
         self._saved, self._student, self._resolver = saved, student, resolver
@@ -119,7 +119,9 @@ class Teacher:
         return storage
 
     def played_steps(self, count: int) -> ReplayStorage:
-        """In the student's env. It explores as in training, and so shows how to mend a slip."""
+        """Have the teacher play in the student's env. It explores, so the data shows recoveries
+        too.
+        """
         changes = {"episodes": count, "deterministic": False, "env": {}}
         student, saved = self._student, self._saved
         settings = student.eval.model_copy(update=changes)

@@ -22,7 +22,7 @@ from rlx.utils.errors import UsageError, say
 
 
 def init_from(config: RunConfig, parts: RunParts) -> None:
-    """Load weights alone: optimisers, schedules and the buffer start afresh."""
+    """Load only weights. Optimisers, schedules and the buffer are new."""
     checkpoint = find_checkpoint(Path(str(config.init_from)))
     state, agent = checkpoint.state(), parts.learner.agent
     if student := state["config"]["algo"].get("student"):  # It holds an agent of that algorithm.
@@ -36,11 +36,13 @@ def init_from(config: RunConfig, parts: RunParts) -> None:
     is_trunk = not whole and isinstance(agent.policy, Policy) and bool(agent.policy.features.trunk)
     skills = (
         0 if is_trunk or adapter.obs_settings.skills else obs_settings["skills"]
-    )  # One is to be taken over.
+    )  # The source's, if one is to be chosen.
     if skills or is_trunk:
         obs_settings["skills"] = adapter.obs_settings.skills
     if config.init_skill != "best" and not skills:
-        raise UsageError("init_skill has no effect: no network here takes over a skill.")
+        raise UsageError(
+            "init_skill has no effect: no network here is loaded from a run with skills."
+        )
     adapter.require_saved(state["spaces"], "This env", "init_from's", with_actions=whole)
     _check_model(state["config"]["model"], config.model, agent.spec, is_trunk)
     if whole:
@@ -64,7 +66,7 @@ def init_from(config: RunConfig, parts: RunParts) -> None:
 def _check_model(
     theirs: dict[str, Any], ours: dict[str, Any], spec: EnvSpec, is_trunk_alone: bool
 ) -> None:
-    """For what no weight's shape would show."""
+    """Refuse differences between the models that the weights' shapes do not show."""
     there, here = describe_trunks(theirs, spec), describe_trunks(ours, spec)
     if there != here:
         raise UsageError(
@@ -105,10 +107,10 @@ def _load_encoder(agent: Agent, saved: dict[str, Any], is_trunk: bool) -> None:
 
 def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> None:
     """A weight keeps its starting value if this run sets another than the source did."""
-    theirs, idle = state["config"]["algo"], agent.unused_settings()
+    theirs, unused = state["config"]["algo"], agent.unused_settings()
     changed = [key for key, value in config.algo.items() if value != theirs.get(key)]
     for key in changed:
-        if key in agent.output_keys and key in theirs and key not in idle:
+        if key in agent.output_keys and key in theirs and key not in unused:
             raise UsageError(
                 f"init_from's networks were trained with algo.{key}={theirs.get(key)}, so their "
                 "outputs mean something else here. init_part=encoder takes their hidden layers."

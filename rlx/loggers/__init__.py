@@ -1,1 +1,1 @@
-"""Mirrors of the metrics file."""
+"""Loggers, which copy the metrics to the console, W&B, TensorBoard and curve.png."""

@@ -1,4 +1,4 @@
-"""A mirror that fails never takes the run with it."""
+"""Keeps a failing logger from ending the run."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Mirrors the metrics to TensorBoard."""
+"""Logs the metrics to TensorBoard."""
 
 from collections.abc import Iterable
 from pathlib import Path

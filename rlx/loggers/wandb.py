@@ -1,4 +1,4 @@
-"""Mirrors the metrics to Weights & Biases. Whenever it connects, it sends the rows that W&B lacks.
+"""Logs the metrics to Weights & Biases. Whenever it connects, it sends the rows that W&B lacks.
 
 A segment is what one `wandb.init` logs. All of a run's segments have its one id.
 """
@@ -26,7 +26,7 @@ _SECONDS_BETWEEN_RECONNECTS = 300
 
 @dataclass(frozen=True)
 class Source:
-    """The run that is mirrored."""
+    """The run that is logged."""
 
     id: str
     name: str  # Unless the settings give one.

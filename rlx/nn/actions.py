@@ -21,11 +21,14 @@ def encoded(action: Tensor, spec: ActionSpec) -> Tensor:
 
 
 class Combinations(nn.Module):
-    """Every way of making the action's choices. `limit` says who can take at most how many."""
+    """Enumerates the combinations of an action's discrete choices.
+
+    More than `most` are refused. `limit` is the part of that message which names the cause.
+    """
 
     rows: Tensor  # [combinations, choices]
     strides: Tensor
-    slots: Tensor  # Of each one's options, in a mask or among one-hot flags.
+    slots: Tensor  # The index of each one's options in a mask, or in a one-hot encoding.
 
     def __init__(self, action: ActionSpec, most: int, limit: str) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""A state-value critic beside a policy: with its own trunk, or as a head on the policy's."""
+"""A state-value critic: a network of its own, or a head on the policy's hidden layers."""
 
 import torch
 from torch import Tensor, nn
@@ -38,7 +38,7 @@ class ValueCritic(nn.Module):
 def policy_and_value(
     policy: ProductPolicy, critic: ValueCritic, inputs: Inputs, mask: Tensor | None
 ) -> tuple[Distribution, Tensor]:
-    """The action distribution and the values. A shared trunk runs once."""
+    """The action distribution and the values. Layers that they share run once."""
     hidden = apply_to_rows(policy.network.encoder, inputs[0])
     value = critic.network(hidden if critic.is_head else inputs[1])
     return policy.product(policy.network.head(hidden), mask), value
@@ -47,7 +47,9 @@ def policy_and_value(
 def step_cores(
     policy: ProductPolicy, critic: ValueCritic, state: Tensor, carry: Tensor | None
 ) -> tuple[Inputs, Tensor | None]:
-    """One step through the cores, if there are any. Also gives the carry after it."""
+    """One step through the recurrent cores, if any. Returns the networks' inputs and the next
+    carry.
+    """
     if policy.core is None or carry is None:
         return (state, state), None
     hidden, own = policy.core(state, carry[..., : policy.state_size])

@@ -12,7 +12,7 @@ from rlx.nn.policies import Policy
 
 
 def avg_l1_norm(values: Tensor) -> Tensor:
-    """Each row, scaled to a mean absolute value of 1."""
+    """The paper's AvgL1Norm: each row is scaled to a mean absolute value of 1."""
     return values / values.abs().mean(-1, keepdim=True).clamp(min=1e-8)
 
 
@@ -32,7 +32,9 @@ class Embedder(nn.Module):
 
 
 class EmbeddingNetwork(Network):
-    """A network of its inputs, brought to the scale of an embedding, and of `count` embeddings."""
+    """Embeds its first input, and joins that with `count` given embeddings before the hidden
+    layers.
+    """
 
     def __init__(self, model: Model, inputs: int, size: int, count: int, outputs: int) -> None:
         super().__init__(model.without_vision(), (1 + count) * size, outputs)
@@ -55,7 +57,7 @@ class EmbeddingCritics(nn.ModuleList):
 
 
 class _Chain(nn.Module):
-    """All that leads from an observation to an action."""
+    """Every module between an observation and the action."""
 
     def __init__(self, features: Features, embed: Network, actor: EmbeddingNetwork) -> None:
         super().__init__()
@@ -67,9 +69,9 @@ class _Chain(nn.Module):
 
 
 class EmbeddedPolicy(Policy):
-    """Its actor sees the embedder as it was when `settled` last followed.
+    """TD7's actor. It takes embeddings from `settled`, a periodic copy of `embedder`.
 
-    With `keeps_best`, its best action is that of a copy, which follows only when told to.
+    With `keeps_best`, calling it uses `best`, the policy checkpoint, and not the current actor.
     """
 
     def __init__(

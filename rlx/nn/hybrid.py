@@ -17,7 +17,7 @@ from rlx.utils.settings import AnyCase
 ActionHead = Annotated[Literal["independent", "per_choice", "autoregressive"], AnyCase]
 
 _MOST_COMBINATIONS = 64  # Losses sum over them.
-_REPEATS = 20  # Of the one-hot choice, which the hidden layer's features would otherwise drown.
+_REPEATS = 20  # Copies of the one-hot choice. A single one would be outweighed by the features.
 _LEAST_WIDTH = 64
 
 
@@ -60,7 +60,7 @@ class Autoregressive(nn.Module):
 
 
 class ConditionalHead(nn.Module):
-    """As `ProductHead`, with a mean and a learned spread for each combination of choices."""
+    """Like `ProductHead`, with a mean and a learned standard deviation for each combination."""
 
     def __init__(self, joint: Combinations, continuous: int, config: StdConfig) -> None:
         super().__init__()

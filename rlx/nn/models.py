@@ -16,14 +16,16 @@ from rlx.utils.nested import without
 from rlx.utils.randomness import isolated_rngs
 from rlx.utils.settings import Settings
 
-# Every model has these keys. A class that does not take one leaves it to the presets alone.
+# Every model has these keys. For a class that does not take one, a preset's value is ignored.
 _COMMON_KEYS = ("hidden", "activation", "layer_norm")
 
 
 class _OuterKeys(Settings):
-    """The keys that are about what comes before and after the hidden layers."""
+    """The keys for what comes before and after the hidden layers."""
 
     normalize_obs: bool
+    """Whether real-valued observations are standardised by running statistics, and clipped to ±10.
+    """
     vision: VisionConfig
     core: CoreConfig
 
@@ -46,7 +48,7 @@ def build_model(section: Mapping[str, Any], spec: EnvSpec) -> Model:
         if vision.width:
             with isolated_rngs():  # It is made only to be measured.
                 encoder = partial(
-                    TrunkProjection, seen=trunk().size, width=vision.width, hidden=encoder
+                    TrunkProjection, trunk_size=trunk().size, width=vision.width, hidden=encoder
                 )
 
     def variant(**changes: Any) -> Model:
@@ -75,7 +77,7 @@ def image_shift(section: Mapping[str, Any], spec: EnvSpec) -> int:
 
 
 def describe_trunks(section: Mapping[str, Any], spec: EnvSpec) -> str:
-    """Their layers, with the strides that no weight shows."""
+    """The image trunks' layers as text, including the strides, which the weights do not show."""
     vision = _outer_keys(section).vision
     if not spec.images or vision.kind == "none":
         return "none"

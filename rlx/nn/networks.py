@@ -28,15 +28,19 @@ class Dropout(nn.Dropout):
 
 
 class MLP(nn.Sequential):
-    """Linear layers of the `hidden` widths, each with any dropout and LayerNorm, and activation."""
+    """Linear layers of the `hidden` widths. Dropout, LayerNorm and the activation follow each."""
 
     compilable = True
 
     class Config(Settings):
         hidden: tuple[Count, ...]
+        """The widths of each network's hidden layers. `[]` is a linear model."""
         activation: Annotated[Activation, AnyCase]
+        """The activation after each hidden layer."""
         layer_norm: bool
+        """Whether each hidden layer has LayerNorm before its activation."""
         dropout: Fraction = 0.0
+        """The dropout rate after each hidden linear layer."""
 
     def __init__(
         self,
@@ -140,7 +144,7 @@ class Critics(nn.Module):
 
 
 class Target(nn.Module):
-    """A copy of `source` that takes no gradients, and follows it when told to."""
+    """A target network: a copy of `source` without gradients, which `follow` updates."""
 
     def __init__(self, source: nn.Module) -> None:
         super().__init__()
@@ -152,7 +156,7 @@ class Target(nn.Module):
 
     @torch.no_grad()
     def follow(self, tau: float = 1.0) -> None:
-        """Move the share `tau` of the way to the source. Buffers are copied outright."""
+        """Polyak averaging: target = (1 - tau) * target + tau * source. Buffers are copied."""
         (source,) = self._source
         torch._foreach_lerp_(list(self.copy.parameters()), list(source.parameters()), tau)
         for own, theirs in zip(self.copy.buffers(), source.buffers(), strict=True):

@@ -36,7 +36,7 @@ class RunningMoments(nn.Module):
 
 
 class RewardNormalizer(Stateful):
-    """Gives rewards, [time, env], in units of the discounted return's running spread."""
+    """Divides rewards, [time, env], by the running standard deviation of the discounted return."""
 
     transient = ("_gamma",)
 

@@ -53,7 +53,7 @@ class Features(nn.Module):
         return _join(obs, self._images) / 255
 
     def preprocess(self, obs: Obs) -> Tensor:
-        """What nothing learned has touched yet."""
+        """The part of `forward` that has no weights: everything but the shared trunk."""
         parts = [self.pixels(obs)] if self._images else []
         if self._real:
             real = _join(obs, self._real)
@@ -81,11 +81,12 @@ class Features(nn.Module):
         return list(trunk.convolutions.parameters()) if trunk and not trunk.is_frozen else []
 
     def make_target(self) -> None:
-        """For an agent with target networks, before it calls the methods below."""
+        """Give a shared trunk its target network. The next three methods need it."""
         if self.trunk:
             self.trunk.target = Target(self.trunk.convolutions)
 
     def target_features(self, obs: Obs) -> Tensor:
+        """The input of the target networks."""
         return self.apply_trunk(self.preprocess(obs), self.trunk and self.trunk.target)
 
     def online_and_target(self, obs: Obs) -> tuple[Tensor, Tensor]:
@@ -95,16 +96,17 @@ class Features(nn.Module):
             raw, self.trunk.target
         ) if self.trunk else raw
 
-    def update_target(self, usual_tau: float) -> None:
+    def update_target(self, default_tau: float) -> None:
+        """Move the shared trunk's target, by `model.vision.tau` if that is set."""
         if self.trunk:
-            self.trunk.target.follow(self.trunk.tau or usual_tau)
+            self.trunk.target.follow(self.trunk.tau or default_tau)
 
     def mask(self, obs: Obs) -> Tensor | None:
         """Whether each option of each choice is allowed, if the env says: [..., options]."""
         return _leaf(obs, self._mask[0]) if self._mask else None
 
     def update_moments(self, obs: Obs) -> None:
-        """Count these observations toward the running moments."""
+        """Add these observations to the running mean and variance."""
         if self.moments is not None:
             self.moments.update(_join(obs, self._real).flatten(0, -2))
 

@@ -1,4 +1,4 @@
-"""A policy made of options: each acts until its termination hands control back."""
+"""A policy made of options. One option acts until it terminates, and then another is chosen."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from rlx.nn.product import ProductHead, StdConfig, product_size
 
 
 class Options(NamedTuple):
-    """What the policy makes of a state."""
+    """The policy's outputs for a state."""
 
     log_probs: Tensor  # Of choosing each option: [..., options].
     termination: Tensor  # The chance that each ends here: [..., options].
@@ -24,9 +24,9 @@ class Options(NamedTuple):
 class OptionPolicy(Policy, StatefulPolicy):
     """Its state is the running option, one-hot, or zeros at the start of an episode."""
 
-    def __init__(self, spec: EnvSpec, model: Model, spread: StdConfig, count: int) -> None:
+    def __init__(self, spec: EnvSpec, model: Model, std_config: StdConfig, count: int) -> None:
         super().__init__(spec, model, count * (2 + product_size(spec.action)))
-        self._count, self.product = count, ProductHead(spec.action, spread, count)
+        self._count, self.product = count, ProductHead(spec.action, std_config, count)
 
     @property
     def state_size(self) -> int:
@@ -40,13 +40,17 @@ class OptionPolicy(Policy, StatefulPolicy):
         return self.product((option.unsqueeze(-1) * options.outputs).sum(-2), mask, option)
 
     def switch(self, options: Options, running: Tensor, choice: Tensor, coin: Tensor) -> Tensor:
-        """The option numbered `choice`, unless one is running and `coin` lets it go on."""
+        """The running option if `coin` does not terminate it, and otherwise option `choice`.
+        One-hot.
+        """
         goes_on = coin < (running * (1 - options.termination)).sum(-1, keepdim=True)
         chosen = torch.arange(self._count, device=running.device) == choice.unsqueeze(-1)
         return torch.where(goes_on, running, chosen.float())
 
     def act_with_state(self, obs: Obs, state: Tensor) -> tuple[Tensor, Tensor]:
-        """An option ends where that is likelier than not."""
+        """The deterministic policy ends an option where its termination probability is at least
+        0.5.
+        """
         options, half = self.options(self.features(obs)), torch.full_like(state[:, :1], 0.5)
         option = self.switch(options, state, options.log_probs.argmax(-1), half)
         return self.distribution(options, option, self.features.mask(obs)).mode(), option

@@ -1,4 +1,4 @@
-"""Policies. Called on observations, each gives its best action."""
+"""Policies. Calling one on a batch of observations gives the deterministic actions."""
 
 import math
 from abc import ABC, abstractmethod
@@ -33,9 +33,9 @@ MakeNetwork = Callable[[Model, int, int], Any]  # From the model, and the input 
 
 
 class Policy(nn.Module):
-    """`features` of the observation, which critics share, and a `network` with `outputs` on top.
+    """The base of all policies: `features` of the observation, then a `network` with `outputs`.
 
-    With a recurrent model, a `core` comes between them.
+    Critics take the same features. With a recurrent model, a `core` comes before the network.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class StatefulPolicy(ABC):
 
 
 class RecurrentPolicy(Policy, StatefulPolicy):
-    """One that works with a core too."""
+    """A policy that can have a recurrent core."""
 
     @property
     def state_size(self) -> int:
@@ -107,25 +107,28 @@ class DeterministicPolicy(Policy):
 
 
 class ProductPolicy(RecurrentPolicy):
-    """With an `action_head` that is not independent, a hybrid action's parts are not either."""
+    """A Gaussian over the continuous dimensions, times a categorical for each discrete choice.
+
+    For hybrid actions, `action_head` can make the Gaussian depend on the choices.
+    """
 
     def __init__(
         self,
         spec: EnvSpec,
         model: Model,
-        spread: StdConfig | None,
+        std_config: StdConfig | None,
         action_head: str = "independent",
     ) -> None:
         action = spec.action
         self.product: ProductHead | ConditionalHead
-        if spread is None or action_head == "independent" or not is_hybrid(action):
+        if std_config is None or action_head == "independent" or not is_hybrid(action):
             super().__init__(spec, model, product_size(action))
-            self.product = ProductHead(action, spread)
+            self.product = ProductHead(action, std_config)
         else:
             joint = hybrid_combinations(action)
             network = conditional_network(action_head, joint)
             super().__init__(spec, model, joint.count * (1 + action.continuous), network)
-            self.product = ConditionalHead(joint, action.continuous, spread)
+            self.product = ConditionalHead(joint, action.continuous, std_config)
 
     def initialize_orthogonally(self) -> None:
         self.network.initialize_orthogonally(head_gain=0.01)
@@ -146,7 +149,7 @@ class EnumeratingPolicy(RecurrentPolicy):
 
     def __init__(self, spec: EnvSpec, model: Model, network: MakeNetwork = Network) -> None:
         most = max(MAX_JOINT_ACTIONS, *spec.action.choices)
-        joint = Combinations(spec.action, most, "a Q network rates")
+        joint = Combinations(spec.action, most, "a Q network has outputs for")
         super().__init__(spec, model, joint.count, network)
         self.joint = joint
 
@@ -177,7 +180,7 @@ class GreedyPolicy(EnumeratingPolicy):
         self.head = head
 
     def q_values(self, features: Tensor, purpose: str) -> Tensor:
-        """[batch, actions]. To `exploit` draws nothing; to `explore` draws noise and fractions."""
+        """[batch, actions]. `exploit` is deterministic, and `explore` samples any noise."""
         fractions = self.head.fractions(features, purpose)
         return self.head.mean(self.network(features, fractions, purpose != "exploit"))
 

@@ -17,8 +17,11 @@ class StdConfig(Settings):
     """How a learned parameter becomes a standard deviation."""
 
     initial_std: Positive
+    """The policy's initial standard deviation, where a bounded dimension spans [-1, 1]."""
     std_form: Annotated[Literal["exp", "softplus", "sigmoid"], AnyCase]
+    """The function that maps a learned parameter to the standard deviation."""
     std_range: tuple[NonNegative, Positive]
+    """The bounds of the standard deviation, with `std_form=sigmoid`."""
 
     @model_validator(mode="after")
     def _check_spread(self) -> Self:
@@ -54,9 +57,9 @@ def product_size(action: ActionSpec) -> int:
 
 
 class ProductHead(nn.Module):
-    """A Gaussian with a learned, fixed spread, times a categorical for each discrete choice.
+    """A Gaussian with a state-independent standard deviation, times a categorical for each choice.
 
-    Without a `config` the spread is 1. With several `variants`, each has its own.
+    Without a `config` the deviation is 1. With several `variants`, each learns its own.
     """
 
     padding: Tensor

@@ -17,7 +17,7 @@ def bellman(reward: Tensor, discount: Tensor) -> Backup:
 
 
 class ScalarHead(nn.Module):
-    """One expected return. The other heads have the same members."""
+    """One output, the Q value, with a Huber loss. The other heads override its methods."""
 
     takes_fractions: ClassVar[bool] = False
 
@@ -36,7 +36,7 @@ class ScalarHead(nn.Module):
     def loss(
         self, outputs: Tensor, fractions: Tensor | None, next_outputs: Tensor, backup: Backup
     ) -> tuple[Tensor, Tensor]:
-        """Each row's loss, and its error for priorities. `next_outputs` is for the next state."""
+        """Each row's loss and error. `backup(next_outputs)` is the TD target."""
         q, target = outputs.squeeze(-1), backup(next_outputs).squeeze(-1)
         return huber_loss(q, target, reduction="none", delta=self.huber_delta), q - target
 
@@ -81,7 +81,7 @@ class QuantileHead(ScalarHead):
 
 
 class ImplicitHead(QuantileHead):
-    """Quantiles at fractions that are drawn anew each time: IQN (Dabney et al. 2018)."""
+    """Quantiles at randomly sampled fractions: IQN (Dabney et al. 2018)."""
 
     takes_fractions = True
 

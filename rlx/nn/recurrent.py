@@ -7,7 +7,7 @@ from rlx.core.agent import Model
 from rlx.nn.networks import apply_to_rows, encoder_with_width, initialize_orthogonally
 from rlx.nn.observations import Features
 
-# For what comes after a core, which has the hidden layers before it.
+# For the network after a core. The hidden layers are inside the core, before its cell.
 NO_LAYERS = Model(nn.Identity, normalize_obs=False)
 
 
@@ -30,24 +30,24 @@ class RecurrentCore(nn.Module):
 
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step, with any leading dimensions. Returns the output and the next state."""
-        state = self._advance(self._drive(features), state)
+        state = self._cell(self._input_terms(features), state)
         return state[..., : self.width], state
 
     def unroll(self, features: Tensor, state: Tensor, first: Tensor | None = None) -> Tensor:
-        """The outputs for [time, batch, ...]. The state starts afresh at each `first`."""
+        """The outputs for [time, batch, ...]. The state is reset at each `first`."""
         outputs = []
-        for time, drive in enumerate(self._drive(features).unbind()):
+        for time, input_term in enumerate(self._input_terms(features).unbind()):
             if first is not None:
                 state = torch.where(first[time, :, None], 0, state)
-            state = self._advance(drive, state)
+            state = self._cell(input_term, state)
             outputs.append(state[..., : self.width])
         return torch.stack(outputs)
 
     @torch.no_grad()
     def burn_in(self, features: Tensor, state: Tensor, is_real: Tensor) -> Tensor:
         """The state after [time, batch, ...], where a step that is not real changes nothing."""
-        for time, drive in enumerate(self._drive(features) if len(features) else ()):
-            state = torch.where(is_real[time, :, None], self._advance(drive, state), state)
+        for time, input_term in enumerate(self._input_terms(features) if len(features) else ()):
+            state = torch.where(is_real[time, :, None], self._cell(input_term, state), state)
         return state
 
     def initialize_orthogonally(self) -> None:
@@ -55,19 +55,19 @@ class RecurrentCore(nn.Module):
         for gates in (self.entry, self.loop):
             initialize_orthogonally(gates, gain=1.0)
 
-    def _drive(self, features: Tensor) -> Tensor:
-        """The inputs' share of each gate, which needs no loop."""
+    def _input_terms(self, features: Tensor) -> Tensor:
+        """The inputs' term of each gate. It is computed for all time steps at once."""
         if self._encoded == features.shape[-1]:
             return self.entry(apply_to_rows(self.encoder, features))
         encoded = apply_to_rows(self.encoder, features[..., : self._encoded])
         return self.entry(torch.cat([encoded, features[..., self._encoded :]], -1))
 
-    def _advance(self, drive: Tensor, state: Tensor) -> Tensor:
+    def _cell(self, input_term: Tensor, state: Tensor) -> Tensor:
         if self._is_lstm:
             output, cell = state.chunk(2, -1)
-            write, keep, candidate, show = (drive + self.loop(output)).chunk(4, -1)
+            write, keep, candidate, show = (input_term + self.loop(output)).chunk(4, -1)
             cell = keep.sigmoid() * cell + write.sigmoid() * candidate.tanh()
             return torch.cat([show.sigmoid() * cell.tanh(), cell], -1)
-        (reset, keep, candidate), own = drive.chunk(3, -1), self.loop(state).chunk(3, -1)
+        (reset, keep, candidate), own = input_term.chunk(3, -1), self.loop(state).chunk(3, -1)
         candidate = (candidate + (reset + own[0]).sigmoid() * own[2]).tanh()
         return candidate + (keep + own[1]).sigmoid() * (state - candidate)

@@ -19,8 +19,11 @@ from rlx.utils.settings import Count, Real, Settings
 
 class SoftPolicyConfig(Settings):
     log_std_range: tuple[Real, Real]
+    """The policy's log standard deviation is clamped to this range."""
     components: Count
+    """The number of Gaussians in the policy's mixture."""
     action_head: ActionHead
+    """For hybrid actions: how the continuous part depends on the discrete choice."""
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:
@@ -30,7 +33,7 @@ class SoftPolicyConfig(Settings):
 
 
 class SoftPolicy(Policy):
-    """Its outputs are a logit for each part, if there are several; then means and log stds."""
+    """Its outputs: a logit for each component, if there are several; then means and log stds."""
 
     def __init__(self, spec: EnvSpec, model: Model, config: SoftPolicyConfig) -> None:
         action, head = spec.action, config.action_head
@@ -50,7 +53,7 @@ class SoftPolicy(Policy):
         self._critic: tuple[Critics, ...] = ()  # In a tuple, so that it is no part of the actor.
 
     def set_critics(self, critic: Critics) -> None:
-        """Name the critics that choose among a mixture's means."""
+        """A mixture's deterministic action is the component mean with the highest Q value."""
         self._critic = (critic,)
 
     def distribution(self, features: Tensor, obs: Obs) -> Squashed:

@@ -1,6 +1,7 @@
 """SAC's distributions, whose continuous dimensions pass through tanh.
 
-A drawn action is as the critics take it: the continuous dimensions, then each choice one-hot.
+`sample` gives an action for the env. The other sampling methods give actions as the critics take
+them: the continuous dimensions, then each choice one-hot.
 """
 
 import math
@@ -16,14 +17,17 @@ from rlx.nn.distributions import LOG_SQRT_2PI, Categoricals, Gaussian, select, s
 
 
 class ActionSample(NamedTuple):
-    """Reparameterised actions: one for each row, or one for each part of a mixture and row."""
+    """Actions with their log-probabilities: one for each row, or for each component and row."""
 
     action: Tensor
     log_prob: Tensor
-    weight: Tensor | None = None  # [parts, batch]
+    weight: Tensor | None = None  # [components, batch]
 
     def expectation(self, values: Tensor) -> Tensor:
-        """An estimate of the mean of `values` whose gradient reaches the weights too: [batch]."""
+        """The mean of `values` over a mixture's components, by their weights: [batch].
+
+        The gradient reaches the weights too. With one action for each row, this returns `values`.
+        """
         return values if self.weight is None else (self.weight * values).sum(0)
 
 
@@ -55,15 +59,18 @@ class TanhGaussian:
     rsample = sample_with_log_prob
 
     def sample_detached(self) -> ActionSample:
-        """For the score function: the gradient is that of the density at an action held still."""
+        """For the score-function estimator: the gradient does not flow through the action."""
         raw = self.normal.sample().detach()
         return ActionSample(raw.tanh(), self.log_density(raw))
 
 
 @dataclass(frozen=True)
 class TanhMixture:
-    """Weighted Gaussians, [batch, parts, ...]. Given `joint`, each part is a choice, which the
-    action shows; otherwise they overlap, and an action's density sums over them."""
+    """A mixture of Gaussians, [batch, components, ...].
+
+    Given `joint`, each component belongs to one combination of discrete choices, which is part of
+    the action. Otherwise an action's density sums over all components.
+    """
 
     log_weights: Tensor
     normal: Gaussian
@@ -74,12 +81,12 @@ class TanhMixture:
         return self.action(self.normal.sample(), index)
 
     def action(self, raws: Tensor, index: Tensor) -> Tensor:
-        """For the env: the part `index` of `raws`, [batch, parts, dimensions]."""
+        """An action for the env, from component `index` of `raws`."""
         squashed = select_row(raws, index).tanh()
         return squashed if self.joint is None else torch.cat([squashed, self.joint.rows[index]], -1)
 
     def log_density(self, raws: Tensor) -> Tensor:
-        """At tanh of each part's own one of `raws`: [batch, parts]."""
+        """The log density at tanh of each component's row of `raws`: [batch, components]."""
         if self.joint is not None:
             return self.log_weights + self.normal.log_prob(raws) - tanh_log_det(raws)
         each = Gaussian(self.normal.mean.unsqueeze(1), self.normal.log_std.unsqueeze(1))
@@ -87,13 +94,14 @@ class TanhMixture:
         return mixed - tanh_log_det(raws)
 
     def sample_with_log_prob(self) -> ActionSample:
-        """Its gradient misses the weights, so it is for targets."""
+        """One action for each row, for targets. No gradient reaches the mixture's weights."""
         return self._one_of(self.normal.sample())
 
     def sample_detached(self) -> ActionSample:
         return self._one_of(self.normal.sample().detach())
 
     def rsample(self) -> ActionSample:
+        """A reparameterised action from every component, with the components' weights."""
         raws = self.normal.sample()
         action, log_prob = self._encoded(raws).transpose(0, 1), self.log_density(raws).T
         return ActionSample(action, log_prob, self.log_weights.exp().T)

@@ -15,9 +15,13 @@ from rlx.utils.settings import Positive, Settings
 
 class TemperatureConfig(Settings):
     alpha: Rate
+    """The weight of the entropy bonus. If it is learned, this is its initial value."""
     learn_alpha: bool
+    """Whether alpha is tuned automatically, to reach the target entropy."""
     alpha_lr: Rate | None
+    """The learning rate of alpha. `null` is `lr`."""
     alpha_max_grad_norm: Positive | None
+    """Clips the gradient of log alpha. `null` is `max_grad_norm`."""
 
     @model_validator(mode="after")
     def _check_alpha(self) -> Self:
@@ -45,7 +49,7 @@ class Temperature(Stateful):
         return self.log_alpha.detach().exp() if self._is_learned else self.scheduled
 
     def update(self, agent: Agent, entropy: Tensor, target: Tensor | float) -> None:
-        """Log both; raise a learned alpha while `entropy` is below `target`, or else lower it."""
+        """If alpha is learned, minimise log(alpha) * (entropy - target). Log both values."""
         agent.metrics.add("entropy", entropy)
         agent.metrics.add("alpha", self.alpha())
         if self._is_learned:

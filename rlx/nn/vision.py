@@ -31,14 +31,23 @@ _KINDS = ("auto", "cnn", "resnet", "none")
 
 class VisionConfig(Settings):
     kind: str
+    """The image trunk: `auto`, `cnn`, `resnet`, `none` (flatten the image) or `module:Name`."""
     channels: tuple[Count, ...] | None
+    """The output channels of each convolution, or of each ResNet stage. `null` suits the image."""
     kernels: tuple[Count, ...] | None
+    """The kernel size of each convolution. `null` suits the image."""
     strides: tuple[Count, ...] | None
+    """The stride of each convolution. `null` suits the image."""
     width: Count | None
+    """The width of a linear layer after the trunk. `null` leaves it out."""
     shared: bool
+    """Whether all networks share one trunk, which the critic's loss trains."""
     frozen: bool
+    """Whether the agent's losses leave the shared trunk unchanged."""
     tau: Tau | None
+    """The Polyak coefficient of the shared trunk's target. `null` is `algo.tau`."""
     shift: Annotated[int | Literal["auto"], word_or_whole("auto")]
+    """The most pixels by which a sampled image is shifted. `auto` is 4, or 0 for small images."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -191,20 +200,22 @@ class SharedTrunk(nn.Module):
 
 
 class TrunkProjection(nn.Module):
-    """An encoder whose input begins with a shared trunk's outputs, which it first narrows."""
+    """An encoder whose input begins with a shared trunk's outputs. It projects those to `width`."""
 
     def __init__(
-        self, in_features: int, seen: int, width: int, hidden: Callable[[int], nn.Module]
+        self, in_features: int, trunk_size: int, width: int, hidden: Callable[[int], nn.Module]
     ) -> None:
         super().__init__()
-        self._seen, self._has_rest = seen, in_features > seen
-        self.projection = nn.Sequential(nn.Linear(seen, width), nn.LayerNorm(width), nn.Tanh())
-        self.hidden = hidden(width + in_features - seen)
+        self._trunk_size, self._has_rest = trunk_size, in_features > trunk_size
+        self.projection = nn.Sequential(
+            nn.Linear(trunk_size, width), nn.LayerNorm(width), nn.Tanh()
+        )
+        self.hidden = hidden(width + in_features - trunk_size)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        narrow = self.projection(inputs[:, : self._seen])
+        narrow = self.projection(inputs[:, : self._trunk_size])
         return self.hidden(
-            torch.cat([narrow, inputs[:, self._seen :]], -1) if self._has_rest else narrow
+            torch.cat([narrow, inputs[:, self._trunk_size :]], -1) if self._has_rest else narrow
         )
 
 

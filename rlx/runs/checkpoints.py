@@ -123,7 +123,7 @@ def write_checkpoint(
     storage: RowStorage | None = None,
     previous: Checkpoint | None = None,
 ) -> Checkpoint:
-    """Write whole or not at all. Segments that `previous` holds are hard-linked from it."""
+    """Write a checkpoint atomically. Segments that `previous` holds are hard-linked from it."""
     import torch
 
     from rlx.core.state import pack

@@ -124,7 +124,7 @@ class RunFolder(Folder):
                 say(" ".join([*damage, f"Falling back to step {step}."]))
             return checkpoint
         if damage:
-            advice = f"None is whole. To start the run again, remove {self.checkpoints}."
+            advice = f"All are damaged. To start the run again, remove {self.checkpoints}."
             raise UsageError("\n".join([*damage, advice]))
         return None
 

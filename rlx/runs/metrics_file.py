@@ -37,7 +37,7 @@ class MetricsFile:
         return [line for line, row in self._lines() if _is_by(row, position)]
 
     def rewind(self, position: RowPosition) -> None:
-        """Set aside rows later than `position`, and any torn one, leaving a single history."""
+        """Move rows later than `position`, and any half-written one, to metrics.abandoned.jsonl."""
         later = [line for line, row in self._lines() if not _is_by(row, position)]
         if later:
             aside = self.path.with_name("metrics.abandoned.jsonl")
@@ -48,7 +48,7 @@ class MetricsFile:
     def _lines(
         self, holding: bytes = b"", tail: int | None = None
     ) -> Iterator[tuple[bytes, MetricsRow | None]]:
-        """Each line, or those in the last `tail` bytes, with its row unless it is torn."""
+        """Each line, or those in the last `tail` bytes, with its row unless it is cut off."""
         if not self.path.exists():
             return
         with self.path.open("rb") as file:

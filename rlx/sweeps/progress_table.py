@@ -75,7 +75,7 @@ class ProgressTable:
         return [entry for entry in self.entries.values() if entry.status == status]
 
     def refresh(self) -> None:
-        """Call it as often as you like: it draws when it is time to."""
+        """Redraw, unless the last drawing is recent. It can be called at any rate."""
         pause = _SECONDS_BETWEEN_DRAWS if self._live else _SECONDS_BETWEEN_LINES
         if time.monotonic() - self._shown_at < pause:
             return

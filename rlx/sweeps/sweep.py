@@ -90,7 +90,7 @@ def tasks_of(record: dict[str, Any]) -> list[Task]:
 
 
 def run(folder: SweepFolder, record: dict[str, Any], stop: StopRequest) -> ProgressTable:
-    """Run the jobs that have not finished. The board tells how each ended."""
+    """Run the jobs that have not finished. The table holds the final status of each."""
     tasks = tasks_of(record)
     with folder.locked(), closing(ProgressTable(folder.path.name)) as table:
         folder.write_record(record)

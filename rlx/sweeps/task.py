@@ -31,7 +31,7 @@ _PASSED_ON = ("WANDB_MODE", "WANDB_BASE_URL", "WANDB_NOTES", "WANDB_ERROR_REPORT
 @dataclass(frozen=True)
 class Task:
     name: str  # Its folder, within the sweep's.
-    label: str  # What sets it apart from the others.
+    label: str  # The overrides in which it differs from the others.
     values: dict[str, Any]
     overrides: list[str]
     changes: list[str]  # What resumes of the whole sweep have set since.

@@ -1,1 +1,1 @@
-"""The loop, checkpoints and the run folder."""
+"""The training loop."""

@@ -1,4 +1,4 @@
-"""The training loop, with the logging, evaluation and saving that fall between its turns."""
+"""The training loop, with the logging, evaluation and saving between its iterations."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -22,17 +22,18 @@ _LOSS_CHECK_EVERY = 2000  # Env steps; a diverged run stops even when nothing is
 
 
 class Evaluator(Protocol):
-    """Evaluates the agent, and knows what a policy needs beside it to stand alone."""
+    """Evaluates the agent during training."""
 
     def evaluate(self, interrupted: Callable[[], bool], video: Path) -> MetricsRow | None:
-        """The scores, or nothing if interrupted. Where the run has videos, it writes `video`."""
+        """The scores, or None if interrupted. With `eval.video`, it also writes `video`."""
 
-    def env_snapshot(self) -> dict[str, Any]: ...
+    def env_snapshot(self) -> dict[str, Any]:
+        """The env's spaces and persistent state, which a saved policy needs in order to load."""
 
 
 @dataclass
 class Interval:
-    """Due at the first loop boundary at or after each multiple of `every`; never if that is 0."""
+    """Due after the first iteration that reaches each multiple of `every`. Never, if that is 0."""
 
     every: int
     last: int = 0
@@ -56,9 +57,9 @@ class Trainer:
         self._config, self._provenance = config, provenance
         self._log, self._eval = Interval(config.log.every), Interval(config.eval.every)
         self._save, self._check = Interval(config.checkpoint.every), Interval(_LOSS_CHECK_EVERY)
-        # While `step` stands still, as in pretraining, the same intervals count paused turns.
-        self._paused_log = Interval(config.log.every)
-        self._paused_save = Interval(config.checkpoint.every)
+        # While `step` does not move, as in pretraining, the same intervals count offline updates.
+        self._offline_log = Interval(config.log.every)
+        self._offline_save = Interval(config.checkpoint.every)
         self._best: dict[str, Any] | None = None
         self._latest: Checkpoint | None = None
         self._began, self._saved_at = began, time.monotonic()
@@ -68,7 +69,7 @@ class Trainer:
         self.callback: Callable[[MetricsRow], Any] | None = None
 
     def restore(self, checkpoint: Checkpoint, state: dict[str, Any]) -> None:
-        """Take up the run in memory. Nothing on disk changes until `rewind_folder`."""
+        """Load a checkpoint into memory. Nothing on disk changes until `rewind_folder`."""
         storage = self.learner.buffer.storage
         if storage is not None and checkpoint.has_buffer:
             checkpoint.fill(storage)
@@ -81,13 +82,13 @@ class Trainer:
         own = state["trainer"]
         self._log.last, self._eval.last = own["logged_at"], own["evaluated_at"]
         self._save.last = self._check.last = checkpoint.step
-        self._paused_log.last = own["paused_at"]
-        self._paused_save.last = self.learner.clock.offline_updates
+        self._offline_log.last = own["paused_at"]
+        self._offline_save.last = self.learner.clock.offline_updates
         self._best, self._latest = own["best"], checkpoint
         self._stopwatch.load_state_dict(own)
 
     def rewind_folder(self) -> None:
-        """Take out of the folder whatever happened after the state that was restored."""
+        """Set aside the metrics and checkpoints that are later than the restored state."""
         self._folder.metrics.rewind(self.last_row)
         self._folder.set_aside_after(self.learner.clock.step)
         if self._best is not None:
@@ -97,7 +98,7 @@ class Trainer:
 
     @property
     def last_row(self) -> RowPosition:
-        return max(self._log.last, self._eval.last), self._paused_log.last
+        return max(self._log.last, self._eval.last), self._offline_log.last
 
     def run(self, stop: StopRequest) -> bool:
         """Train until the budget is spent, or something asks to stop. Returns whether finished."""
@@ -109,7 +110,7 @@ class Trainer:
         try:
             while self._report_if_due(stop) and not clock.done:
                 now = time.monotonic()
-                # One turn at least, or a limit shorter than start-up would never get anywhere.
+                # Iterate at least once, or a limit shorter than start-up would never progress.
                 out_of_time = now >= deadline and has_iterated
                 if stop.signal or out_of_time or self.stop_asked_by_callback:
                     break
@@ -132,19 +133,19 @@ class Trainer:
         self._latest = write_checkpoint(path, step, self.state(), storage, self._latest)
         self._folder.prune(settings.keep)
         self._save.last, self._saved_at = step, time.monotonic()
-        self._paused_save.last = self.learner.clock.offline_updates
+        self._offline_save.last = self.learner.clock.offline_updates
 
     def state(self) -> dict[str, Any]:
         own = {
             "logged_at": self._log.last,
             "evaluated_at": self._eval.last,
-            "paused_at": self._paused_log.last,
+            "paused_at": self._offline_log.last,
             "best": self._best,
         } | self._stopwatch.state_dict()
         return self.learner.state_dict() | self._context() | {"trainer": own}
 
     def _context(self) -> dict[str, Any]:
-        """What lets a checkpoint stand alone: the config, the runtime, and the env's spaces."""
+        """The config, runtime and spaces, so that a checkpoint loads without its run."""
         return self._provenance() | self._evaluator.env_snapshot()
 
     def _save_is_due(self, now: float) -> bool:
@@ -154,28 +155,28 @@ class Trainer:
         return (
             overdue
             or self._save.is_due(clock.step)
-            or self._paused_save.is_due(clock.offline_updates)
+            or self._offline_save.is_due(clock.offline_updates)
         )
 
     def _report_if_due(self, stop: StopRequest) -> bool:
-        """Write the row that this step owes. False if a signal cut it short: it stays owed."""
+        """Write a metrics row if one is due. False if a signal interrupted that."""
         learner, step = self.learner, self.learner.clock.step
         is_last = learner.clock.done and self._log.last < step
         logs = is_last or self._log.is_due(step)
         evaluates = self._eval.is_due(step) or (is_last and self._eval.every > 0)
-        paused = learner.clock.offline_updates
-        if paused > self._paused_log.last:
+        offline = learner.clock.offline_updates
+        if offline > self._offline_log.last:
             has_ended = not learner.is_in_offline_phase
-            logs |= self._paused_log.is_due(paused) or (has_ended and self._log.every > 0)
-            evaluates |= has_ended and step == 0 and self._eval.every > 0  # What pretraining gave.
-        if logs or evaluates or self._check.is_due(step + paused):
+            logs |= self._offline_log.is_due(offline) or (has_ended and self._log.every > 0)
+            evaluates |= has_ended and step == 0 and self._eval.every > 0  # After pretraining.
+        if logs or evaluates or self._check.is_due(step + offline):
             learner.check_losses()
-            self._check.last = step + paused
+            self._check.last = step + offline
         if not (logs or evaluates):
             return True
 
         row: MetricsRow = {"updates": learner.agent.updates}
-        row |= {"offline_updates": paused} if paused else {}
+        row |= {"offline_updates": offline} if offline else {}
         with learner.streams.preserved():
             if evaluates:
                 with self._stopwatch.paused():
@@ -186,7 +187,7 @@ class Trainer:
             if logs:
                 row |= learner.report() | self._stopwatch.lap(step)
                 self._log.last = step
-            self._paused_log.last = paused
+            self._offline_log.last = offline
             row |= self._stopwatch.totals()
             self._publish({"step": step} | dict(sorted(row.items())))
         return True

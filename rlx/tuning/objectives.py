@@ -1,4 +1,4 @@
-"""What a study makes of a run's metrics: a score to maximise, and whether the run should go on."""
+"""A study's objective: a score to maximise, and whether to prune a run."""
 
 import statistics
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Progress:
 
 class Objective(Protocol):
     def decide(self, progress: Progress, rows: Sequence[MetricsRow], budget: int) -> Decision:
-        """Of the seed that is running, from its rows so far."""
+        """Decide for the seed that is running, from its rows so far."""
 
     def score(self, rows: Sequence[MetricsRow]) -> float: ...
 
@@ -103,5 +103,5 @@ def _is_below_the_median(progress: Progress, point: int, value: float) -> bool:
     known = trial.study.get_trials(deepcopy=False)[trial.number].intermediate_values
     if point not in known:
         trial.report(statistics.fmean([*progress.scores, value]), point)
-    # An earlier point was judged before the study was interrupted.
+    # An earlier point was checked before the study was interrupted.
     return point >= max(known, default=point) and trial.should_prune()

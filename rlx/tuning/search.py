@@ -96,7 +96,7 @@ class Search:
         self._storage.engine.dispose()
 
     def _earlier_trials(self) -> list[optuna.Trial]:
-        """Put the ended trials on the board, and return the open ones."""
+        """Add the ended trials to the table, and return the open ones."""
         study_id, open_trials = self._storage.get_study_id_from_name("rlx"), []
         for frozen in self._optuna.get_trials(deepcopy=False):
             if frozen.state in _STATUS:

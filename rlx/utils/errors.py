@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 class RlxError(Exception):
-    """A failure whose message says all there is to say."""
+    """A failure that is shown as its message, without a traceback."""
 
     exit_status = 1
 

@@ -61,9 +61,9 @@ def replacing_folder(path: Path) -> Iterator[Path]:
 
 def remove_folder(path: Path) -> None:
     """Renamed first, so that a kill never leaves half a folder under its own name."""
-    doomed = path.with_name(f".{path.name}.partial")
-    shutil.rmtree(doomed, ignore_errors=True)
-    shutil.rmtree(path.rename(doomed))
+    renamed = path.with_name(f".{path.name}.partial")
+    shutil.rmtree(renamed, ignore_errors=True)
+    shutil.rmtree(path.rename(renamed))
 
 
 def recover_folders(parent: Path) -> None:

@@ -1,4 +1,4 @@
-"""Turns a signal into a flag that the loop reads at its next boundary."""
+"""Turns a signal into a flag that the loop reads between iterations."""
 
 import os
 import signal

@@ -10,16 +10,16 @@ _ALIGNMENT = 256  # Bytes. cuBLAS chooses its kernels by their operands' alignme
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """`tensor` itself, if it is there already. Otherwise it may be changed as soon as this ends."""
-    return _upload({"": tensor}, device)[""] if _must_travel(tensor, device) else tensor
+    return _upload({"": tensor}, device)[""] if _needs_upload(tensor, device) else tensor
 
 
 def all_to_device(tensors: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
     """`to_device` for each, in one copy."""
-    on_host = {k: t for k, t in tensors.items() if _must_travel(t, device)}
+    on_host = {k: t for k, t in tensors.items() if _needs_upload(t, device)}
     return {**tensors, **(_upload(on_host, device) if on_host else {})}
 
 
-def _must_travel(tensor: Tensor, device: torch.device) -> bool:
+def _needs_upload(tensor: Tensor, device: torch.device) -> bool:
     return tensor.is_cpu and device.type != "cpu"
 
 

@@ -87,7 +87,7 @@ def test_one_block_carries_tensors_of_any_dtype_and_layout():
 )
 def test_a_run_whose_tensors_travel_in_blocks_gives_the_same_result(algo, options, monkeypatch):
     direct = train(algo, options, folder="direct")
-    monkeypatch.setattr(transfers, "_must_travel", lambda *_: True)
+    monkeypatch.setattr(transfers, "_needs_upload", lambda *_: True)
     assert_same_run(train(algo, options).path, direct.path)
 
 

@@ -1,4 +1,4 @@
-"""Plays made-up episodes to an exported policy and to the live one, and compares their actions."""
+"""Gives random episodes to an exported policy and to the live one, and compares their actions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -93,6 +93,6 @@ class Episodes:
             pixels = rng.uniform(space.low.astype(float), space.high.astype(float), shape)
             dtype = np.uint8 if space.dtype == np.uint8 else np.float32
             return (pixels.round() if image.is_integer else pixels).astype(dtype)
-        # Bounds are often vast, where no policy has been.
+        # Bounds are often huge, so sample near 0.
         centre = np.clip(0, space.low, space.high)
         return np.clip(centre + rng.normal(size=shape), space.low, space.high).astype(np.float32)

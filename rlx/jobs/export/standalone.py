@@ -1,4 +1,4 @@
-"""A policy with the env's boundary inside it, in tensor operations that export."""
+"""A policy with its observation and action conversions, in exportable tensor operations."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
