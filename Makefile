@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test test-slow test-gpu test-slurm test-versions offline-kit bench lint format
+.PHONY: train test test-extended test-slow test-gpu test-slurm test-versions offline-kit bench lint format
 
 train: ARGS ?= algo=sac env=HalfCheetah steps=50_000 eval.every=5000 eval.episodes=5
 train: $(VENV)/.has-core
@@ -10,6 +10,9 @@ train: $(VENV)/.has-core
 
 test: $(VENV)/.has-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
+
+test-extended: $(VENV)/.has-dev
+	$(BIN)/pytest -q -n 2 --dist worksteal -m extended $(ARGS)
 
 test-slow: $(VENV)/.has-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)

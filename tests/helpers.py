@@ -36,9 +36,15 @@ ROOT = Path(__file__).parent.parent
 RECIPES = sorted(path.stem for path in (ROOT / "conf" / "algo").glob("*.yaml"))
 
 
-def tiered(*quick):
-    """Every recipe, of which test-slow has all but `quick`."""
-    return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in RECIPES]
+def tier(recipe, quick=(), extended=()):
+    """The marks that choose the command which tests `recipe`. By default it is test-slow."""
+    if recipe in quick:
+        return []
+    return [pytest.mark.extended if recipe in extended else pytest.mark.slow]
+
+
+def tiered(*quick, extended=()):
+    return [pytest.param(name, marks=tier(name, quick, extended)) for name in RECIPES]
 
 
 TIERED = tiered("sac", "dqn", "ppo")  # For the costlier shared tests.
@@ -149,7 +155,7 @@ def source(key, *arguments):
 
 
 def small(algo, *overrides):
-    """A run of a second or less. Episodes end, schedules move, and the ring wraps.
+    """A run of a second or less. Episodes end, schedules move, and the buffer wraps around.
 
     An override with no value leaves its key to the config. demos=auto makes some.
     """

@@ -10,7 +10,7 @@ algo:
   update_every: 4
   max_grad_norm: 10.0
   epsilon: linear:1:0.05:10%
-  epsilon_spread: 0 # Among remote actors.
+  epsilon_spread: 0 # Among Ray actors.
   double: true
   huber_delta: 1.0
   tau: 1.0

@@ -6,7 +6,7 @@ defaults:
 
 algo:
   _target_: rlx.agents.r2d1.R2D1
-  batch_size: 256 # Learned steps: 16 sequences.
+  batch_size: 256 # Steps, in 16 sequences.
   update_every: 8
   dueling: true
   sequence_length: 16

@@ -26,11 +26,11 @@ _MOST_EMPTY_BATCHES = 100
 
 class ATCConfig(Settings):
     update_ratio: Rate
-    """Its updates for each gradient step of the agent."""
+    """ATC's updates for each gradient step of the agent."""
     lr: Rate
     """The learning rate."""
     warmup: Whole
-    """Its first updates, over which the learning rate rises from 0."""
+    """ATC's first updates, over which its learning rate rises from 0."""
     max_grad_norm: Positive | None
     """Clips the gradient norm. `null` does not."""
     batch_size: Annotated[Count, Field(ge=2)]

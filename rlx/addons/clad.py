@@ -29,9 +29,9 @@ class CLADConfig(DIAYNConfig):
     widths: Annotated[tuple[Count, ...], Field(min_length=1)]
     """The hidden width of each narrower discriminator."""
     fit_steps: Count
-    """Gradient steps in which those are fitted."""
+    """Gradient steps in which the narrower discriminators are fitted."""
     fit_lr: Rate
-    """The learning rate of that fitting."""
+    """The learning rate of the narrower discriminators."""
 
 
 class CLAD(DIAYN):

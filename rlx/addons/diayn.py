@@ -24,11 +24,11 @@ class DIAYNConfig(Settings):
     lr: Rate
     """The discriminator's learning rate."""
     batch_size: Count
-    """Observations in each of its gradient steps."""
+    """Observations in each gradient step of the discriminator."""
     hidden: tuple[Count, ...]
-    """Its hidden layers."""
+    """The discriminator's hidden layers."""
     sees: tuple[Whole, ...] | None
-    """The positions in the flattened observation that it sees. `null` is all."""
+    """The positions in the flattened observation that the discriminator sees. `null` is all."""
     floor: Annotated[Real, Field(lt=0)] | None
     """The lowest value of log q in the reward. `null` has no limit."""
 

@@ -38,9 +38,9 @@ class GAILConfig(Settings):
     lr: Rate
     """The discriminator's learning rate."""
     batch_size: Count
-    """The agent's steps in each of its batches, beside as many demonstrated ones."""
+    """The agent's steps in each discriminator batch, beside as many demonstrated ones."""
     hidden: tuple[Count, ...]
-    """Its hidden layers."""
+    """The discriminator's hidden layers."""
 
 
 class GAIL(RewardModel):

@@ -30,7 +30,7 @@ class ACERConfig(RolloutConfig, SeparateOptimizersConfig):
     trust_region: Positive | None
     """Limits each step's KL divergence from an averaged policy. `null` does not."""
     tau: Tau
-    """The Polyak coefficient of that averaged policy."""
+    """The Polyak coefficient of the trust region's averaged policy."""
     entropy_coef: Rate
     """The weight of the entropy bonus."""
 

@@ -22,7 +22,7 @@ class AssessmentConfig(Settings):
     assessment_starts: Whole
     """Updates before which an assessment is only one episode."""
     assessment_slack: Fraction
-    """The share by which the return to beat is lowered at that point."""
+    """The share by which the return to beat is lowered at `assessment_starts`."""
 
 
 class WorstEpisode(Stateful):

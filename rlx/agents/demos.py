@@ -47,7 +47,7 @@ class CloningConfig(DemoConfig):
     bc_coef: Rate | None = None
     """The weight of a behaviour cloning loss on the demonstrations, in the actor's loss."""
     q_filter: bool = True
-    """Whether that loss counts only the actions whose Q value is above the actor's."""
+    """Whether the cloning loss counts only the actions whose Q value is above the actor's."""
 
     def has_demo_loss(self) -> bool:
         return self.bc_coef is not None
@@ -60,7 +60,7 @@ class MarginConfig(DemoConfig):
     margin: NonNegative = 0.8
     """By how much Q of a demonstrated action is to exceed that of every other action."""
     margin_coef: Rate | None = None
-    """The weight of that large-margin loss."""
+    """The weight of DQfD's large-margin loss on the demonstrations."""
 
     def has_demo_loss(self) -> bool:
         return self.margin_coef is not None

@@ -30,7 +30,7 @@ class QNetworkConfig(Settings):
     atoms: Annotated[Count, Field(ge=2)]
     """The number of return values in the categorical head's support."""
     support: tuple[Real, Real]
-    """The lowest and highest of those values. It must cover the discounted returns."""
+    """The categorical head's lowest and highest return. They must cover the discounted returns."""
     quantiles: Count
     """The quantiles that the quantile head predicts."""
     samples: Count
@@ -44,7 +44,7 @@ class QNetworkConfig(Settings):
     noisy: bool
     """Whether the linear layers have learned noise, for exploration."""
     noise_sigma: NonNegative
-    """The initial scale of that noise."""
+    """The initial scale of the noise in noisy layers."""
 
     @model_validator(mode="after")
     def _check_support(self) -> Self:

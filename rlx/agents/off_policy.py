@@ -37,13 +37,13 @@ class ActionNoiseConfig(ActorCriticConfig):
     noise: Annotated[Literal["gaussian", "ou"], AnyCase]
     """The exploration noise. `ou` is an Ornstein-Uhlenbeck process."""
     noise_std: Rate | None
-    """The standard deviation of that noise. `null` is 0.1, or 0.2 with `ou`."""
+    """The standard deviation of the exploration noise. `null` is 0.1, or 0.2 with `ou`."""
     ou_theta: Fraction | None
     """The share of the Ornstein-Uhlenbeck noise that decays at each step. `null` is 0.15."""
     target_noise: Rate
     """The standard deviation of the noise on the next action, in the TD target."""
     target_noise_clip: NonNegative
-    """That noise is clipped to plus or minus this."""
+    """The noise in the TD target is clipped to plus or minus this."""
 
     @model_validator(mode="after")
     def _check_noise(self) -> Self:

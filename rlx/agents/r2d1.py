@@ -28,9 +28,9 @@ class R2D1Config(QLearningConfig):
     sequence_length: Count
     """The steps of a sequence that have a loss. `batch_size` counts such steps."""
     sequence_overlap: Annotated[Real, Field(ge=0, lt=1)]
-    """The share of those steps that a sequence has in common with the next."""
+    """The share of its steps that a sequence has in common with the next."""
     burn_in: Whole
-    """Earlier steps, which only warm up the recurrent state."""
+    """Steps before a sequence, which only warm up the recurrent state."""
     rescale: bool
     """Whether the network learns values that are squashed by R2D2's invertible function."""
     priority_max_share: Fraction

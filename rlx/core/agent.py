@@ -137,7 +137,7 @@ class CoreConfig(Settings):
     kind: Annotated[Literal["none", "gru", "lstm"], AnyCase]
     """The recurrent layer that follows the hidden layers."""
     width: Count
-    """Its number of outputs."""
+    """The number of outputs of the recurrent layer."""
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 
 class OptimizerConfig(Settings):
     name: Annotated[Literal["adam", "adamw", "rmsprop", "sgd"], AnyCase] = "adam"
-    """The optimiser. Each setting below is for the optimisers that have it; `null` is torch's
-    default.
-    """
+    """The optimiser. Its other settings default to those of `torch.optim`."""
     betas: tuple[Decay, Decay] | None = None
     """Adam's decay rates, for the gradient's mean and for its square."""
     eps: Positive | None = None

@@ -15,13 +15,17 @@ _MOVABLE = {"demos", "teacher"}  # Their checksums must stay the same.
 _FREE_SECTIONS = ("log.", "checkpoint.", "wandb.")
 
 
+def is_free(key: str) -> bool:
+    """Whether any run may change this key. Keys that take a schedule may change too."""
+    return key in _FREE_KEYS or key.startswith(_FREE_SECTIONS)
+
+
 def check_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     """Refuse by name a change that could not take effect. Returns the keys that changed."""
     keys = differing_keys(before, after)
     for key in keys:
         has_moved = key in _MOVABLE and before[key] and after[key]
-        is_free = key in _FREE_KEYS or key.startswith(_FREE_SECTIONS)
-        if not (is_free or has_moved or _is_rate(key, before)):
+        if not (is_free(key) or has_moved or _is_rate(key, before)):
             raise UsageError(
                 f"{key} cannot change when a run resumes. These can: the algorithm's rates and "
                 f"other scheduled values, log.*, checkpoint.*, wandb.*, "

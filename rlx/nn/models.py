@@ -20,7 +20,7 @@ from rlx.utils.settings import Settings
 _COMMON_KEYS = ("hidden", "activation", "layer_norm")
 
 
-class _OuterKeys(Settings):
+class OuterKeys(Settings):
     """The keys for what comes before and after the hidden layers."""
 
     normalize_obs: bool
@@ -66,7 +66,7 @@ def build_model(section: Mapping[str, Any], spec: EnvSpec) -> Model:
 def plain_model(section: Mapping[str, Any], spec: EnvSpec, hidden: Sequence[int]) -> Model:
     """Image trunks of the section's kind, shared with nothing, followed by ReLU layers."""
     layers = {"_target_": "rlx.nn.MLP", "hidden": hidden, "activation": "relu", "layer_norm": False}
-    around = {key: section[key] for key in _OuterKeys.model_fields}
+    around = {key: section[key] for key in OuterKeys.model_fields}
     around["vision"] = around["vision"] | {"shared": False, "frozen": False}
     return build_model(around | layers, spec)
 
@@ -111,13 +111,13 @@ def unsupported_keys(section: Mapping[str, Any]) -> list[str]:
     return [key for key in _COMMON_KEYS if key in section and key not in parameters]
 
 
-def _outer_keys(section: Mapping[str, Any]) -> _OuterKeys:
-    return _OuterKeys.parse({k: section.get(k) for k in _OuterKeys.model_fields}, "model")
+def _outer_keys(section: Mapping[str, Any]) -> OuterKeys:
+    return OuterKeys.parse({k: section.get(k) for k in OuterKeys.model_fields}, "model")
 
 
 def _hidden_layers(section: Mapping[str, Any]) -> Callable[[int], nn.Module]:
     encoder = locate_target(section, "model")
-    arguments = without(section, "_target_", *_OuterKeys.model_fields, *unsupported_keys(section))
+    arguments = without(section, "_target_", *OuterKeys.model_fields, *unsupported_keys(section))
     if "Config" in vars(encoder):
         arguments = dict(encoder.Config.parse(arguments, "model"))
     signature = inspect.signature(encoder)

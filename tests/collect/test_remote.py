@@ -63,7 +63,7 @@ def test_each_actor_has_its_own_epsilon_envs_and_the_published_buffers(ray):
         parts.learner.run_iteration()
         chunk = parts.collector.collect(parts.learner.clock)
     agents = [handle.worker._actor._agent for handle in ray.handles]
-    epsilons = [agent.config.own_epsilon(agent.epsilon, agent.rank).item() for agent in agents]
+    epsilons = [agent.config.actor_epsilon(agent.epsilon, agent.rank).item() for agent in agents]
     assert epsilons == pytest.approx([0.4, 0.4**4.5, 0.4**8])
     assert len(np.unique(chunk["obs"][0], axis=0)) == 3
     assert agents[2].policy.features.moments.count == 15
@@ -147,9 +147,9 @@ def test_the_code_to_ship_is_what_the_users_env_imports_with_its_packages_data()
 @pytest.mark.parametrize(
     ("algo", "options", "message"),
     [
-        ("ppo", "ray.actors=2", "algo=ppo learns from what its latest weights played"),
+        ("ppo", "ray.actors=2", "algo=ppo is on-policy"),
         ("sac", "ray.actors=2 env.workers=1", "cannot combine with ray.actors"),
-        ("dqn", "ray.actors=2 ray.lockstep=false addon=ngu", "remembers whole episodes"),
+        ("dqn", "ray.actors=2 ray.lockstep=false addon=ngu", "needs whole episodes"),
         ("cem", "ray.actors=5", "for a population of 4"),
     ],
 )

@@ -16,6 +16,7 @@ from tests.helpers import (
     built,
     defaults,
     small,
+    tier,
     train_to_budget,
 )
 
@@ -89,7 +90,10 @@ def test_traced_equals_eager_with_options(algo, options):
 WIDE = "model.hidden=[192,192] algo.batch_size=64 algo.learning_starts=60"
 COMPILED = [
     ("sac", f"{WIDE} steps=100"),
-    *[pytest.param(algo, moving_rates(algo), marks=pytest.mark.slow) for algo in RECIPES],
+    *[
+        pytest.param(algo, moving_rates(algo), marks=tier(algo, extended=("ppo", "dqn")))
+        for algo in RECIPES
+    ],
     *[pytest.param(*case, marks=pytest.mark.slow) for case in OPTIONS if "Noisy" not in case[1]],
 ]
 

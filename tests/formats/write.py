@@ -17,8 +17,8 @@ import numpy as np
 
 import rlx
 from rlx.cli.main import main as run_command
-from rlx.collect import pool
-from rlx.jobs import execute, launch, library
+from rlx.collect import actor_pool
+from rlx.jobs import execute, launch, source_resolver
 from rlx.jobs.plan import Caller
 from rlx.runs.checkpoints import FORMAT_VERSION
 from rlx.sweeps.sweep import SweepFolder, tasks_of
@@ -129,8 +129,10 @@ def main():
     if not demos.exists():
         demos.parent.mkdir(exist_ok=True)
         shutil.copy(source("demos", "env=Pendulum", "env.max_episode_steps=17"), demos)
-    pool.joined_or_started = FakeRay().running
-    library.os = SimpleNamespace(fspath=os.path.relpath)  # No fixture names its machine's folders.
+    actor_pool.joined_or_started = FakeRay().running
+    source_resolver.os = SimpleNamespace(
+        fspath=os.path.relpath
+    )  # No fixture names its machine's folders.
     execute.module_folders = list
     makers = {name: partial(_train, name) for name in (*RUNS, "own")}
     for name, make in (makers | {"sweep": _sweep, "study": _study}).items():

@@ -5,10 +5,10 @@ import pytest
 from rlx.core.agent import Agent
 from tests.golden.trajectory import assert_follows
 from tests.golden.write import HERE, train
-from tests.helpers import EACH_KIND
+from tests.helpers import RECIPES, tiered
 
 
-@pytest.mark.parametrize("recipe", EACH_KIND)
+@pytest.mark.parametrize("recipe", tiered("sac", "td3", "td7", "dqn", "ppo", extended=RECIPES))
 def test_a_recipe_follows_its_golden_trajectory(recipe):
     assert_follows(train(recipe), HERE / "recipes" / f"{recipe}.npz")
 

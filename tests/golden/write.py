@@ -9,7 +9,7 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import rlx
-from rlx.collect import pool
+from rlx.collect import actor_pool
 from rlx.config.compose import TrainCommand
 from rlx.config.files import write_config
 from rlx.jobs.launch import pinned
@@ -50,7 +50,7 @@ def _in_scratch_folder():
 
 
 def main():
-    pool.joined_or_started = FakeRay().running
+    actor_pool.joined_or_started = FakeRay().running
     for name in ("recipes", "demos"):
         (HERE / name).mkdir(exist_ok=True)
     for recipe in RECIPES:

@@ -103,7 +103,7 @@ def test_resume_falls_back_from_a_damaged_checkpoint(pattern, damage, capsys):
 def test_with_no_whole_checkpoint_resume_refuses_and_deletes_nothing():
     train("dqn", stop_at=1)
     Path("run/checkpoints/60/state.pt").write_bytes(b"")
-    with pytest.raises(rlx.UsageError, match=r"state\.pt does not match.*\nNone is whole"):
+    with pytest.raises(rlx.UsageError, match=r"state\.pt does not match.*\nAll are damaged"):
         resume("run")
     assert Path("run/checkpoints/60/manifest.json").exists()
 

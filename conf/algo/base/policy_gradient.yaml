@@ -14,7 +14,7 @@ algo:
   sequence_length: 16 # With a recurrent model: the steps that a gradient reaches back.
   intrinsic_gamma: 0.99 # For an add-on's bonus.
   share_layers: false
-  value_coef: 0.5 # With a shared trunk.
+  value_coef: 0.5 # With share_layers.
   actor_lr: null # These follow lr and max_grad_norm.
   critic_lr: null
   actor_max_grad_norm: null
