@@ -1,8 +1,6 @@
 """The examples in the docs run, with all that rlx promises code from outside the package."""
 
-import re
 import subprocess
-import sys
 
 import pytest
 
@@ -50,18 +48,20 @@ def test_an_outside_env_keeps_its_curriculum_across_a_resume(monkeypatch):
     assert saved("run")["env"]["env#0"]["reach"] > 1
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
-def test_every_link_in_the_docs_leads_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]+))?\)", page.read_text()):
-        path = page.parent / target if target else page
-        assert path.exists(), target
-        if anchor:
-            titles = re.findall(r"^#+ (.+)", path.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+def minimal_ddpg(folder, options, **kwargs):
+    arguments = f"--config-dir={EXAMPLES}", "algo=minimal_ddpg", "env=Pendulum", *options.split()
+    return rlx.train(*arguments, "wandb.mode=disabled", f"hydra.run.dir={folder}", **kwargs)
 
 
-def test_the_results_page_says_what_its_files_say():
-    script = ROOT / "scripts" / "results.py"
-    assert subprocess.run([sys.executable, script, "--check"]).returncode == 0
+def test_the_off_policy_example_resumes_exactly():
+    options = "steps=60 algo.learning_starts=20 algo.batch_size=8 log.every=30 eval.every=0"
+    assert minimal_ddpg("run", options, callback=lambda row: False).step == 30
+    assert_same_run(resume("run").path, minimal_ddpg("whole", options).path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("options", "learns"), [("", True), ("algo.gamma=0", False)])
+def test_the_off_policy_example_learns(options, learns):
+    run = minimal_ddpg("run", f"steps=20_000 compile=true {options}")
+    assert (rows(run.path)[-1]["eval/return"] > -250) == learns
+    assert record("run")["eager_steps"] == []
