@@ -96,7 +96,7 @@ class DQN(Agent):
         """The loss, the TD error and Q(s, a), each [batch].
 
         With the scalar head, the loss is Huber(Q(s, a) - y). The other heads compare distributions.
-        `bellman` maps Q'(s', a*) to y; `batch.discount` is gamma, or 0 at a termination.
+        `bellman` maps Q'(s', a*) to y; `batch.discount` is gamma^n, or 0 at a termination.
         """
         config, policy, head = self.config, self.policy, self.policy.head
         steps = batch.one_step or batch  # Only DQfD has both a 1-step and an n-step loss.

@@ -102,7 +102,8 @@ class SAC(Agent):
     def td_target(self, batch: Batch) -> Tensor:
         """y = r + discount * (min Q'(s', a') - alpha * log pi(a'|s')), with a' ~ pi(s'): [batch].
 
-        `batch.discount` is gamma, or 0 where the episode terminated.
+        r is scaled by `reward_scale`. `batch.discount` is gamma (gamma^n with n-step returns), or 0
+        where the episode terminated.
         """
         features, target_features = self.policy.features.online_and_target(batch.next_obs)
         sample = self.policy.distribution(features, batch.next_obs).sample_with_log_prob()
@@ -127,7 +128,10 @@ class SAC(Agent):
         return (q.detach() - y).abs().mean(0)
 
     def update_actor(self, features: Tensor, batch: Batch) -> Tensor:
-        """Minimise alpha * log pi(a|s) - min Q(s, a), with a ~ pi(s). Returns -log pi: [batch]."""
+        """Minimise alpha * log pi(a|s) - min Q(s, a), with a ~ pi(s). Returns -log pi: [batch].
+
+        REDQ, DroQ and TQC take the mean of the critics in place of the minimum.
+        """
         config = self.config
 
         def q_of(action: Tensor) -> Tensor:
@@ -151,7 +155,7 @@ class SAC(Agent):
     def update_alpha(self, entropy: Tensor, obs: Obs) -> None:
         """Minimise log(alpha) * (entropy - target), so alpha rises while the entropy is too low.
 
-        The target is minus the number of action dimensions, unless `target_entropy` is set.
+        With continuous actions, the default target is minus the number of dimensions.
         """
         target = sac_options.target_entropy(self.config, self.spec.action, self.policy, obs)
         self.temperature.update(self, entropy, target)

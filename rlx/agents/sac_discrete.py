@@ -78,7 +78,7 @@ class DiscreteSAC(Agent):
 
     @torch.no_grad()
     def td_target(self, batch: Batch) -> Tensor:
-        """y = r + discount * V(s'), with the minimum of the target critics as Q: [batch]."""
+        """y = reward_scale * r + discount * V(s'), with min Q' in place of Q: [batch]."""
         features, target_features = self.policy.features.online_and_target(batch.next_obs)
         log_probs = self.policy.log_probs(features, self.policy.allowed(batch.next_obs))
         next_value = self.soft_value(log_probs, self.target(target_features).amin(0))

@@ -29,9 +29,9 @@ class SACOptions(ActorCriticConfig, TemperatureConfig, SoftPolicyConfig):
     output_penalty: NonNegative
     """The weight of an L2 penalty on the policy's means and log standard deviations."""
     critic_dropout: Annotated[Fraction, Field(lt=1)]
-    """The dropout rate after each hidden layer of the critics and their targets."""
+    """If above 0: the dropout rate after each hidden layer of the critics and their targets."""
     critic_layer_norm: bool
-    """Whether the critics have LayerNorm, whatever `model.layer_norm` is."""
+    """Gives the critics LayerNorm, even if `model.layer_norm` is false."""
 
     @model_validator(mode="after")
     def _check_entropy(self) -> Self:

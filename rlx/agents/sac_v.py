@@ -81,7 +81,7 @@ class SACV(Agent):
 
     @torch.no_grad()
     def td_target(self, batch: Batch) -> Tensor:
-        """y = r + discount * V'(s'): [batch]."""
+        """y = reward_scale * r + discount * V'(s'): [batch]."""
         next_value = self.target(self.policy.features.target_features(batch.next_obs)).squeeze(-1)
         return self.config.reward_scale * batch.reward + batch.discount * next_value
 

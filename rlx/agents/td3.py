@@ -91,7 +91,7 @@ class TD3(Agent):
     def td_target(self, batch: Batch) -> Tensor:
         """y = r + discount * min Q'(s', pi'(s') + noise), with clipped Gaussian noise: [batch].
 
-        `batch.discount` is gamma, or 0 where the episode terminated.
+        `batch.discount` is gamma (gamma^n with n-step returns), or 0 where the episode terminated.
         """
         features = self.policy.features.target_features(batch.next_obs)
         action, limit = self.target_actor(features).tanh(), self.config.target_noise_clip

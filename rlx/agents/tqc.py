@@ -45,7 +45,10 @@ class TQC(SAC):
 
     @torch.no_grad()
     def td_target(self, batch: Batch) -> Tensor:
-        """y = r + discount * (z - alpha * log pi(a'|s')), for each kept quantile z: [batch, z]."""
+        """y = reward_scale * r + discount * (z - alpha * log pi(a'|s')): [batch, kept].
+
+        z are the pooled quantiles of all target critics at (s', a'), without the highest.
+        """
         config = self.config
         features, target_features = self.policy.features.online_and_target(batch.next_obs)
         sample = self.policy.distribution(features, batch.next_obs).sample_with_log_prob()

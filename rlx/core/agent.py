@@ -34,7 +34,7 @@ class GradientConfig(AgentConfig):
     lr: Rate
     """The learning rate."""
     max_grad_norm: Positive | None
-    """Clips the gradient norm of each network. `null` does not."""
+    """Clips each optimiser's gradient norm. `null` does not."""
     optimizer: OptimizerConfig
     """The optimiser. `algo.optimizer=adamw` is short for `algo.optimizer.name=adamw`."""
 
@@ -45,7 +45,7 @@ class OffPolicyConfig(GradientConfig):
     batch_size: Count
     """Transitions in each gradient step."""
     learning_starts: Whole
-    """Env steps of uniformly random actions before the first update."""
+    """Env steps before updates begin. Their actions are random, unless the policy is pretrained."""
     update_every: Count
     """There are `gradient_steps` updates for every this many env steps, over all envs."""
     gradient_steps: Count

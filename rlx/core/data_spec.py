@@ -34,7 +34,7 @@ class DataSpec:
     batch_size: int
 
     chunk_steps: int = 1  # Steps of each env that one iteration collects.
-    warmup: int = 0  # Env steps of random actions, before the first update.
+    warmup: int = 0  # Env steps before the first update on the run's own data.
     gradient_steps: int = 1  # There are this many updates
     update_every: int = 1  # for this many env steps.
     defers_updates: bool = False  # Whether updates wait while the agent's `assessment` runs.

@@ -28,6 +28,7 @@ from rlx.loggers.wandb_mode import id_from_environment
 from rlx.nn import models
 from rlx.runs.checkpoints import FORMAT_VERSION, Checkpoint
 from rlx.runs.folder import RunFolder
+from rlx.runs.upgrade import upgraded_runtime
 from rlx.trainer.loop import Trainer
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import RlxError, UsageError, say
@@ -192,11 +193,13 @@ class _Execution:
         if state is not None:
             # config.yaml may have been edited, or changed by a resume that never got to save.
             changed = check_changes(state["config"], plan.values)
-            return runtime.PreviousRuntime(state["runtime"], plan.typed.union(changed))
+            return runtime.PreviousRuntime(
+                upgraded_runtime(state["runtime"]), plan.typed.union(changed)
+            )
         return (
             runtime.NEW_RUN
             if plan.is_new
-            else runtime.PreviousRuntime(plan.folder.record(), plan.typed)
+            else runtime.PreviousRuntime(upgraded_runtime(plan.folder.record()), plan.typed)
         )
 
     def _restore(self, checkpoint: Checkpoint, state: dict[str, Any]) -> None:

@@ -49,7 +49,7 @@ class Temperature(Stateful):
         return self.log_alpha.detach().exp() if self._is_learned else self.scheduled
 
     def update(self, agent: Agent, entropy: Tensor, target: Tensor | float) -> None:
-        """If alpha is learned, minimise log(alpha) * (entropy - target). Log both values."""
+        """Log the entropy and alpha. A learned alpha minimises log(alpha) * (entropy - target)."""
         agent.metrics.add("entropy", entropy)
         agent.metrics.add("alpha", self.alpha())
         if self._is_learned:

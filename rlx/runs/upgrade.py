@@ -1,4 +1,4 @@
-"""Gives a stored config the keys that later releases added. No file is changed."""
+"""Brings what an earlier release stored up to date, in memory. No file is changed."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -19,6 +19,28 @@ ADDED_KEYS = [
     AddedKey("wandb.job_type", None),
     AddedKey("wandb.upload_best", False),
 ]
+
+# The `@step` methods of rlx 0.1 that have other names now.
+_RENAMED_STEPS = {
+    "assess": "compute_advantages",
+    "divergence": "rollout_kl",
+    "pay": "stage_reward",
+    "rate_gail": "gail_accuracy",
+    "rate_ngu": "embed_and_score",
+    "rate_rnd": "rnd_bonus",
+    "rate_skills": "log_accuracy",
+}
+
+
+def upgraded_runtime(runtime: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's runtime, with today's names for the steps that it keeps eager.
+
+    The old names stay too, since a user's own agent may have a step of that name.
+    """
+    eager = set(runtime["eager_steps"])
+    if runtime["versions"]["rlx"].startswith("0.1."):
+        eager |= {new for old, new in _RENAMED_STEPS.items() if old in eager}
+    return {**runtime, "eager_steps": sorted(eager)}
 
 
 def upgraded(values: Mapping[str, Any]) -> dict[str, Any]:

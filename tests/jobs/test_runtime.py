@@ -4,6 +4,7 @@ import pytest
 
 import rlx
 from rlx.compiler import backends
+from rlx.compiler.steps import Compiler
 from rlx.jobs import runtime
 from rlx.utils import machine
 from tests.helpers import assert_same_run, record, resume, train
@@ -56,6 +57,18 @@ def test_a_step_that_fell_back_stays_eager_after_a_resume(long_run, capsys):
     assert_same_run("run", train("sac", "compile=false", folder="eager").path)
     resume("run", "compile=true", "steps=260")
     assert "eager_steps from ['act', 'learn'] to []" in capsys.readouterr().err
+
+
+def test_a_step_that_fell_back_under_its_name_of_rlx_0_1_stays_eager(long_run, capsys):
+    with long_run.context() as patch:
+        patch.setattr(runtime, "__version__", "0.1.0")
+        patch.setattr(Compiler, "attach", lambda self, _: self.eager.update(["act", "assess"]))
+        train("ppo", stop_at=1)
+    compiled = []
+    long_run.setattr(backends, "cpp", lambda t: compiled.append(t.name) or backends.interpret(t))
+    resume("run")
+    assert set(compiled) == {"learn"}
+    assert "eager_steps from" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("algo", "stop"), [("ppo", 20), ("sac", 10)])
