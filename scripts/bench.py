@@ -93,7 +93,7 @@ def compare(algo: str, pythons: dict[str, str], repeats: int, device: str) -> li
         [TITLES[name], f"{speeds[name, n]:,.0f}", str(n), f"{own / speeds[name, n]:.1f}x"]
         for name, n in best
     ]
-    rows.append(["The limit", f"{most:,.0f}", "", f"{own / most:.0%}"])
+    rows.append(["Upper bound", f"{most:,.0f}", "", f"{own / most:.0%}"])
     rows[0][-1], title = "", f"{algo.upper()}, {WORKLOADS[algo].env}"
     return [f"| {title * (row is rows[0])} | {' | '.join(row)} |" for row in rows]
 
@@ -119,7 +119,7 @@ def main() -> None:
     ]
     hardware = "no GPU" if device == "cpu" else torch.cuda.get_device_name(device)
     print(f"{cpu_name()}, {usable_cpus()} cores, {hardware}, {product_speed(device):.0f} GFLOP/s\n")
-    print("| Workload | Contestant | Steps/s | Threads | rlx against it |")
+    print("| Workload | Library | Steps/s | Threads | rlx against it |")
     print("| --- " * 5 + "|", *rows, sep="\n")
 
 

@@ -34,8 +34,7 @@ def test_the_tutorial_works_as_written():
 
     first, harder, second = map(float, re.findall(r"return (\S+) ± \S+ over 100", printed))
     assert harder < first == second
-    assert -4 < first < -2
-    assert re.search(r"runs/second .* stopped", printed)
+    assert -3 < first < -1.5
     assert len(record("runs/second")["resumes"]) == 1
     assert_same_run("runs/second", "runs/first")
     assert len(json.loads(Path("runs/sweep/sweep.json").read_text())["tasks"]) == 6

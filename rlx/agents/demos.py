@@ -28,6 +28,7 @@ class DemoConfig(OffPolicyConfig):
 
     @property
     def n_step_weight(self) -> float:
+        """`n_step_coef`, as a number even where it is not set."""
         return self.n_step_coef or 1.0
 
     def has_demo_loss(self) -> bool:

@@ -62,7 +62,7 @@ class DQN(Agent):
         self.policy = config.make_policy(spec, model)  # `policy.network` is Q.
         self.target = Target(self.policy.network)
         self.critic_optimizer = self.optimizer("critic", self.policy.trained_parameters())
-        self.policy.features.make_target()  # Of a shared image trunk, if there is one.
+        self.policy.features.make_target()  # With images, a shared CNN has a target too.
         self.epsilon = self.rates.add("epsilon", config.epsilon)
         if config.margin_coef:
             self.margin_coef = self.rates.add("margin_coef", config.margin_coef)
@@ -99,7 +99,8 @@ class DQN(Agent):
         `bellman` maps Q'(s', a*) to y; `batch.discount` is gamma^n, or 0 at a termination.
         """
         config, policy, head = self.config, self.policy, self.policy.head
-        steps = batch.one_step or batch  # Only DQfD has both a 1-step and an n-step loss.
+        # `one_step` is usually None. DQfD's n-step batch has it: the same rows, with n = 1.
+        steps = batch.one_step or batch
         next_outputs = self.next_outputs(steps.next_obs)
         n_step_outputs = self.next_outputs(batch.next_obs) if batch.one_step else None
 

@@ -34,7 +34,7 @@ class R2D1Config(QLearningConfig):
     rescale: bool
     """Whether the network learns values that are squashed by R2D2's invertible function."""
     priority_max_share: Fraction
-    """A sequence's priority is this share of its largest error, plus the rest of its mean error."""
+    """With this as w, a sequence's priority is w * its largest error + (1 - w) * its mean error."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -3,7 +3,11 @@
 SAC maximises the return plus alpha times the policy's entropy. It trains an actor pi, several
 critics Q, and the temperature alpha. Each critic has a target network Q', which trails it.
 
-REDQ and DroQ are other settings of this class. `sac_bc` and `sacfd` add demonstrations.
+REDQ and DroQ are other settings of this class. `sac_bc` and `sacfd` add demonstrations. The
+entropy settings and the optional regularisers are in `sac_options.py`.
+
+Two things come from the base class, `Agent`. A method marked `@step` is traced and compiled.
+`descend` takes one gradient step on a loss, for the weights of the given optimiser alone.
 """
 
 from typing import Annotated, ClassVar, Literal, Self
@@ -51,7 +55,9 @@ class SACConfig(sac_options.SACOptions, CloningConfig):
 class SAC(Agent):
     Config: ClassVar[type[SACConfig]] = SACConfig
     actions = ("bounded", "hybrid")
+    # It supports compilation, prioritised replay, action masks, and one CNN for all networks.
     compilable = reports_errors = obeys_masks = shares_trunk = True
+    # For `init_from`: the keys that set a weight's first value, or change what outputs mean.
     starting_values: ClassVar = {"alpha": "temperature.log_alpha"}
     output_keys = ("action_head",)
 
@@ -66,22 +72,26 @@ class SAC(Agent):
         self.critic = sac_options.make_critics(config, spec, model, self.policy)
         optimizers = make_optimizers(self, config, self.policy, self.critic)
         self.actor_optimizer, self.critic_optimizer = optimizers
-        if config.bc_coef:
+        if config.bc_coef:  # `rates.add` gives a tensor that follows a schedule.
             self.bc_coef = self.rates.add("bc_coef", config.bc_coef)
-        self.temperature = Temperature(self, config)
+        self.temperature = Temperature(self, config)  # Its `alpha()` has no gradient.
         self.target = Target(self.critic)
-        self.policy.features.make_target()  # Of the image trunk, if there is one.
+        self.policy.features.make_target()  # With images, the shared CNN has a target too.
 
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
-        """Explore by sampling from pi, a Gaussian that is squashed by tanh."""
+        """Explore by sampling from pi, a Gaussian that is squashed by tanh.
+
+        `distribution` takes `obs` too, for its action mask. SAC keeps no state between actions.
+        """
         return self.policy.distribution(self.policy.features(obs), obs).sample(), None
 
     def update(self, batch: Batch) -> Tensor:
-        """Count outside `learn`, because a compiled step cannot change a Python number."""
+        """Updates are counted here, because a compiled method cannot change a Python number."""
         self.updates += 1
         actor_is_due = self.updates % self.config.actor_every == 0
         target_is_due = self.updates % self.config.target_every == 0
+        # The caller uses the errors at once, so they need not be copied out of compiled code.
         return without_copy(self.learn)(batch, actor_is_due, target_is_due)
 
     @step
@@ -90,7 +100,7 @@ class SAC(Agent):
         features = self.policy.features(batch.obs)
         td_error = self.update_critic(features, batch)
         if actor_is_due:
-            # Detached, so that only the critics' loss trains an image trunk.
+            # Detached, so that only the critics' loss trains a shared CNN.
             entropy = self.update_actor(features.detach(), batch)
             self.update_alpha(entropy, batch.obs)
         if target_is_due:  # Q' <- (1 - tau) Q' + tau Q
@@ -117,10 +127,12 @@ class SAC(Agent):
 
         `batch.weight` is 1, or the importance weight of prioritised replay.
         """
-        q = self.critic(features, encoded(batch.action, self.spec.action))  # [critics, batch]
+        action = encoded(batch.action, self.spec.action)  # Discrete choices become one-hot.
+        q = self.critic(features, action)  # [critics, batch]
+        # `one_step` is usually None. SACfD's n-step batch has it: the same rows, with n = 1.
         y = self.td_target(batch.one_step or batch)
         loss = (batch.weight * (q - y).square()).mean()
-        if batch.one_step:  # Only SACfD has both a 1-step and an n-step loss.
+        if batch.one_step is not None:
             n_step_loss = (batch.weight * (q - self.td_target(batch)).square()).mean()
             loss = loss + self.config.n_step_weight * n_step_loss
         self.descend("critic", self.critic_optimizer, loss)
@@ -142,9 +154,10 @@ class SAC(Agent):
         sample = pi.rsample()  # Reparameterised, so the gradient flows through the action.
         q = q_of(sample.action)
         loss = self.temperature.alpha() * sample.log_prob - q
+        # With the default settings, the lines from here to `descend` only take the mean.
         loss = sac_options.add_action_prior(loss, sample.action, config, self.spec.action)
-        loss = sample.expectation(loss)  # Over a mixture's components. One Gaussian has none.
-        if config.bc_coef:
+        loss = sample.expectation(loss)  # For a mixture: from [components, batch] to [batch].
+        if config.bc_coef:  # Imitate the demonstrated actions that have a higher Q value.
             cloning = sample.expectation(filtered_cloning_loss(self, sample.action, q, q_of, batch))
             self.metrics.add("loss/bc", cloning)
             loss = loss + self.bc_coef * cloning

@@ -89,7 +89,7 @@ class DiscreteSAC(Agent):
         q = select(all_q, self.policy.index_of(batch.action))
         y = self.td_target(batch.one_step or batch)
         loss = (batch.weight * (q - y).square()).mean()
-        if batch.one_step:
+        if batch.one_step is not None:
             n_step_loss = (batch.weight * (q - self.td_target(batch)).square()).mean()
             loss = loss + self.config.n_step_weight * n_step_loss
         self.descend("critic", self.critic_optimizer, loss)

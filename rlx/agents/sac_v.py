@@ -90,7 +90,7 @@ class SACV(Agent):
         q = self.critic(features, encoded(batch.action, self.spec.action))
         y = self.td_target(batch.one_step or batch)
         loss = (batch.weight * (q - y).square()).mean()
-        if batch.one_step:
+        if batch.one_step is not None:
             n_step_loss = (batch.weight * (q - self.td_target(batch)).square()).mean()
             loss = loss + self.config.n_step_weight * n_step_loss
         self.descend("critic", self.critic_optimizer, loss)

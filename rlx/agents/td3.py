@@ -55,7 +55,7 @@ class TD3(Agent):
         self.critic = Critics(model, self.policy.features.size, spec.action.size, config.critics)
         self.target_actor = Target(self.policy.network)
         self.target_critic = Target(self.critic)
-        self.policy.features.make_target()  # Of the image trunk, if there is one.
+        self.policy.features.make_target()  # With images, a shared CNN has a target too.
         optimizers = make_optimizers(self, config, self.policy, self.critic)
         self.actor_optimizer, self.critic_optimizer = optimizers
         if config.bc_coef:
@@ -70,8 +70,9 @@ class TD3(Agent):
         return add_exploration_noise(self.policy(obs), self.noise_std, carry, self.config)
 
     def update(self, batch: Batch) -> Tensor:
-        """Count outside `learn`, because a compiled step cannot change a Python number."""
+        """Updates are counted here, because a compiled method cannot change a Python number."""
         self.updates += 1
+        # The caller uses the errors at once, so they need not be copied out of compiled code.
         return without_copy(self.learn)(batch, self.updates % self.config.actor_every == 0)
 
     @step
@@ -80,7 +81,7 @@ class TD3(Agent):
         features = self.policy.features(batch.obs)
         td_error = self.update_critic(features, batch)
         if actor_is_due:
-            # Detached, so that only the critics' loss trains an image trunk.
+            # Detached, so that only the critics' loss trains a shared CNN.
             self.update_actor(features.detach(), batch)
             self.target_actor.follow(self.config.tau)  # pi' <- (1 - tau) pi' + tau pi
             self.target_critic.follow(self.config.tau)
@@ -105,9 +106,10 @@ class TD3(Agent):
         `batch.weight` is 1, or the importance weight of prioritised replay.
         """
         q = self.critic(features, batch.action)  # [critics, batch]
+        # `one_step` is usually None. DDPGfD's n-step batch has it: the same rows, with n = 1.
         y = self.td_target(batch.one_step or batch)
         loss = (batch.weight * (q - y).square()).mean()
-        if batch.one_step:  # Only DDPGfD has both a 1-step and an n-step loss.
+        if batch.one_step is not None:
             n_step_loss = (batch.weight * (q - self.td_target(batch)).square()).mean()
             loss = loss + self.config.n_step_weight * n_step_loss
         self.descend("critic", self.critic_optimizer, loss)

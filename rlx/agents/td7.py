@@ -158,7 +158,9 @@ class TD7(Agent):
 
         y = self.td_target(batch.one_step or batch)
         loss = loss_against(y)
-        if batch.one_step:  # With `n_step_coef`, there is both a 1-step and an n-step loss.
+        if (
+            batch.one_step is not None
+        ):  # With `n_step_coef`, there is both a 1-step and an n-step loss.
             loss = loss + self.config.n_step_weight * loss_against(self.td_target(batch))
         self.descend("critic", self.critic_optimizer, loss)
         self.metrics.add("q", q)

@@ -69,7 +69,7 @@ class TQC(SAC):
 
         y = self.td_target(batch.one_step or batch)
         loss = loss_against(y)
-        if batch.one_step:
+        if batch.one_step is not None:
             loss = loss + self.config.n_step_weight * loss_against(self.td_target(batch))
         self.descend("critic", self.critic_optimizer, loss)
         self.metrics.add("q", z)

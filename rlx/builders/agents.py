@@ -142,9 +142,13 @@ def unused_keys(config: RunConfig, agent: Agent, data_spec: DataSpec) -> list[st
 def _check_actions(name: str, kind: type[Agent], action: ActionSpec) -> None:
     is_taken = "discrete" in kind.actions or ("hybrid" in kind.actions and action.continuous)
     if action.choices and not is_taken:
-        alone = " without continuous ones" if "hybrid" in kind.actions else ""
+        if "hybrid" in kind.actions:
+            raise UsageError(
+                f"algo={name} needs a continuous action, and this env has only discrete ones. "
+                "algo=sac_discrete, algo=dqn and algo=ppo take those."
+            )
         raise UsageError(
-            f"algo={name} takes no discrete actions{alone}, and this env has some. "
+            f"algo={name} takes no discrete actions, and this env has some. "
             "algo=ppo takes every action space; `rlx list algos` shows the rest."
         )
     if action.continuous and not {"bounded", "unbounded"} & set(kind.actions):

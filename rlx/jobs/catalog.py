@@ -28,11 +28,12 @@ def algos(flags: Sequence[str] = ()) -> list[dict[str, Any]]:
             agent_class(config.algo),
             agent_config(config).data_spec(config.total_envs),
         )
+        actions = _action_names(kind.actions, config.algo.get("components", 1) > 1)
         entries.append(
             {
                 "name": name,
-                "actions": _action_names(kind.actions, config.algo.get("components", 1) > 1),
-                "masks": kind.obeys_masks,
+                "actions": actions,
+                "masks": kind.obeys_masks and not {"discrete", "hybrid"}.isdisjoint(actions),
                 "recurrent": kind.supports_recurrence,
                 "shared_trunk": kind.shares_trunk,
                 "demos": use_of_demos(config, data_spec),

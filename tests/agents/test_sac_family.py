@@ -139,7 +139,7 @@ def test_droqs_dropout_acts_in_the_critics_and_their_targets_and_only_in_updates
         ("redq", "algo.critics=1", "target_critics should be at most"),
         ("droq", "model._target_=tests.toys:Noisy model.hidden=", "need a model with dropout"),
         ("sac", "algo.target_entropy=1", "uniform actions have 0.693"),
-        ("sac", "env=CartPole", "no discrete actions without continuous ones"),
+        ("sac", "env=CartPole", "needs a continuous action"),
     ],
 )
 def test_what_cannot_work_is_refused(algo, options, message):
