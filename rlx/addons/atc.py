@@ -118,10 +118,8 @@ class ATC(Addon):
 
     @step
     def learn_atc(self, anchor: Obs, positive: Obs, in_one_episode: Tensor) -> None:
-        logits, share = (
-            self.logits(anchor, positive),
-            in_one_episode / in_one_episode.sum().clamp(min=1),
-        )
+        logits = self.logits(anchor, positive)
+        share = in_one_episode / in_one_episode.sum().clamp(min=1)
         loss = -(share * logits.log_softmax(-1).diagonal()).sum()
         self.optimizer.minimize(loss)
         self.momentum.follow(self.config.tau)

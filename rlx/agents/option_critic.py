@@ -126,11 +126,9 @@ class OptionCritic(Agent):
     @torch.no_grad()
     def compute_advantages(self, rollout: Rollout) -> Samples:
         assert rollout.next_carry is not None
-        config, policy, (option, previous) = (
-            self.config,
-            self.policy,
-            rollout.next_carry.chunk(2, -1),
-        )
+        config = self.config
+        policy = self.policy
+        option, previous = rollout.next_carry.chunk(2, -1)
         state, next_state = policy.features(rollout.obs), policy.features(rollout.next_obs)
         now, then = policy.options(state), policy.options(next_state)
         all_q, next_q = self.critic(state), self.critic(next_state)

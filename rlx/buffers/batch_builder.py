@@ -31,17 +31,13 @@ class BatchBuilder:
         data_spec: DataSpec,
         context: BufferContext,
     ) -> None:
-        self.storage, self.hindsight, self._n_step, self._data_spec = (
-            storage,
-            hindsight,
-            n_step,
-            data_spec,
-        )
+        self.storage = storage
+        self.hindsight = hindsight
+        self._n_step = n_step
+        self._data_spec = data_spec
         self._device, self._reward_model = context.device, context.reward_model
-        self._cache, self._uploads = (
-            TensorCache(context.reuses_batches),
-            context.device.type != "cpu",
-        )
+        self._cache = TensorCache(context.reuses_batches)
+        self._uploads = context.device.type != "cpu"
         self.sampler = UniformSampler(storage, context.spec, context.device)
         self._at_start = [leaf.name for leaf in context.spec.obs] + ["action"]
         self._at_end = [f"next_{leaf.name}" for leaf in context.spec.obs]
@@ -73,10 +69,8 @@ class BatchBuilder:
     def _outcome(self, window: Windows, cache: TensorCache) -> dict[str, Tensor]:
         reward, discount, last = n_step_return(window, self._data_spec.gamma)
         fields = self.storage.gather(self._at_end, last, cache)
-        fields["reward"], fields["discount"] = (
-            cache.put("reward", reward),
-            cache.put("discount", discount),
-        )
+        fields["reward"] = cache.put("reward", reward)
+        fields["discount"] = cache.put("discount", discount)
         return fields
 
 

@@ -32,10 +32,8 @@ class Dataset(TransientBuffer):
         assert context.offline_data is not None
         storage, self._labels = context.offline_data.storage, context.offline_data.labels
         rng = np.random.default_rng(derive_seed(context.seed, Stream.HOLDOUT))
-        self._start, is_held = (
-            storage.transitions().start,
-            _held_out(storage, data_spec.holdout, rng),
-        )
+        self._start = storage.transitions().start
+        is_held = _held_out(storage, data_spec.holdout, rng)
         if is_held.all():
             raise UsageError(f"algo.holdout={data_spec.holdout} leaves no step to learn from.")
         self._held = self._start + rng.permutation(np.flatnonzero(is_held))[:_MOST_SCORED]

@@ -192,10 +192,8 @@ class Replay:
 
     def clear(self) -> None:
         self.storage.seek(self.storage.span().stop)
-        self._served, self._learns_from = (
-            0,
-            self.storage.transitions().stop + self._data_spec.warmup,
-        )
+        self._served = 0
+        self._learns_from = self.storage.transitions().stop + self._data_spec.warmup
         if self._priorities:
             self._priorities.clear()
 

@@ -43,11 +43,9 @@ class Segments:
         home = placement(length * (row_bytes(spec) + carries[NEXT_CARRY].nbytes), context.device)
         self.storage = ReplayStorage(spec, length, home, extra=carries)
         self.schedules: dict[str, Schedule] = {}
-        self._names, self._data_spec, self._device = (
-            [*spec.columns(0), NEXT_CARRY],
-            data_spec,
-            context.device,
-        )
+        self._names = [*spec.columns(0), NEXT_CARRY]
+        self._data_spec = data_spec
+        self._device = context.device
         self._rng = np.random.default_rng(derive_seed(context.seed, Stream.REPLAY))
         self._has_fresh, self._sampler = False, UniformSampler(self.storage, spec, context.device)
 

@@ -39,10 +39,8 @@ def agent_config(config: RunConfig) -> Any:
 
 
 def data_spec_of(config: RunConfig) -> DataSpec:
-    data_spec, algo = (
-        agent_config(config).data_spec(config.total_envs),
-        f"algo={config.algo['name']}",
-    )
+    data_spec = agent_config(config).data_spec(config.total_envs)
+    algo = f"algo={config.algo['name']}"
     for name, kind in addon_classes(config).items():
         if reason := kind.why_unsupported(agent_class(config.algo), data_spec):
             raise UsageError(f"{algo} {reason}, and takes no addon={name}.")

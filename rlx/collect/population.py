@@ -40,12 +40,10 @@ class PopulationCollector:
     def __init__(
         self, runner: PopulationRunner, agent: PopulationAgent, data_spec: DataSpec, seed: int
     ) -> None:
-        self._runner, self._agent, self._episodes, self._seed = (
-            runner,
-            agent,
-            data_spec.episodes,
-            seed,
-        )
+        self._runner = runner
+        self._agent = agent
+        self._episodes = data_spec.episodes
+        self._seed = seed
         self.random_until = 0
 
     def start(self) -> None:

@@ -22,12 +22,10 @@ class _Remote:
     def __init__(
         self, pool: ActorPool, config: RayConfig, reference_env: VecEnv, agent: Agent
     ) -> None:
-        self._pool, self._config, self._reference_env, self._agent = (
-            pool,
-            config,
-            reference_env,
-            agent,
-        )
+        self._pool = pool
+        self._config = config
+        self._reference_env = reference_env
+        self._agent = agent
         self._stats = EpisodeStats()
 
     def start(self) -> None:

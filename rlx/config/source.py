@@ -50,10 +50,8 @@ class GeneratedConfigs(ConfigSource):
         if group == "env":
             by_name = {file.stem.lower(): file for file in (SHIPPED / "env").glob("*.yaml")}
             file = by_name.get(name.lower())
-            content, package = (
-                OmegaConf.load(file) if file else OmegaConf.create({"id": name}),
-                None,
-            )
+            content = OmegaConf.load(file) if file else OmegaConf.create({"id": name})
+            package = None
         else:
             preset, algo, env = name.split("@", 2)
             content, package = OmegaConf.create(tuned_settings(preset, algo, env)), "_global_"

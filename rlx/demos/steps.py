@@ -26,11 +26,9 @@ class RequiredFields:
 
 class StepReader:
     def __init__(self, adapter: SpaceAdapter, needs: RequiredFields) -> None:
-        self._values, self._obs_settings, self._needs = (
-            ValueReader(adapter),
-            adapter.obs_settings,
-            needs,
-        )
+        self._values = ValueReader(adapter)
+        self._obs_settings = adapter.obs_settings
+        self._needs = needs
         self._action = adapter.writer.spec
         row_bytes = sum(array.nbytes for array in adapter.spec(1).columns().values())
         self._block = max(16, _BLOCK_BYTES // row_bytes)

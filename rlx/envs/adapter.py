@@ -29,11 +29,9 @@ class SpaceAdapter:
     def __init__(
         self, observation: spaces.Space[Any], action: spaces.Space[Any], obs_settings: ObsSettings
     ) -> None:
-        self.observation_space, self.action_space, self.obs_settings = (
-            observation,
-            action,
-            obs_settings,
-        )
+        self.observation_space = observation
+        self.action_space = action
+        self.obs_settings = obs_settings
         self.reader = ObservationReader(observation, obs_settings.frames, obs_settings.images)
         self.writer = ActionWriter(action)
         self._masks = MaskReader(self.writer.spec) if obs_settings.has_mask else None

@@ -24,10 +24,8 @@ def algos(flags: Sequence[str] = ()) -> list[dict[str, Any]]:
     addons = addon_classes(config_of(f"addon=[{','.join(command.options('addon'))}]"))
     for name in command.options("algo"):
         config = config_of(f"algo={name}")
-        kind, data_spec = (
-            agent_class(config.algo),
-            agent_config(config).data_spec(config.total_envs),
-        )
+        kind = agent_class(config.algo)
+        data_spec = agent_config(config).data_spec(config.total_envs)
         actions = _action_names(kind.actions, config.algo.get("components", 1) > 1)
         entries.append(
             {

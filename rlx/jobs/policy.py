@@ -84,10 +84,8 @@ def record_demonstrations(
     evaluation: Evaluation, request: EvalRequest, steps: float = math.inf
 ) -> EpisodeLog:
     """Record episodes, none of which any run evaluates."""
-    request, log = (
-        replace(request, streams=(Stream.DEMO_EPISODE, Stream.DEMO_ACTIONS)),
-        EpisodeLog(),
-    )
+    request = replace(request, streams=(Stream.DEMO_EPISODE, Stream.DEMO_ACTIONS))
+    log = EpisodeLog()
     with RandomStreams(_CPU).preserved():
         evaluation.record_episodes(request, partial(EpisodeLogger, log=log), steps)
     return log

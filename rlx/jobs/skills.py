@@ -59,7 +59,5 @@ def fold_skill(state: Mapping[str, Any], agent: Agent, skill: int, count: int) -
                 and bias in saved
             ):
                 before, skills, rest = weight.split([own.shape[1] - after, count, after], 1)
-                saved[name], saved[bias] = (
-                    torch.cat([before, rest], 1),
-                    saved[bias] + skills[:, skill],
-                )
+                saved[name] = torch.cat([before, rest], 1)
+                saved[bias] = saved[bias] + skills[:, skill]

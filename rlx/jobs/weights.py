@@ -27,11 +27,9 @@ def init_from(config: RunConfig, parts: RunParts) -> None:
     state, agent = checkpoint.state(), parts.learner.agent
     if student := state["config"]["algo"].get("student"):  # It holds an agent of that algorithm.
         state["agent"], state["config"]["algo"] = state["agent"]["student"], student
-    adapter, whole, obs_settings = (
-        parts.envs.adapter,
-        config.init_part == "all",
-        state["spaces"]["view"],
-    )
+    adapter = parts.envs.adapter
+    whole = config.init_part == "all"
+    obs_settings = state["spaces"]["view"]
     # A shared trunk is the whole encoder, and sees nothing but the images.
     is_trunk = not whole and isinstance(agent.policy, Policy) and bool(agent.policy.features.trunk)
     skills = (

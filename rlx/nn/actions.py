@@ -32,11 +32,9 @@ class Combinations(nn.Module):
 
     def __init__(self, action: ActionSpec, most: int, limit: str) -> None:
         super().__init__()
-        choices, self.count, self._options = (
-            action.choices,
-            math.prod(action.choices),
-            sum(action.choices),
-        )
+        choices = action.choices
+        self.count = math.prod(action.choices)
+        self._options = sum(action.choices)
         if self.count > most:
             raise UsageError(
                 f"This action space has {self.count:,} combinations, and {limit} at most "

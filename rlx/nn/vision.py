@@ -187,11 +187,9 @@ class SharedTrunk(nn.Module):
     def __init__(self, shapes: Sequence[Shape], config: VisionConfig) -> None:
         super().__init__()
         self.convolutions = Convolutions(shapes, config)
-        self.size, self.is_frozen, self.tau = (
-            sum(self.convolutions.sizes),
-            config.frozen,
-            config.tau,
-        )
+        self.size = sum(self.convolutions.sizes)
+        self.is_frozen = config.frozen
+        self.tau = config.tau
         self.target: Target | None = None
 
     def forward(self, pixels: Tensor) -> Tensor:

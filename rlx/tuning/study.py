@@ -130,10 +130,8 @@ def resume(folder: StudyFolder, changes: Sequence[str], is_dry_run: bool) -> Non
 
 def _usual_ranges(command: TrainCommand, base: Job, fixed: Sequence[str]) -> list[str]:
     """The recipe's search space, or else its agent's, less what the command line fixes."""
-    name, module = (
-        base.values["algo"]["name"],
-        re.split("[.:]", base.values["algo"]["_target_"])[-2],
-    )
+    name = base.values["algo"]["name"]
+    module = re.split("[.:]", base.values["algo"]["_target_"])[-2]
     space = dotted(command.file(f"search/{name}") or command.file(f"search/{module}") or {})
     keys = {override.key_or_group for override in overrides.parse(fixed)}
     ranges = [f"{key}={text}".replace(" ", "") for key, text in space.items() if key not in keys]

@@ -73,10 +73,8 @@ def _is_local(address: str | None) -> bool:
 def _shielded_from_signals() -> Iterator[None]:
     """Processes started here outlive a signal to the group, and Ray's own handler is undone."""
     numbers = set(STOP_SIGNALS) - {signal.SIGINT}
-    handler, mask = (
-        signal.getsignal(signal.SIGTERM),
-        signal.pthread_sigmask(signal.SIG_BLOCK, numbers),
-    )
+    handler = signal.getsignal(signal.SIGTERM)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield
     finally:

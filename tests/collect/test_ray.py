@@ -48,7 +48,7 @@ def finish(*command):
 
 def an_actor_of(child):
     found = psutil.Process(child.pid).children(recursive=True)
-    return next(p for p in found if "ray::Shell" in " ".join(p.cmdline()))
+    return next(p for p in found if "ray::RemoteWorker" in " ".join(p.cmdline()))
 
 
 def test_apex_learns_through_an_actors_death_a_signal_and_a_kill_as_if_none_had_happened():
