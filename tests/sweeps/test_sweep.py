@@ -128,7 +128,7 @@ def test_a_failed_job_is_shown_at_once_the_rest_go_on_and_a_resume_retries_it(cl
     [
         ("env=Pendulum,Pendlum", "Did you mean 'Pendulum'"),
         ("algo.gamma=0.9,1.5", "algo.gamma=1.5: should be less"),
-        ("env=Pendulum,CartPole", "takes no discrete actions.*\nThis is the job with .*CartPole"),
+        ("env=Pendulum,CartPole", "needs a continuous action.*\nThis is the job with .*CartPole"),
         ("algo=sac,td3 algo.alpha=0.1", "no key algo.alpha with algo=td3"),
         ("device=cpu,cuda:99", "not available"),
         ("seed=0,1 jobs=0", "jobs=0"),
