@@ -88,10 +88,11 @@ class Learner:
 
     def _update(self, batches: Iterable[Any]) -> None:
         agent, buffer, before = self.agent, self.buffer, self.agent.updates
-        self._training_mode.set(True)
-        for batch in batches:
-            buffer.update_priorities(agent.update(batch))
-        self._training_mode.set(False)
+        for batch in batches:  # Often there is none, and then no layer needs to be switched.
+            self._training_mode.set(True)
+            errors = agent.update(batch)
+            self._training_mode.set(False)
+            buffer.update_priorities(errors)
         if agent.updates > before:
             for addon in self._sampling_addons:
                 addon.learn(buffer.sampler(), agent.updates - before)
