@@ -27,6 +27,9 @@ env:
   num_envs: 1
   kwargs: {}
   wrappers: []
+  build_targets: true # Of mappings with _target_ among the arguments.
+  index_kwarg: null # The argument that gets each copy's number.
+  reset_options: null
   max_episode_steps: null
   action_repeat: 1
   pixels: null # A side length: the env's rendering replaces its observation.
@@ -34,11 +37,14 @@ env:
   frame_stack: auto # 4 for Atari, 3 with pixels, otherwise 1.
   images: auto
   action_mask: auto
+  mask_from: auto
+  success: last # Or any: the steps whose success flag counts.
   observe_last_step: false
   clip_reward: auto # Only for Atari.
   preprocess: true # Of Atari's frames.
   workers: 0
   resume: replay
+  seed_scheme: 2
 
 model:
   hidden: [256, 256]
@@ -75,6 +81,8 @@ eval:
   deterministic: true
   max_steps: null
   env: {}
+  env_state: fresh # Or train: a curriculum is scored at the level that it has reached.
+  in_training_env: auto
   video: false
   video_episodes: 1
 

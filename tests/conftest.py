@@ -60,6 +60,13 @@ def ray(monkeypatch):
 
 
 @pytest.fixture
+def calls(monkeypatch):
+    """What the envs of `tests.awkward` note."""
+    monkeypatch.setattr("tests.awkward.calls", noted := [])
+    return noted
+
+
+@pytest.fixture
 def cli(capsys):
     """Run a command in this process. Returns its status, stdout and stderr."""
     from rlx.cli.main import main

@@ -301,3 +301,13 @@ def logged_step(path):
     file = Path(path) / "metrics.jsonl"
     lines = file.read_bytes().split(b"\n")[:-1] if file.exists() else []
     return json.loads(lines[-1])["step"] if lines else 0
+
+
+def awkward(name, *options):
+    """The overrides of a short run on an env of `tests.awkward`."""
+    usual = "env.num_envs=1 steps=60 log.every=20 eval.every=20 env.max_episode_steps=null"
+    return " ".join([f"env=tests.awkward:{name}", usual, *options])
+
+
+def column(path, key):
+    return [row[key] for row in rows(path) if key in row]

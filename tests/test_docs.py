@@ -61,7 +61,7 @@ def test_every_key_that_a_page_names_is_in_the_reference(page):
     keys = re.findall(r"^\| `([\w.]+)` \|", config_reference.PAGE.read_text(), re.MULTILINE)
     sections = "algo|env|eval|log|model|buffer|checkpoint|wandb|ray|addon"
     for key in re.findall(rf"`((?:{sections})\.[\w.]*\w)[`=]", page.read_text()):
-        is_open = key.startswith(("env.kwargs.", "env.images.", "eval.env."))
+        is_open = key.startswith(("env.kwargs.", "env.images.", "env.reset_options.", "eval.env."))
         is_known = any(f"{known}.".startswith(f"{key}.") for known in keys)
         assert is_known or is_open or key == "wandb.json", key
 

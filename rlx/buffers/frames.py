@@ -44,6 +44,12 @@ class Frames:
         arrays = next_obs[:, :, -1], obs[:, :, -self._kept :][chunk["first"]], obs[0]
         return dict(zip(self._keys, arrays, strict=True))
 
+    def starting_anew(self, packed: Columns) -> Columns:
+        """The first frames that `packed` needs if every env's first row is marked `first`."""
+        starts, head = (packed[key] for key in self._keys[1:])
+        later = starts[packed["first"][0].sum() :]
+        return {self._keys[1]: np.concatenate([head[:, -self._kept :], later])}
+
     def load(self, packed: Columns) -> None:
         rows, first = self._rows, packed["first"]
         frames, starts, head = (packed[key] for key in self._keys)

@@ -1,6 +1,8 @@
 """Hindsight experience replay (HER; Andrychowicz et al. 2017): relabels with achieved goals."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,9 +17,8 @@ from rlx.utils.transfers import to_device
 
 _ACHIEVED, _DESIRED = "next_obs/achieved_goal", "next_obs/desired_goal"
 HOST_FIELDS = (_ACHIEVED, _DESIRED)  # The env's functions take them as NumPy arrays.
-_CHECKED_TRANSITIONS = 500
-_TOLERATED_MISMATCH = (
-    0.02  # Goals are stored in float32, which can tip a distance over a threshold.
+_FIRST_CHECK = (
+    128  # Transitions. The rewards are checked again each time that their number doubles.
 )
 
 
@@ -35,7 +36,10 @@ class NewGoals:
 
 
 class Hindsight:
-    """It needs no saved state, because it finds each episode's start and end in the storage."""
+    """A reward is `compute_reward` plus a rest, such as a collision penalty, which any goal keeps.
+
+    Only those rests are saved. Each episode's start and end are found in the storage.
+    """
 
     def __init__(
         self,
@@ -51,7 +55,8 @@ class Hindsight:
         self._first, self._last = np.empty((2, storage.cells), np.int64)
         self._current = np.zeros(storage.num_envs, np.int64)  # Each env's latest first transition.
         self._known_until = 0
-        self._mismatches = 0
+        self._rests = np.zeros(storage.cells, np.float32)
+        self._has_seen_rest = False
         self._has_seen_termination = False
 
     def relabel(self, start: Array, window: Windows) -> NewGoals:
@@ -63,7 +68,7 @@ class Hindsight:
         steps = rows[which], offset
         cells = window.cells[steps]
         achieved, desired = self._goal(_ACHIEVED, cells), goals[which]
-        window.reward[steps] = self._goals.reward(achieved, desired)
+        window.reward[steps] = self._goals.reward(achieved, desired) + self._rests[cells]
         if self._goals.decides_termination:
             # An end that the old goal does not explain, such as a fall, holds for any goal.
             ended = window.terminated[steps]
@@ -104,10 +109,10 @@ class Hindsight:
             episode = np.arange(number - envs, max(before, held.start) - 1, -envs)
             self._last[episode % storage.cells] = number - envs
 
-    def check_newest(self, count: int, origin: str = "step returned") -> None:
-        """Check that `compute_reward` gives the rewards of the `count` newest transitions."""
-        host, numbers = self._storage.host, self._storage.transitions()[-count:]
-        cells = np.arange(numbers.start, numbers.stop) % self._storage.cells
+    def add_newest(self, count: int, origin: str = "step returned") -> None:
+        """Split the rewards of the `count` newest transitions, as the env's rules are now."""
+        host, held = self._storage.host, self._storage.transitions()
+        cells = self._cells_of(held[-count:])
         if not self._has_seen_termination and host["terminated"][cells].any():
             self._has_seen_termination = True
             if not self._goals.decides_termination:
@@ -115,12 +120,73 @@ class Hindsight:
                     "This env terminates, and has no compute_terminated, so buffer=her keeps its "
                     "terminations under any goal. If reaching the goal ends an episode, define it."
                 )
-        if len(cells := cells[: max(0, _CHECKED_TRANSITIONS - numbers.start)]):
-            computed = self._goals.reward(self._goal(_ACHIEVED, cells), self._goal(_DESIRED, cells))
-            self._mismatches += (~np.isclose(computed, host["reward"][cells], 1e-3, 1e-4)).sum()
-            if self._mismatches > _TOLERATED_MISMATCH * _CHECKED_TRANSITIONS:
-                raise UsageError(
-                    "buffer=her: compute_reward(achieved_goal, desired_goal, {}) does not give the "
-                    f"rewards that {origin}. It must not depend on info, and a wrapper that "
-                    "changes rewards or goals needs its own compute_reward."
-                )
+        self._split_rewards(cells)
+        checks_now, checks_before = (
+            (stop // _FIRST_CHECK).bit_length() for stop in (held.stop, held.stop - count)
+        )
+        if checks_now > checks_before:
+            self._check_rests(origin)
+
+    def state_dict(self) -> dict[str, Any]:
+        held = self._storage.transitions()
+        rests = self._rests[self._cells_of(held)]
+        return {
+            "held": [held.start, held.stop],
+            "at": np.flatnonzero(rests),
+            "values": rests[rests != 0],
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any] | None) -> None:
+        """rlx 0.1 saved no state, and a damaged buffer has lost some rows."""
+        held = self._storage.transitions()
+        if state and state["held"] == [held.start, held.stop]:
+            self._rests[self._cells_of(held)[state["at"]]] = state["values"]
+        else:
+            self._split_rewards(self._cells_of(held))
+
+    def _cells_of(self, numbers: range) -> Array:
+        return np.arange(numbers.start, numbers.stop) % self._storage.cells
+
+    def _split_rewards(self, cells: Array) -> None:
+        reward = self._storage.host["reward"][cells]
+        computed = self._goals.reward(self._goal(_ACHIEVED, cells), self._goal(_DESIRED, cells))
+        # Goals are stored in float32, so the computed reward may differ by rounding.
+        rests = np.where(np.isclose(computed, reward, 1e-3, 1e-4), 0, reward - computed)
+        self._rests[cells] = rests
+        if not self._has_seen_rest and rests.any():
+            self._has_seen_rest = True
+            say(
+                f"A reward differs from compute_reward(achieved_goal, desired_goal, {{}}) by "
+                f"{rests[rests != 0][0]:.4g}. buffer=her keeps such differences under any goal."
+            )
+
+    def _check_rests(self, origin: str) -> None:
+        cells = self._cells_of(self._storage.transitions())
+        rests = self._rests[cells].astype(np.float64)
+        if not rests.any():
+            return
+        achieved = self._goal(_ACHIEVED, cells[:_FIRST_CHECK])
+        computed = self._storage.host["reward"][cells] - rests
+        if reason := _why_tied_to_goal(computed, rests, self._goals.reward(achieved, achieved)):
+            raise UsageError(
+                "buffer=her: compute_reward(achieved_goal, desired_goal, {}) does not give the "
+                f"rewards that {origin}, and {reason}. All that depends on the goal must come "
+                "from compute_reward, without info. A wrapper that changes rewards or goals needs "
+                "its own compute_reward."
+            )
+
+
+def _why_tied_to_goal(computed: Array, rests: Array, at_goal: Array) -> str | None:
+    """Evidence that `rests` depend on the goal. `at_goal` has the rewards for reached goals."""
+    differs, is_constant = rests != 0, np.allclose(computed, computed[0], atol=1e-4)
+    if is_constant and np.allclose(at_goal, computed[0], atol=1e-4):
+        return "it is the same whether or not the goal is reached"
+    if is_constant and np.allclose(rests, rests[0], atol=1e-4):
+        return "the difference may be a factor as well as a constant"
+    if is_constant or differs.sum() < 5:
+        return None
+    ours, others = computed[differs], computed[~differs]
+    is_apart = len(others) and (ours.min() > others.max() or ours.max() < others.min())
+    # Very large for a scaled reward, and for a bonus on reaching the goal.
+    correlation = np.corrcoef(computed, rests)[0, 1] if rests.std() > 1e-4 else 0
+    return "the difference follows the goal" if is_apart or abs(correlation) > 0.9 else None

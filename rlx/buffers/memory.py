@@ -2,8 +2,9 @@
 
 import torch
 
-from rlx.utils.errors import UsageError, say
+from rlx.utils.errors import say
 from rlx.utils.machine import usable_memory
+from rlx.utils.memory import too_large
 
 _SHARE_OF_FREE_GPU_MEMORY = 0.6  # The rest is for networks, graphs and other jobs.
 
@@ -19,9 +20,5 @@ def placement(size: int, device: torch.device) -> torch.device:
 
 
 def require_memory(size: int, key: str) -> None:
-    usable = usable_memory()
-    if size > usable:
-        raise UsageError(
-            f"The buffer would need {size / 1e9:,.1f} GB, and this process can use "
-            f"{usable / 1e9:,.1f} GB more. Lower {key}."
-        )
+    if size > (usable := usable_memory()):
+        raise too_large("The buffer", size, usable, key)

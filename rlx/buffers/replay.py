@@ -93,7 +93,7 @@ class Replay:
         self._demos = builder(context.offline_data.storage) if context.offline_data else None
         self._demo_count = len(self._demos.storage.transitions()) if self._demos else 0
         if self._demos and self._demos.hindsight:
-            self._demos.hindsight.check_newest(self._demo_count, "the demonstrations hold")
+            self._demos.hindsight.add_newest(self._demo_count, "the demonstrations hold")
         # The demonstrations that are sampled together with the run's own transitions.
         self._pooled = 0 if data_spec.demo_batch_size else self._demo_count
 
@@ -124,7 +124,7 @@ class Replay:
     def add(self, chunk: Columns) -> None:
         self.storage.append(self._sequences.annotate(chunk) if self._sequences else chunk)
         if self._own.hindsight:
-            self._own.hindsight.check_newest(chunk["first"].size)
+            self._own.hindsight.add_newest(chunk["first"].size)
         if "error" in chunk and self._priorities:  # A Ray actor has computed their first errors.
             stop, errors = self.storage.transitions().stop, chunk["error"].ravel()
             self._priorities.update_priorities(np.arange(stop - len(errors), stop), errors)
@@ -198,8 +198,9 @@ class Replay:
             self._priorities.clear()
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"served": self._served, "learns_from": self._learns_from}
+        state: dict[str, Any] = {"served": self._served, "learns_from": self._learns_from}
         priorities = {"priorities": self._priorities.state_dict()} if self._priorities else {}
+        state |= {"hindsight": self._own.hindsight.state_dict()} if self._own.hindsight else {}
         return state | priorities | {"rng": self._rng.bit_generator.state}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -207,6 +208,8 @@ class Replay:
         self._rng.bit_generator.state = state["rng"]
         if self._priorities:
             self._priorities.load_state_dict(state["priorities"])
+        if self._own.hindsight:
+            self._own.hindsight.load_state_dict(state.get("hindsight"))
 
 
 def _check_fit(config: ReplayConfig, data_spec: DataSpec, context: BufferContext) -> None:

@@ -85,8 +85,12 @@ class Priorities:
         return {"top": self._top, "weights": self._tree.weights[self._in_use()]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._tree.set(self._in_use(), state["weights"])
-        self._top, self._known_until = state["top"], self._storage.transitions().stop
+        self._top, cells, weights = state["top"], self._in_use(), state["weights"]
+        if len(cells) == len(weights):
+            self._tree.set(cells, weights)
+            self._known_until = self._storage.transitions().stop
+        else:  # Rows were lost to damage, so all the others count as new.
+            self._tree.set(self._demos, weights[len(weights) - len(self._demos) :])
 
     def _admit_new(self) -> None:
         if self._known_until < (stop := self._storage.transitions().stop):

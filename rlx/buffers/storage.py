@@ -46,7 +46,7 @@ class ReplayStorage(CircularRows):
         super().__init__(blank, length, device, (*HOST_FIELDS, *on_host, *added))
         self.row_bytes = row_bytes(spec)
         self.carries = SparseColumn((carry_size,), torch.float32, device)
-        self._has_carries = carry_size > 0
+        self._has_carries, self._has_gap = carry_size > 0, False
         self._frames = {
             im.name: Frames(im, spec.num_envs, length, device, has_breaks) for im in spec.images
         }
@@ -65,7 +65,18 @@ class ReplayStorage(CircularRows):
             packed = packed | {"carry": chunk["carry"][chunk["has_carry"]]}
         self.load(packed)
 
+    def mark_gap(self) -> None:
+        if held := self.transitions():
+            self._has_gap = True
+            self.host["truncated"][np.array(held[-self.num_envs :]) % self.cells] = True
+
     def load(self, packed: Columns) -> None:
+        if self._has_gap:
+            self._has_gap, first = False, packed["first"].copy()
+            for frames in self._frames.values():
+                packed = packed | frames.starting_anew(packed)
+            first[0] = True
+            packed = packed | {"first": first}
         self.write(packed)
         for frames in self._frames.values():
             frames.load(packed)

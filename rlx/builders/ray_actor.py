@@ -22,6 +22,7 @@ from rlx.core.run_config import RunConfig
 from rlx.core.spec import Columns
 from rlx.core.state import snapshot
 from rlx.envs.definitions import adopt, unimportable
+from rlx.envs.persistent import wrappers_only
 from rlx.utils.device import RandomStreams
 from rlx.utils.imports import module_folders
 from rlx.utils.randomness import Stream, derive_seed, global_state, isolated_rngs, set_global_state
@@ -66,7 +67,7 @@ class RayActor:
             if "player" in state:
                 self._collector.load_state_dict(state["player"])
             else:
-                envs.load_persistent_state(state["lasting"])
+                envs.load_persistent_state(wrappers_only(state["lasting"]))  # As from init_from.
                 self._collector.start()
             self._streams = state.get("streams") or global_state()
         self._latest_chunk = None  # As a buffer, from which to compute first priorities.

@@ -11,9 +11,10 @@ from rlx.buffers.uniform_sampler import UniformSampler
 from rlx.builders.addons import build_addons
 from rlx.builders.agents import build_agent, build_restarted_agent, data_spec_of
 from rlx.builders.buffers import buffer_context, build_buffer
-from rlx.builders.envs import build_envs
+from rlx.builders.envs import build_envs, check_instances
 from rlx.builders.evaluator import RunEvaluator
 from rlx.builders.ray_actor import worker_arguments
+from rlx.builders.sizes import check_batch, limiting_weights
 from rlx.builders.sources import SourceResolver, check_sources, read_sources
 from rlx.collect.actor_pool import ActorPool
 from rlx.collect.local import LocalCollector
@@ -23,11 +24,13 @@ from rlx.collect.remote import RemoteCollector, RemotePopulationRunner
 from rlx.core.agent import Agent, PopulationAgent
 from rlx.core.batch import obs_from
 from rlx.core.data_spec import DataSpec
+from rlx.core.limits import largest_sizes
 from rlx.core.protocols import Clock, Collector
 from rlx.core.run_config import RunConfig
 from rlx.core.spec import Columns
+from rlx.envs.evaluation import Lender
 from rlx.envs.vec_env import VecEnv
-from rlx.nn import Policy
+from rlx.nn import Policy, models
 from rlx.trainer.learner import Learner
 from rlx.trainer.phases import PhaseContext
 from rlx.utils.device import RandomStreams
@@ -41,6 +44,7 @@ class RunParts:
     learner: Learner
     evaluator: RunEvaluator
     envs: VecEnv
+    lender: Lender | None  # If evaluation must use the training env.
     collector: Collector
     data_spec: DataSpec
     start: Callable[[], None]  # For a run that has no checkpoint to load.
@@ -52,20 +56,26 @@ def build(
     """Everything that a run needs, seeded and not yet started. `cleanup` closes the envs."""
     data_spec = data_spec_of(config)
     is_buffered = check_sources(config, data_spec)
+    shares_env = check_instances(config)
     envs = cleanup.enter_context(closing(build_envs(config)))
-    agent = build_agent(config, replace(envs.spec, num_envs=config.total_envs), device)
+    lender = envs.lend_first if shares_env else None
+    keys = largest_sizes(config.model_dump())
+    with limiting_weights(keys):
+        agent = build_agent(config, replace(envs.spec, num_envs=config.total_envs), device)
+    check_batch(agent, data_spec, keys)
     with RandomStreams(device).preserved():
-        offline_data = read_sources(config, data_spec, resolver, envs, agent, is_buffered)
+        offline_data = read_sources(config, data_spec, resolver, envs, lender, agent, is_buffered)
     clock = Clock(config.steps)
     demos = UniformSampler(offline_data.storage, agent.spec, device) if offline_data else None
-    addons = build_addons(config, agent, data_spec, clock, demos)
+    with limiting_weights(keys):
+        addons = build_addons(config, agent, data_spec, clock, demos)
     buffered = offline_data if is_buffered else None
     context = buffer_context(config, agent, addons.values(), clock, envs.goals, buffered)
     buffer = build_buffer(config, agent, data_spec, context)
     collector = _build_collector(config, envs, agent, data_spec, cleanup)
     if data_spec.pretrain_steps:  # The pretrained policy acts during the warm-up.
         collector.random_until = 0
-    normalizes = config.model["normalize_obs"]
+    normalizes = models.normalizes_obs(config.model)
     observe = _normalizer_of(agent) if normalizes else lambda chunk: None
     observers = [observe] if normalizes and data_spec.steps_envs else []
     run = PhaseContext(data_spec, clock, agent, collector, buffer, addons, observers)
@@ -81,7 +91,8 @@ def build(
                 observe(chunk)
         collector.start()
 
-    return RunParts(learner, RunEvaluator(config, agent, envs), envs, collector, data_spec, start)
+    evaluator = RunEvaluator(config, agent, envs, lender, isinstance(collector, LocalCollector))
+    return RunParts(learner, evaluator, envs, lender, collector, data_spec, start)
 
 
 def _build_collector(
@@ -99,7 +110,7 @@ def _build_collector(
             if pool
             else LocalPopulationRunner(envs, agent)
         )
-        return PopulationCollector(runner, agent, data_spec, config.seed)
+        return PopulationCollector(runner, agent, data_spec, config.seed, config.env.seed_scheme)
     if not pool:
         return LocalCollector(envs, agent, data_spec, derive_seed(config.seed, Stream.WARMUP))
     if not config.ray.lockstep:

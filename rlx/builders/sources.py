@@ -15,6 +15,7 @@ from rlx.core.protocols import OfflineData
 from rlx.core.run_config import RunConfig
 from rlx.demos.steps import RequiredFields
 from rlx.envs.adapter import SpaceAdapter
+from rlx.envs.evaluation import Lender
 from rlx.envs.vec_env import VecEnv
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import UsageError, say
@@ -30,7 +31,7 @@ class Teacher(Protocol):
 
     def stored_steps(self) -> ReplayStorage: ...
 
-    def played_steps(self, count: int) -> ReplayStorage: ...
+    def played_steps(self, count: int, lender: Lender | None) -> ReplayStorage: ...
 
 
 class SourceResolver(Protocol):
@@ -83,6 +84,7 @@ def read_sources(
     data_spec: DataSpec,
     resolver: SourceResolver,
     envs: VecEnv,
+    lender: Lender | None,
     agent: Agent,
     is_buffered: bool,
 ) -> OfflineData | None:
@@ -109,7 +111,7 @@ def read_sources(
     if storage is None and agent.reads_buffer:
         storage = teacher.stored_steps()
     elif storage is None:
-        storage = teacher.played_steps(agent.config.teacher_steps)
+        storage = teacher.played_steps(agent.config.teacher_steps, lender)
     RandomStreams(_CPU).seed(derive_seed(config.seed, Stream.LABELS))
     return OfflineData(storage, _labels(storage, agent, teacher.agent))
 

@@ -9,7 +9,7 @@ from rlx.core.run_config import EvalConfig
 from rlx.utils.nested import merged
 from rlx.utils.settings import Settings, Whole
 
-_EVAL_KEYS = ("episodes", "deterministic", "max_steps")
+_EVAL_KEYS = ("episodes", "deterministic", "max_steps", "env_state")
 
 
 class _Choice(Settings):
@@ -30,6 +30,7 @@ def collect(arguments: list[str]) -> None:
     from rlx.loggers.console import number
 
     saved = SavedAgent(path, choice.checkpoint)
+    saved.check_spellings(changes)
     # The env that was trained in, not the one that evaluation may have set apart.
     usual = saved.config.eval.model_dump() | {"episodes": 20, "env": {}}
     settings = EvalConfig.parse(merged(usual, given))

@@ -20,6 +20,7 @@ _KEYS = (
     "episodes",
     "deterministic",
     "max_steps",
+    "env_state",
     "video",
     "video_episodes",
     "window",
@@ -38,6 +39,7 @@ class _Choice(Settings):
 
 def given_settings(changes: Sequence[str], keys: Sequence[str]) -> dict[str, Any]:
     """Overrides of `keys`, and of the env to play in."""
+    changes = [change.removeprefix("eval.") for change in changes]  # As rlx train spells them.
     changes = [f"++{change}" if change.startswith("env.") else change for change in changes]
     values = overrides.apply(dict.fromkeys(keys), changes)
     return {key: value for key, value in values.items() if value is not None}
@@ -60,8 +62,9 @@ def evaluate(arguments: list[str]) -> None:
 
     with redirect_stdout(sys.stderr):  # An env may print.
         saved = SavedAgent(path, choice.checkpoint)
+        saved.check_spellings(changes)
         settings = EvalConfig.parse(
-            merged(saved.config.eval.model_dump(), {"video": False} | given)
+            merged(saved.eval_settings.model_dump(), {"video": False} | given)
         )
         seed = saved.config.seed if choice.seed is None else choice.seed
         suffix = "" if choice.skill is None else f"-skill{choice.skill}"

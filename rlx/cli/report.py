@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rlx.cli.usage import options, split_flag, split_paths
 from rlx.report.comparison import compare
-from rlx.report.terminal import print_tables
+from rlx.report.terminal import print_tables, say_warnings
 from rlx.utils.errors import UsageError, say
 
 
@@ -24,6 +24,7 @@ def report(arguments: list[str]) -> None:
     files.write_files(comparison, out)
     if as_json:
         print(json.dumps(files.as_json(comparison) | {"out": str(out)}))
+        say_warnings(comparison)
     else:
         print_tables(comparison)
     say(f"Wrote report.html, curves.png and results.csv to {out}")

@@ -35,11 +35,17 @@ class ActionSelector:
         obs = self._obs
         if self._uploads:
             obs = obs_from(all_to_device(self._uploads, self._agent.device))
-        action, carry = self._act(obs, carry)
+        # Off for this call alone, since an env may need gradients. `no_grad` takes thrice as long.
+        torch.set_grad_enabled(False)
+        try:
+            action, carry = self._act(obs, carry)
+            carry = carry if carry is None else carry.clone()
+        finally:
+            torch.set_grad_enabled(True)
         if action is not self._action or not all_finite(self._actions):
             self._actions = checked_actions(action, self._shape)
             self._action = action if action.is_cpu else None  # Then the array is a view of it.
-        return self._actions, carry if carry is None else carry.clone()
+        return self._actions, carry
 
     @cached_property
     def _act(self) -> Callable[..., tuple[Tensor, Tensor | None]]:

@@ -34,19 +34,20 @@ class LocalCollector:
     def collect(self, clock: Clock) -> Columns:
         """The chunk's arrays are reused by the next call."""
         envs, spec = self._envs, self._envs.spec
-        with torch.no_grad():
-            for time in range(len(self._chunk["reward"])):
-                if self._carry is not None:
-                    self._restart_carry(self._carry)
-                    self._record("carry", time)
-                if clock.step < self.random_until:
-                    actions = spec.action.uniform(spec.num_envs, self._rng, envs.obs.get(MASK))
-                else:
-                    actions, self._carry = self._act(self._carry)
-                if self._carry is not None:
-                    self._record(NEXT_CARRY, time)
-                envs.step(actions, self._chunk, time)
-                clock.step += spec.num_envs
+        for time in range(len(self._chunk["reward"])):
+            if clock.between_episodes and envs.first[0]:
+                clock.between_episodes()
+            if self._carry is not None:
+                self._restart_carry(self._carry)
+                self._record("carry", time)
+            if clock.step < self.random_until:
+                actions = spec.action.uniform(spec.num_envs, self._rng, envs.obs.get(MASK))
+            else:
+                actions, self._carry = self._act(self._carry)
+            if self._carry is not None:
+                self._record(NEXT_CARRY, time)
+            envs.step(actions, self._chunk, time)
+            clock.step += spec.num_envs
         return self._chunk
 
     def report(self) -> MetricsRow:
@@ -70,7 +71,7 @@ class LocalCollector:
         if self._initial_carry is not None and self._envs.first.any():
             first = torch.tensor(self._envs.first, device=carry.device)
             first = first.view(-1, *[1] * (carry.ndim - 1))
-            self._carry = torch.where(first, self._initial_carry, carry)
+            self._carry = torch.where(first, self._initial_carry, carry).detach()
 
     def _record(self, name: str, time: int) -> None:
         if name in self._chunk and self._carry is not None and not self._carry.is_meta:

@@ -1,6 +1,7 @@
 """Plays whole episodes, some for each member of a population."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -38,20 +39,24 @@ class PopulationCollector:
     """Implements `Collector`. All members play the same seeds, so that their returns compare."""
 
     def __init__(
-        self, runner: PopulationRunner, agent: PopulationAgent, data_spec: DataSpec, seed: int
+        self,
+        runner: PopulationRunner,
+        agent: PopulationAgent,
+        data_spec: DataSpec,
+        seed: int,
+        seed_scheme: int,
     ) -> None:
         self._runner = runner
         self._agent = agent
         self._episodes = data_spec.episodes
-        self._seed = seed
+        self._derive_seed = partial(derive_seed, seed, Stream.GENERATION, scheme=seed_scheme)
         self.random_until = 0
 
     def start(self) -> None:
         self._runner.start()
 
     def collect(self, clock: Clock) -> Columns | None:
-        stream = self._seed, Stream.GENERATION, self._agent.updates
-        seeds = [derive_seed(*stream, episode) for episode in range(self._episodes)]
+        seeds = [self._derive_seed(self._agent.updates, index) for index in range(self._episodes)]
         if played := self._runner.play(self._agent.members().numpy(force=True), seeds, clock):
             clock.step += int(played["lengths"].sum())
         return played
@@ -76,7 +81,6 @@ class LocalPopulationRunner:
     def start(self) -> None:
         pass
 
-    @torch.no_grad()
     def play(self, members: Array, seeds: Sequence[int], clock: Clock) -> Columns:
         weights, seen, calls = torch.tensor(members, device=self._device), [], 0
         carry, carried = weights, np.zeros(0)

@@ -1,32 +1,36 @@
 """From a `train` command line to jobs, through Hydra."""
 
-import copy
+import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.default_element import ConfigDefault
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlx.config import launchers, overrides
+from rlx.config.expansion import Template, choices_of_jobs
 from rlx.config.files import to_values
 from rlx.config.hydra_setup import argument_parser, create_hydra, keeping_hydra_config
 from rlx.config.source import algos_with, tuned_settings
+from rlx.core.limits import MOST_NESTING
 from rlx.core.run_config import Parallelism, RunConfig
 from rlx.runs.upgrade import upgraded
-from rlx.utils.errors import UsageError, nearest
+from rlx.utils.errors import UsageError, nearest, with_progress
 from rlx.utils.nested import dotted
 
 PRIMARY_CONFIG = "rlx"
+_GROUPS = ("algo", "env", "model", "buffer", "addon", "preset", "hydra/launcher")
+_SECTIONS = {"algo", "env", "model", "buffer", "eval", "log", "checkpoint", "wandb", "ray"}
 _IGNORED_HYDRA_KEYS = ("callbacks", "job.chdir", "job.env_set", "job.env_copy")
 
 
@@ -64,11 +68,15 @@ class TrainCommand:
             raise UsageError("A resume takes one run and overrides; the run has its own config.")
         if flags.resolve and not flags.cfg:
             raise UsageError("--resolve goes with --cfg.")
-        self._expanded = [overrides.expand(override) for override in self.overrides]
         self._config_name = flags.config_name or PRIMARY_CONFIG
         names = filter(None, [flags.config_path, flags.config_dir])
         self._folders = [Path(name).expanduser().absolute() for name in names]
         self._hydra = create_hydra(self._folders)
+        self._options: dict[str, list[str]] = {}
+        self.overrides = [self._in_own_case(override) for override in self.overrides]
+        if not flags.shell_completion:
+            self._parse(self.overrides)
+        self._expanded = [overrides.expand(override) for override in self.overrides]
 
     def config_flags(self) -> list[str]:
         """The flags that find the same config files from any working directory."""
@@ -94,7 +102,9 @@ class TrainCommand:
                 hydra.show_info(flags.info, name, self._expanded)
 
     def options(self, group: str) -> list[str]:
-        return list(self._hydra.config_loader.get_group_options(group))
+        if group not in self._options:
+            self._options[group] = list(self._hydra.config_loader.get_group_options(group))
+        return self._options[group]
 
     def file(self, name: str) -> dict[str, Any] | None:
         """The config file `name` by itself, if there is one on the search path."""
@@ -134,24 +144,45 @@ class TrainCommand:
             is_about_the_sweep = override.is_hydra_override() or override.key_or_group == "jobs"
             if override.is_sweep_override() and is_about_the_sweep:
                 raise UsageError(f"{override.key_or_group} cannot be swept.")
-        batch = [job for part in BasicSweeper.split_arguments(parsed, None) for job in part]
-        if not batch:
-            raise UsageError("This sweep has no jobs: one of its ranges is empty.")
+        batch = choices_of_jobs(parsed, lambda key: bool(self.options(key)))
 
-        grid = None
-        for number, job_overrides in enumerate(batch):
-            with self._explaining(job_overrides):
-                config = self._compose([*job_overrides, f"hydra.job.num={number}"])
-                grid = grid or Grid(
-                    self._folder(config, "sweep", unused="run"),
-                    [],
-                    Parallelism.parse({"jobs": config.get("jobs", 1)}).jobs,
-                    launchers.settings_of(config),
-                )
-                job = _job(config, grid.folder / str(config.hydra.sweep.subdir))
-                grid.jobs.append(replace(job, overrides=tuple(job_overrides)))
+        grid, templates = None, dict[tuple[str, ...], Template]()
+        for number, choices in enumerate(with_progress(batch, "Composed", "jobs")):
+            texts, kind = [c.text for c in choices], tuple(c.key or c.text for c in choices)
+            with self._explaining(texts):
+                if grid and (template := templates.get(kind)):
+                    values, subdir = template.job(choices, number)
+                    job = _checked(values, template.choices, grid.folder / subdir, texts)
+                else:
+                    config = self._compose([*texts, f"hydra.job.num={number}"])
+                    grid = grid or Grid(
+                        self._folder(config, "sweep", unused="run"),
+                        [],
+                        Parallelism.parse({"jobs": config.get("jobs", 1)}).jobs,
+                        launchers.settings_of(config),
+                    )
+                    job = _job(config, grid.folder / str(config.hydra.sweep.subdir))
+                    if (template := Template(config, _resolved(config))).is_reusable:
+                        templates[kind] = template
+                grid.jobs.append(replace(job, overrides=tuple(texts)))
         assert grid is not None
         return grid
+
+    def _in_own_case(self, override: str) -> str:
+        """`algo=DQN` as `algo=dqn`: each choice of a group, as its file is called."""
+        key, equals, value = override.partition("=")
+        # Listing a group is slow. rlx's own files need no look: `GeneratedConfigs` finds the envs,
+        # and the others are in lower case.
+        is_plain = not self._folders and (key == "env" or value.islower())
+        if is_plain or key.lstrip("+") not in _GROUPS:
+            return override
+        options = self.options(key.lstrip("+"))
+        by_spelling = {option.lower(): option for option in options}
+
+        def own_case(word: re.Match[str]) -> str:
+            return word[0] if word[0] in options else by_spelling.get(word[0].lower(), word[0])
+
+        return key + equals + re.sub(r"[^,\[\]() ]+", own_case, value)
 
     def _folder(self, config: DictConfig, kind: str, unused: str) -> Path:
         keys = {override.key_or_group for override in self._parse(self.overrides)}
@@ -160,6 +191,21 @@ class TrainCommand:
         if not (name := str(config.hydra[kind].dir).strip()):
             raise UsageError(f"hydra.{kind}.dir is empty. Name a folder; . is this one.")
         return Path(name).expanduser().absolute()
+
+    def _require_whole_config(self) -> None:
+        """An experiment's file sets a few keys, and must take the rest from rlx's."""
+        if self._config_name == PRIMARY_CONFIG:
+            return
+        loader: Any = self._hydra.config_loader
+        found = loader.repository.load_config(self._config_name)
+        if found and len(_SECTIONS - found.config.keys()) > 2:
+            entries = [e for e in found.defaults_list or () if isinstance(e, ConfigDefault)]
+            if all(entry.is_self() for entry in entries):
+                raise UsageError(
+                    f"The file of --config-name {self._config_name}, in "
+                    f"{found.path.partition('://')[2]}, is not a whole config. Begin it with "
+                    "`defaults: [rlx, _self_]`, so that it takes the other keys from rlx."
+                )
 
     def _parse(self, texts: Sequence[str]) -> list[Override]:
         return overrides.parse(texts, self._hydra.config_loader)
@@ -174,6 +220,7 @@ class TrainCommand:
 
     def _compose(self, job_overrides: Sequence[str]) -> DictConfig:
         loader = self._hydra.config_loader
+        self._require_whole_config()
         config = loader.load_configuration(self._config_name, list(job_overrides), RunMode.RUN)
         HydraConfig.instance().set_config(config)
         return config
@@ -190,6 +237,12 @@ class TrainCommand:
                 raise self._unknown_key(job_overrides) or UsageError(_gist(error)) from None
             except (OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
                 raise UsageError(f"Cannot read the config: {_gist(error)}") from None
+            except RecursionError:
+                raise UsageError(
+                    "Cannot read the config: a file includes itself through `defaults`, or its "
+                    f"values are nested deeper than the limit of {MOST_NESTING} levels. The files "
+                    f"are in {', '.join(map(str, self._folders))}."
+                ) from None
             except ValueError as error:
                 if "Config group override" not in str(error):
                     raise
@@ -240,14 +293,28 @@ class TrainCommand:
 
 
 def _job(config: DictConfig, folder: Path) -> Job:
-    hydra, config = config.hydra, copy.deepcopy(config)
+    hydra = config.hydra
     for key in _IGNORED_HYDRA_KEYS:
         if OmegaConf.select(hydra, key):
             raise UsageError(f"hydra.{key} has no effect in rlx.")
-    with open_dict(config):
-        for key in ("hydra", "jobs"):
-            config.pop(key, None)
-    values, choices = to_values(config), hydra.runtime.choices
+    typed: Any = OmegaConf.to_container(hydra.overrides.task)  # As typed, not interpolated.
+    return _checked(_resolved(config), hydra.runtime.choices, folder, typed)
+
+
+def _resolved(config: DictConfig) -> dict[str, Any]:
+    """The run's own keys."""
+    keys = [key for key in config if key not in ("hydra", "jobs")]
+    values = {key: config[key] for key in keys}
+    for key in (key for key in keys if OmegaConf.is_config(values[key])):
+        values[key] = OmegaConf.to_container(values[key], resolve=True, throw_on_missing=True)
+    return {str(key): value for key, value in values.items()}
+
+
+def _checked(
+    values: dict[str, Any], choices: Mapping[str, Any], folder: Path, typed: Sequence[str]
+) -> Job:
+    overrides.with_native_keys(values, typed)
+    values = overrides.with_nulls(values)
     for group in ("algo", "env", "model", "buffer"):
         if isinstance(values.get(group), dict) and group in values[group]:
             raise UsageError(
@@ -264,7 +331,7 @@ def _job(config: DictConfig, folder: Path) -> Job:
         others = ", ".join(f"algo={name}" for name in algos_with(preset))
         raise UsageError(f"There is no preset=fast for algo={algo}. There is for {others}.")
     tuned = {key: value for key, value in offered.items() if final.get(key) == value}
-    return Job(values, folder, tuple(hydra.overrides.task), tuned)
+    return Job(values, folder, tuple(typed), tuned)
 
 
 def _gist(error: BaseException) -> str:

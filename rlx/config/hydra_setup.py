@@ -19,6 +19,7 @@ from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import ListConfig, OmegaConf
 
+from rlx.config.user_folder import UserFolder
 from rlx.utils.errors import UsageError, nearest
 from rlx.utils.imports import search_folder
 
@@ -35,7 +36,7 @@ def create_hydra(folders: Sequence[Path]) -> Hydra:
     for folder in reversed(folders):
         if not folder.is_dir():
             raise UsageError(f"There is no config folder {folder}.")
-        search_path.prepend("command-line", f"file://{folder}")
+        search_path.prepend("command-line", f"{UserFolder.scheme()}://{folder}")
         search_folder(folder)
         _find_recorded_modules(folder)
     search_path.prepend("rlx", "rlx://generated", anchor=SearchPathQuery(provider="schema"))

@@ -1,6 +1,7 @@
 """Hands numbered jobs to a Hydra launcher plugin, such as submitit's or Ray's."""
 
 import importlib
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -18,7 +19,9 @@ from omegaconf import DictConfig, OmegaConf
 from rlx.config.files import to_values
 from rlx.config.hydra_setup import create_hydra
 from rlx.config.slurm_queue import SlurmQueue
+from rlx.utils.errors import UsageError
 from rlx.utils.imports import require_extra
+from rlx.utils.nested import dotted, without
 
 _EXTRAS = {"submitit": "slurm", "ray": "ray"}
 
@@ -39,6 +42,19 @@ def require_plugin(launcher: str) -> None:
     for plugin, extra in _EXTRAS.items():
         if launcher.startswith(plugin) or f"hydra_{plugin}_launcher" in launcher:
             require_extra(extra, f"The {plugin} launcher", f"hydra_plugins.hydra_{plugin}_launcher")
+
+
+def check_script_values(settings: Mapping[str, Any], folder: Path) -> None:
+    """submitit writes each setting into a line of a shell script. Only `setup` is meant as code."""
+    if "hydra_submitit_launcher" in settings["_target_"]:
+        values = dotted(without(settings, "setup"), "hydra.launcher.") | {"hydra.sweep.dir": folder}
+        for key, value in values.items():
+            parts = [key, *(value if isinstance(value, list) else [value])]
+            if any(re.search(r"[\r\n]", str(part)) for part in parts):
+                raise UsageError(
+                    f"{key!r} has a line break, after which the rest would run as a command of "
+                    "the Slurm script. Write it on one line."
+                )
 
 
 def launch(

@@ -1,6 +1,7 @@
 """Search ranges, read from Hydra's sweep syntax."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 from hydra.core.override_parser.types import (
@@ -12,6 +13,7 @@ from hydra.core.override_parser.types import (
 )
 
 from rlx.config import overrides
+from rlx.config.expansion import as_text
 from rlx.utils.errors import UsageError
 
 
@@ -64,7 +66,22 @@ def _range(override: Override) -> Range:
         is_whole = isinstance(sweep.start, int)
         return Range(key, Interval(sweep.start, sweep.end, "log" in sweep.tags, is_whole))
     is_list = isinstance(sweep, ChoiceSweep | RangeSweep) and not sweep.tags
-    choices = tuple(map(str, override.sweep_iterator(Transformer.str))) if is_list else ()
+    choices = _choices(override) if is_list else ()
     if not choices:
         raise UsageError(f"{text}: list the choices, or give an interval().")
     return Range(key, choices)
+
+
+def _choices(override: Override) -> tuple[str, ...]:
+    """Stored studies hold Python's spelling of each, so that is kept wherever it means the same."""
+
+    def spelling(plain: str, exact: str) -> str:
+        with suppress(UsageError):
+            ours, theirs = (overrides.parse([f"key={text}"])[0].value() for text in (plain, exact))
+            if repr(ours) == repr(theirs):
+                return plain
+        return exact
+
+    elements = override.sweep_iterator(Transformer.identity)
+    plain = map(str, override.sweep_iterator(Transformer.str))
+    return tuple(map(spelling, plain, map(as_text, elements)))

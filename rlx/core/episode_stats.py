@@ -23,6 +23,8 @@ class EpisodeStats(Stateful):
 
     def report(self) -> MetricsRow:
         row = {f"train/{name}": total / count for name, (total, count) in self.totals.items()}
+        if "success" in self.totals:  # Some envs write the flag only on success.
+            row["train/success"] = self.totals["success"][0] / self.totals["return"][1]
         self.totals = {}
         return row | {"train/episodes": self.episodes}
 

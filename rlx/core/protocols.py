@@ -26,6 +26,8 @@ class Clock:
     offline_updates: int = 0  # Updates of phases that leave `step` unchanged, such as pretraining.
     origin: int = 0  # The step at which the agent and its schedules began. A restart moves it.
     is_stopping: Callable[[], bool] = bool  # Whether a signal has come, which ends a long wait.
+    # If set, the collector calls it when the first env is about to take an episode's first step.
+    between_episodes: Callable[[], object] | None = None
 
     @property
     def done(self) -> bool:
@@ -89,6 +91,9 @@ class RowStorage(Protocol):
         """Arrays from which `load` restores these rows, without needing any others."""
 
     def load(self, packed: Columns) -> None: ...
+
+    def mark_gap(self) -> None:
+        """The next rows do not follow the newest ones: each env's episode is cut here."""
 
     def seek(self, row: int) -> None:
         """Drop all rows, and give the next one the number `row`."""

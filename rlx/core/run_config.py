@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
+from rlx.core.limits import MOST_JOBS, check_limits
 from rlx.utils.errors import nearest
 from rlx.utils.nested import dotted
 from rlx.utils.settings import AnyCase, Count, Positive, Settings, Whole, word_or_whole
@@ -73,6 +74,13 @@ class EnvConfig(Settings):
         tuple[Annotated[dict[str, Any], PlainValidator(_wrapper)], ...], BeforeValidator(_as_list)
     ]
     """Applied in order. Each is `module:Name`, or a mapping with `_target_` and the arguments."""
+    build_targets: bool
+    """Whether a mapping with `_target_` among the arguments is replaced by what that call returns.
+    """
+    index_kwarg: str | None
+    """The constructor argument that gets each copy's own number, as for a port."""
+    reset_options: dict[Any, Any] | None
+    """The `options` of every `reset`, as in `env.reset_options.level=3`."""
     max_episode_steps: Count | None
     """The time limit of an episode. `null` is the env's own."""
     action_repeat: Count
@@ -86,7 +94,12 @@ class EnvConfig(Settings):
     images: Annotated[str | dict[str, str], PlainValidator(_images)]
     """The layout of images: `auto`, `channels_first`, `channels_last` or `none`; or one by key."""
     action_mask: AutoFlag
-    """Whether actions obey `info["action_mask"]`. `auto` does if `reset` gives one."""
+    """Whether actions obey the env's action mask. `auto` does if there is one after `reset`."""
+    mask_from: Annotated[Literal["auto", "info", "method", "observation"], AnyCase]
+    """`info["action_mask"]`, `action_masks()` or `obs["action_mask"]`. `auto` tries them in order.
+    """
+    success: Annotated[Literal["last", "any"], AnyCase]
+    """Whether an episode succeeds by the success flag of its `last` step, or of `any` step."""
     observe_last_step: bool
     """Whether the agent also sees its last action and reward."""
     clip_reward: AutoFlag
@@ -96,7 +109,9 @@ class EnvConfig(Settings):
     workers: Whole
     """Processes that step the envs. With 0, the run's own process does."""
     resume: Annotated[Literal["replay", "reset"], AnyCase]
-    """Whether a resume replays each env's current episode, or resets the env."""
+    """Whether a resume replays each env's latest episodes, or resets the env."""
+    seed_scheme: Annotated[Count, Field(le=2)]
+    """How the env's seeds derive from `seed`. Runs from rlx 0.1 have 1."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -104,6 +119,8 @@ class EnvConfig(Settings):
             raise ValueError(
                 f"each of {self.workers} workers needs an env, and env.num_envs is {self.num_envs}"
             )
+        if self.index_kwarg in self.kwargs:
+            raise ValueError(f"index_kwarg sets {self.index_kwarg}, so env.kwargs cannot")
         return self
 
 
@@ -118,6 +135,10 @@ class EvalConfig(Settings):
     """Cuts evaluation episodes off. `null` is the env's time limit, or 10,000 if it has none."""
     env: dict[str, Any]
     """The `env` settings that differ in evaluation, as in `eval.env.kwargs.g=12`."""
+    env_state: Annotated[Literal["fresh", "train"], AnyCase]
+    """Whether evaluation starts from a new env's state, or from the training env's `state_dict`."""
+    in_training_env: AutoFlag
+    """Whether evaluation uses the training env. `auto` does if a second instance would not work."""
     video: bool
     """Whether each evaluation also writes a video."""
     video_episodes: Count
@@ -183,7 +204,7 @@ class RayConfig(Settings):
 class Parallelism(Settings):
     """A sweep's own key. It is no part of a run's config."""
 
-    jobs: Count
+    jobs: Annotated[Count, Field(le=MOST_JOBS)]
     """In a sweep or study: how many runs train at a time."""
 
 
@@ -230,6 +251,12 @@ class RunConfig(Settings):
     @property
     def total_envs(self) -> int:
         return self.env.num_envs * max(1, self.ray.actors)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_sizes(cls, values: Any) -> Any:
+        check_limits(values)
+        return values
 
     @model_validator(mode="after")
     def _check(self) -> Self:

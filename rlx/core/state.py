@@ -178,9 +178,9 @@ def pack(tree: Any, path: str = "state") -> Any:
 def unpack(tree: Any) -> Any:
     """The inverse of `pack`."""
     if isinstance(tree, dict):
-        if "__ndarray__" in tree:
+        if isinstance(tree.get("__ndarray__"), Tensor):
             return tree["__ndarray__"].numpy()
-        if "__scalar__" in tree:
+        if isinstance(tree.get("__scalar__"), Tensor):
             return tree["__scalar__"].numpy()[()]
         return {key: unpack(item) for key, item in tree.items()}
     if isinstance(tree, list | tuple):

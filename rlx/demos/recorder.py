@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from rlx.core.spec import Array, Columns
-from rlx.envs.masks import INFO_KEY, mask_values
+from rlx.envs.masks import INFO_KEY, mask_values, with_mask_in_info
 from rlx.envs.spaces import Env, at, label, leaves, name_of
 from rlx.utils.errors import UsageError, say
 from rlx.utils.files import durable, reporting_disk_errors
@@ -101,7 +101,7 @@ class Recorder(EpisodeLogger):
     """What `rlx.record` returns. Closing it writes the file."""
 
     def __init__(self, env: Env, out: str | os.PathLike[str], overwrite: bool) -> None:
-        super().__init__(env, EpisodeLog())
+        super().__init__(with_mask_in_info(env, "auto"), EpisodeLog())
         self._out, self._saved_steps = writable(Path(out), overwrite), 0
 
     def __enter__(self) -> Self:

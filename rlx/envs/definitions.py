@@ -10,6 +10,7 @@ import gymnasium as gym
 from rlx.core.run_config import EnvConfig
 from rlx.envs import packages
 from rlx.envs.names import resolve
+from rlx.utils.imports import targets_in
 
 _MAIN = "__main__"
 
@@ -18,7 +19,7 @@ def unimportable(config: EnvConfig, other_targets: Sequence[str] = ()) -> bytes:
     env_id, factory = resolve(config.id)
     module, _, name = env_id.rpartition(":")
     specs = [] if factory or module not in ("", _MAIN) else [gym.spec(name)]
-    targets = [config.id, *(entry["_target_"] for entry in config.wrappers), *other_targets]
+    targets = [config.id, *targets_in(config.model_dump()), *other_targets]
     targets += [spec.entry_point for spec in specs if isinstance(spec.entry_point, str)]
     names = [target[len(_MAIN) + 1 :] for target in targets if target.startswith(_MAIN)]
     main = vars(sys.modules[_MAIN])
@@ -31,4 +32,5 @@ def adopt(pickled: bytes) -> None:
     vars(sys.modules[_MAIN]).update(definitions)
     for spec in specs:
         packages.prepare(spec.id, "")
+        packages.prepare(spec.id, str(spec.entry_point).partition(":")[0])
         gym.registry[spec.id] = spec

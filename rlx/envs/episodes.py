@@ -1,73 +1,79 @@
 """Steps one env: seeds each episode, and converts and checks all that the env returns."""
 
+import copy
 import math
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rlx.core.spec import Array
-from rlx.core.state import snapshot
+from rlx.envs import success
 from rlx.envs.adapter import ObsSettings, SpaceAdapter
-from rlx.envs.make import layers
+from rlx.envs.global_draws import GlobalDraws
 from rlx.envs.masks import INFO_KEY
+from rlx.envs.normalizers import RawReturn
+from rlx.envs.persistent import PersistentState
+from rlx.envs.precision import PrecisionWatch
 from rlx.envs.sampling import SpaceSeeder
-from rlx.envs.spaces import Env
+from rlx.envs.spaces import Env, bounds_of, layers
 from rlx.utils.errors import RlxError, RunError, UsageError
-from rlx.utils.randomness import Stream, derive_seed, isolated_rngs, watch_globals
+from rlx.utils.randomness import Stream, derive_seed
 
-_WATCHED_CALLS = 200  # An env that draws from no global stream in this many is taken never to.
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class EpisodeRunner:
     """Plays episodes that depend on nothing but their seed and their actions."""
 
-    def __init__(self, env: Env, obs_settings: ObsSettings, name: str) -> None:
-        self.env, self.name = env, name
+    def __init__(
+        self, env: Env, obs_settings: ObsSettings, name: str, reset_options: Any = None
+    ) -> None:
+        self.env, self.name, self._reset_options = env, name, reset_options
         self.adapter = SpaceAdapter(env.observation_space, env.action_space, obs_settings)
         self._reader, self._decode = self.adapter.reader, self.adapter.writer.decode
         self.obs: list[Array] = []
         self.info: Any = {}
-        self.episode_return, self.length = 0.0, 0
+        self.length, self._rewards = 0, 0.0
+        self.has_succeeded = False  # At any step of this episode.
         self.refuses_masks = False  # Set where one would be ignored without the user's knowing.
         self._seed = self._skill = 0
-        # Many envs call np.random or random directly. For such an env, those streams are seeded for
-        # each call and restored after it. That is slow, so it stops if the env's first calls draw
-        # nothing.
-        self.watched_calls = _WATCHED_CALLS
-        self.draws_globally = False
+        self.global_draws, self.persistent = GlobalDraws(), PersistentState(env)
+        self.precision = PrecisionWatch(())
 
         all_layers = list(layers(env))
         self._spaces = SpaceSeeder(all_layers)
-        self._stateful: dict[str, Any] = {}
-        seen: Counter[str] = Counter()
-        for layer in all_layers:
-            if hasattr(type(layer), "state_dict") != hasattr(type(layer), "load_state_dict"):
-                kind = type(layer).__name__
-                raise UsageError(f"{kind} needs both state_dict and load_state_dict, or neither.")
-            if hasattr(type(layer), "state_dict"):
-                kind = "env" if layer is all_layers[-1] else type(layer).__name__
-                self._stateful[f"{kind}#{seen[kind]}"] = layer
-                seen[kind] += 1
+        self._raw = next((layer for layer in all_layers if isinstance(layer, RawReturn)), None)
+        # A wrapper may have an action space of its own.
+        owners = [x for x in all_layers if getattr(x, "_action_space", "own") is not None]
+        self._action_bounds = [(owner, bounds_of(owner.action_space)) for owner in owners]
+
+    @property
+    def episode_return(self) -> float:
+        return self._rewards if self._raw is None else self._raw.total
 
     def reset(self, seed: int, skill: int | None = None) -> None:
         if skills := self.adapter.obs_settings.skills:  # The seed's lowest bit is not random.
             self._skill = derive_seed(seed, Stream.SKILL) // 2 % skills if skill is None else skill
-        self._seed, self.episode_return, self.length = seed, 0.0, 0
+        self._seed, self._rewards, self.length, self.has_succeeded = seed, 0.0, 0, False
+        reset = partial(self.env.reset, seed=seed)
+        if self._reset_options is not None:
+            reset = partial(reset, options=copy.deepcopy(self._reset_options))
         try:
             self._spaces.seed(seed)
             # Many envs draw from self.np_random, and forget to call super().reset(seed=seed).
             if isinstance(self.env.unwrapped._np_random, np.random.Generator | None):
                 gym.Env.reset(self.env.unwrapped, seed=seed)
-            result = self._call(lambda: self.env.reset(seed=seed), 0)
+            result = self.global_draws.call(reset, seed, 0)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
                 raise UsageError("reset must return (observation, info), as in Gymnasium's API.")
             self._reader.reset()
             self.obs, self.info = self._reader.read(result[0]), result[1]
             self._read_info(None, 0.0, False)
+            self.precision.begin_episode()
+            self.precision.check(result[0])
         except Exception as error:
             self._locate(error, "at reset")
             raise
@@ -76,22 +82,32 @@ class EpisodeRunner:
         """Returns the reward, `terminated` and `truncated`; the observation goes to `obs`."""
         self.length += 1
         try:
+            for owner, bounds in self._action_bounds:
+                if bounds_of(owner.action_space) != bounds:
+                    raise _changed_action_space(owner)
             decoded = self._decode(action)
-            if self.watched_calls or self.draws_globally:
-                result = self._call(lambda: self.env.step(decoded), self.length)
+            if self.global_draws.is_active:
+                step = partial(self.env.step, decoded)
+                result = self.global_draws.call(step, self._seed, self.length)
             else:
                 result = self.env.step(decoded)
             if not isinstance(result, tuple | list) or len(result) != 5:
                 raise _old_step_api()
             observation, reward, terminated, truncated, self.info = result
             self.obs = self._reader.read(observation)
+            if self.precision.reads_left > 0:
+                self.precision.check(observation)
             reward = float(reward if isinstance(reward, float) else _scalar(reward, "reward"))
             if not math.fabs(reward) <= _FLOAT32_MAX:
                 raise RunError(f"the reward is {reward}.")
-            self.episode_return += reward
+            self._rewards += reward
             if type(terminated) is not bool or type(truncated) is not bool:
                 terminated = _flag(terminated, "terminated")
                 truncated = _flag(truncated, "truncated")
+            if isinstance(info := self.info, dict) and not success.KEYS.isdisjoint(info):
+                self.has_succeeded |= success.WITHIN_REPEAT in info or bool(
+                    success.success_flag(info)
+                )
             if self.adapter.adds_leaves or (self.refuses_masks and self.info):
                 self._read_info(action, reward, terminated)
             return reward, terminated, truncated
@@ -101,20 +117,10 @@ class EpisodeRunner:
                 raise _old_step_api() from None  # A wrapper met the old API first.
             raise
 
-    def success(self) -> float | None:
+    def success(self, counted_step: str) -> float | None:
         """Whether the episode that just ended succeeded, if the env says."""
-        info = self.info if isinstance(self.info, Mapping) else {}
-        value = info.get("is_success", info.get("success"))
-        return None if value is None else float(np.mean(value))
-
-    def persistent_state(self) -> dict[str, Any]:
-        """What the env and its wrappers keep from one episode to the next."""
-        return {key: snapshot(layer.state_dict(), key) for key, layer in self._stateful.items()}
-
-    def load_persistent_state(self, state: Mapping[str, Any]) -> None:
-        for key, layer in self._stateful.items():
-            if key in state:
-                layer.load_state_dict(snapshot(state[key]))
+        flag = success.success_flag(self.info)
+        return 1.0 if counted_step == "any" and self.has_succeeded and not flag else flag
 
     def close(self) -> None:
         self.env.close()
@@ -128,18 +134,6 @@ class EpisodeRunner:
             )
         self.obs = [*self.obs, *self.adapter.added(mask, action, reward, terminated, self._skill)]
 
-    def _call(self, call: Callable[[], Any], index: int) -> Any:
-        if not (self.watched_calls or self.draws_globally):
-            return call()
-        with isolated_rngs(derive_seed(self._seed, Stream.ENV_GLOBALS, index)):
-            if self.draws_globally:
-                return call()
-            has_drawn = watch_globals()
-            result = call()
-            self.draws_globally = has_drawn()
-            self.watched_calls -= 1
-            return result
-
     def _locate(self, error: Exception, moment: str) -> None:
         if isinstance(error, RlxError):
             error.args = (f"In {self.name}, {moment}: {error}",)
@@ -147,9 +141,12 @@ class EpisodeRunner:
             error.add_note(f"Raised by {self.name}, {moment}.")
 
 
-def wrappers_only(persistent_state: Mapping[str, Any]) -> dict[str, Any]:
-    """The wrappers' part of a persistent state. It still applies when the inner env is another."""
-    return {key: state for key, state in persistent_state.items() if not key.startswith("env#")}
+def _changed_action_space(env: Env) -> UsageError:
+    return UsageError(
+        f"action_space has changed to {env.action_space}, and the agent is built for the first "
+        "one. Keep it fixed. To rule out discrete actions for a while, give an action mask, such "
+        "as info['action_mask']. Rescale or clip continuous ones within the env."
+    )
 
 
 def _old_step_api() -> UsageError:

@@ -1,67 +1,48 @@
 """Plays fixed episodes in a separate env: to score a policy, or to record or show it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field, replace
-from itertools import product
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from rlx.core.protocols import EvalPolicy, MetricsRow
+from rlx.core.protocols import EvalPolicy
 from rlx.core.run_config import EnvConfig, EvalConfig
 from rlx.envs import rendering
 from rlx.envs.adapter import SpaceAdapter
-from rlx.envs.episodes import EpisodeRunner, wrappers_only
+from rlx.envs.arguments import prepared
+from rlx.envs.episodes import EpisodeRunner
 from rlx.envs.info import InfoReader
 from rlx.envs.make import DEFAULT_CAP, has_time_limit, make_env
-from rlx.envs.spaces import Env
+from rlx.envs.normalizers import frozen, lacks_state_dict
+from rlx.envs.persistent import wrappers_only
+from rlx.envs.scores import Scores
+from rlx.envs.spaces import Env, layers
+from rlx.envs.success import ONLY_MID_EPISODE
 from rlx.utils.errors import UsageError, say
 from rlx.utils.nested import merged
 from rlx.utils.randomness import Stream, derive_seed
 
-_FIXED_BY_TRAINING = {"num_envs", "workers", "resume", "clip_reward"}
+_FIXED_BY_TRAINING = {"num_envs", "workers", "resume", "clip_reward", "seed_scheme"}
 _FIXED_BY_TRAINING |= {"frame_stack", "images", "action_mask", "observe_last_step"}
 _FIXED_BY_TRAINING |= {"skills", "pixels"}
+
+Lender = Callable[[], AbstractContextManager[Env]]  # Gives the training env for a while.
 
 
 class Interrupted(Exception):
     """A signal came in the middle of an evaluation."""
 
 
-@dataclass
-class Scores:
-    returns: list[float] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
-    successes: list[float] = field(default_factory=list)
-    info: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-    capped: int = 0
-    skills: list[int] = field(default_factory=list)  # Of each episode, if the policy has any.
-
-    def by_skill(self) -> dict[int, float]:
-        """Each one's mean return."""
-        returns, skills = np.array(self.returns), np.array(self.skills)
-        return {
-            skill: float(returns[skills == skill].mean()) for skill in dict.fromkeys(self.skills)
-        }
-
-    def summary(self) -> MetricsRow:
-        row = {
-            "return": float(np.mean(self.returns)),
-            "return_std": float(np.std(self.returns)),
-            "length": float(np.mean(self.lengths)),
-        }
-        if by_skill := self.by_skill():
-            best = max(by_skill, key=by_skill.__getitem__)
-            row |= {"best_skill": best, "best_skill_return": by_skill[best]}
-        if self.successes:
-            # Some envs write the flag only on success.
-            row["success"] = sum(self.successes) / len(self.returns)
-        row |= {name: float(np.mean(values)) for name, values in self.info.items()}
-        return row | ({"capped": self.capped} if self.capped else {})
+def evaluation_env(env: EnvConfig, config: EvalConfig) -> EnvConfig:
+    """`env`, with the changes of `eval.env`."""
+    if fixed := config.env.keys() & _FIXED_BY_TRAINING:
+        raise UsageError(f"eval.env.{min(fixed)} cannot be set: training decides it.")
+    base = env.model_dump() | {"wrappers": list(env.wrappers)}
+    if config.env.get("id", env.id) != env.id:  # These were another env's.
+        base |= {"kwargs": {}, "reset_options": None, "index_kwarg": None}
+    return EnvConfig.parse(merged(base, config.env), "eval.env")
 
 
 @dataclass(frozen=True)
@@ -80,7 +61,10 @@ class EvalRequest:
 
 
 class Evaluation:
-    """Each call makes a fresh env, so that a score never depends on the calls before it."""
+    """Each call makes a new env, so that a score never depends on the calls before it.
+
+    `index` is that env's number for `env.index_kwarg`. With a `lender`, no env is made.
+    """
 
     def __init__(
         self,
@@ -89,59 +73,56 @@ class Evaluation:
         seed: int,
         trained: SpaceAdapter,
         info: Sequence[str],
+        index: int,
+        lender: Lender | None = None,
     ) -> None:
-        if fixed := config.env.keys() & _FIXED_BY_TRAINING:
-            raise UsageError(f"eval.env.{min(fixed)} cannot be set: training decides it.")
-        base = env.model_dump()
-        if config.env.get("id", env.id) != env.id:
-            base["kwargs"] = {}  # They were another env's.
-        self._env = EnvConfig.parse(merged(base, config.env), "eval.env")
-        self._same_task = (self._env.id, self._env.kwargs) == (env.id, env.kwargs)
-        self._config, self._seed, self._trained = config, seed, trained
+        self._env, self._config, self._seed = evaluation_env(env, config), config, seed
+        self._trained, self._index, self._lender = trained, index, lender
         self._info = InfoReader(info)
         self._said: set[str] = set()
 
     def check(self) -> None:
-        """Refuse now what the first evaluation would refuse."""
+        """Make the env, to refuse now what the first evaluation would refuse."""
         if self._config.video:
             rendering.require_video()
-            with closing(self._make("rgb_array")) as runner:
-                runner.reset(derive_seed(self._seed, Stream.EVAL_EPISODE, 0))
+        mode = "rgb_array" if self._config.video else None
+        with self._runner(self._seed, Stream.EVAL_EPISODE, mode) as runner:
+            if self._config.video:
+                runner.reset(self._episode_seed(self._seed, Stream.EVAL_EPISODE, 0))
                 rendering.frame_of(runner.env)
-        elif self._config.env:
-            self._make().close()
 
     def score(self, request: EvalRequest, in_window: bool = False) -> Scores:
         scores, every = Scores(), range(self._trained.obs_settings.skills)
         skills = [request.skill] if request.skill is not None or not every else list(every)
         if in_window and self._env.pixels:
             raise UsageError("With env.pixels, the env draws for the policy. Use video=true.")
+        mode, has_succeeded = "human" if in_window else None, False
         with (
             rendering.explaining_render_errors(),
-            closing(self._make("human" if in_window else None)) as runner,
+            self._runner(request.seed, request.streams[0], mode) as runner,
         ):
-            for skill, episode in product(skills, range(self._config.episodes)):
-                for has_ended in self._play(runner, replace(request, skill=skill), episode):
-                    if self._info.keys and runner.length:
-                        for name, value in self._info.read(runner.info, has_ended).items():
-                            scores.info[name].append(value)
-                scores.returns.append(runner.episode_return)
-                scores.lengths.append(runner.length)
-                scores.skills += [] if skill is None else [skill]
-                scores.capped += not has_ended
-                if (success := runner.success()) is not None:
-                    scores.successes.append(success)
+            initial, request = runner.persistent.read(), self._applicable(request, runner)
+            for skill in skills:
+                runner.persistent.load(initial)
+                for episode in range(self._config.episodes):
+                    self._score_episode(runner, replace(request, skill=skill), episode, scores)
+                    has_succeeded |= runner.has_succeeded
         if scores.capped:
             cut = f"{scores.capped} episodes off at {self._cap(runner):,} steps"
             self._say_once("cap", f"Evaluation cut {cut} (eval.max_steps).")
+        if any(scores.successes):
+            self._said.add("success")
+        elif has_succeeded:
+            self._say_once("success", f"In evaluation: {ONLY_MID_EPISODE}")
         return scores
 
     def record_video(self, request: EvalRequest, path: Path) -> None:
         """Play the first episodes again for the video, so that recording cannot change a score."""
         with (
-            closing(self._make("rgb_array")) as runner,
+            self._runner(request.seed, request.streams[0], "rgb_array") as runner,
             rendering.video_file(path, runner.env) as add_frame,
         ):
+            request = self._applicable(request, runner)
             for episode in range(self._config.video_episodes):
                 for _ in self._play(runner, request, episode):
                     add_frame()
@@ -150,19 +131,34 @@ class Evaluation:
         self, request: EvalRequest, wrap: Callable[[Env], Env], steps: float = inf
     ) -> None:
         """Play the episodes, or just `steps` steps, in an env that `wrap` has wrapped."""
-        with closing(self._make(wrap=wrap)) as runner:
+        with self._runner(request.seed, request.streams[0], wrap=wrap) as runner:
+            request = self._applicable(request, runner)
             for episode in range(self._config.episodes):
                 for _ in self._play(runner, request, episode):
                     if runner.length >= steps:
                         return
                 steps -= runner.length
 
+    def _score_episode(
+        self, runner: EpisodeRunner, request: EvalRequest, episode: int, scores: Scores
+    ) -> None:
+        for has_ended in self._play(runner, request, episode):
+            if self._info.keys and runner.length:
+                for name, value in self._info.read(runner.info, has_ended).items():
+                    scores.info[name].append(value)
+        scores.returns.append(runner.episode_return)
+        scores.lengths.append(runner.length)
+        scores.skills += [] if request.skill is None else [request.skill]
+        scores.capped += not has_ended
+        if (success := runner.success(self._env.success)) is not None:
+            scores.successes.append(success)
+
     def _play(self, runner: EpisodeRunner, request: EvalRequest, episode: int) -> Iterator[bool]:
         """Yields after the reset and after each step: whether the env has ended the episode."""
-        runner.load_persistent_state(self._applicable(request.env_state))
+        runner.persistent.load(request.env_state)
         next_skill = episode % max(1, self._trained.obs_settings.skills)
         skill = next_skill if request.skill is None else request.skill
-        runner.reset(derive_seed(request.seed, request.streams[0], episode), skill)
+        runner.reset(self._episode_seed(request.seed, request.streams[0], episode), skill)
         request.eval_policy.reset(derive_seed(request.seed, request.streams[1], episode))
         names, cap = [leaf.name for leaf in runner.adapter.leaves], self._cap(runner)
         yield (has_ended := False)
@@ -173,34 +169,61 @@ class Evaluation:
             action = request.eval_policy.act(obs, self._config.deterministic)
             yield (has_ended := any(runner.step(action)[1:]))
 
+    def _episode_seed(self, seed: int, stream: Stream, episode: int) -> int:
+        return derive_seed(seed, stream, episode, scheme=self._env.seed_scheme)
+
     def _cap(self, runner: EpisodeRunner) -> int | None:
         return self._config.max_steps or (None if has_time_limit(runner.env) else DEFAULT_CAP)
 
-    def _applicable(self, env_state: Mapping[str, Any]) -> Mapping[str, Any]:
-        """An env's own state could undo the settings that were chosen for evaluation."""
-        if self._same_task or len(kept := wrappers_only(env_state)) == len(env_state):
-            return env_state
-        self._say_once(
-            "state",
-            "The evaluation env has its own id or kwargs, so it starts from its constructor's "
-            "state, not from the training env's state_dict.",
-        )
-        return kept
+    def _applicable(self, request: EvalRequest, runner: EpisodeRunner) -> EvalRequest:
+        """`request`, with only that part of training's state which each episode is to load."""
+        state, overridden = request.env_state, self._config.env.keys()
+        is_fresh = self._config.env_state == "fresh"
+        # A saved state could undo the settings that were chosen for evaluation.
+        if not is_fresh and overridden & {"id", "kwargs"} and "env#0" in state:
+            state = wrappers_only(state)
+            self._say_once(
+                "state",
+                "The evaluation env has its own id or kwargs, so it starts from its constructor's "
+                "state, not from the training env's state_dict.",
+            )
+        if is_fresh or ("wrappers" in overridden and self._env.seed_scheme > 1):
+            seed = self._episode_seed(request.seed, request.streams[0], 0)
+            normalizers = runner.persistent.normalizers(lambda: runner.reset(seed, 0))
+            dropped = state.keys() if is_fresh else wrappers_only(state).keys()
+            if others := sorted(wrappers_only(state).keys() - normalizers):
+                self._say_once(
+                    "wrappers",
+                    f"Evaluation does not copy training's state of {others[0].partition('#')[0]}. "
+                    "If that wrapper normalises, set `normalizes = True` in its class.",
+                )
+            state = {key: state[key] for key in state if key in normalizers or key not in dropped}
+        return replace(request, env_state=state)
 
     def _say_once(self, topic: str, message: str) -> None:
         if topic not in self._said:
             self._said.add(topic)
             say(message)
 
-    def _make(
-        self, render_mode: str | None = None, wrap: Callable[[Env], Env] = lambda env: env
-    ) -> EpisodeRunner:
+    @contextmanager
+    def _runner(
+        self,
+        seed: int,
+        stream: Stream,
+        render_mode: str | None = None,
+        wrap: Callable[[Env], Env] = lambda env: env,
+    ) -> Iterator[EpisodeRunner]:
         config, name = self._env, f"the evaluation env ({self._env.id})"
-        if render_mode:
-            config = config.model_copy(
-                update={"kwargs": config.kwargs | {"render_mode": render_mode}}
-            )
-        env = make_env(config, self._seed)
-        runner = EpisodeRunner(wrap(env), self._trained.obs_settings, name)
-        self._trained.require_same(runner.adapter, "The evaluation env", "the policy was made for")
-        return runner
+        seed = seed if config.seed_scheme > 1 else self._seed
+        with (
+            self._lender()
+            if self._lender
+            else closing(make_env(config, seed, self._index, stream, render_mode))
+        ) as env:
+            options = prepared(config.reset_options, "env.reset_options", config.build_targets)
+            runner = EpisodeRunner(wrap(env), self._trained.obs_settings, name, options)
+            trained = "the policy was made for"
+            self._trained.require_same(runner.adapter, "The evaluation env", trained)
+            is_fresh = self._config.env_state == "fresh"
+            with frozen([x for x in layers(env) if is_fresh or lacks_state_dict(x)]):
+                yield runner

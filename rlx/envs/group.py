@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from rlx.core.spec import Array, Columns
 from rlx.envs.adapter import SpaceAdapter
 from rlx.envs.containers import EnvContainer, InProcessEnvs
 from rlx.envs.info import InfoReader
+from rlx.envs.spaces import Env
+from rlx.envs.success import ONLY_MID_EPISODE
+from rlx.envs.training_env import Outcome, Restored
 from rlx.envs.workers import SubprocessEnvs
 from rlx.utils.errors import say
 
@@ -21,10 +25,14 @@ class EnvGroup:
     """Implements `VecEnv` with single Gymnasium envs. It resumes by replaying their episodes."""
 
     def __init__(
-        self, config: EnvConfig, seed: int, info: Sequence[str] = (), first_index: int | None = None
+        self,
+        config: EnvConfig,
+        seed: int,
+        info: Sequence[str] = (),
+        first_index: int = 0,
+        is_quiet: bool = False,
     ) -> None:
-        """With a `first_index`, these are a Ray actor's envs. They print no notices."""
-        indices = range(start := first_index or 0, start + config.num_envs)
+        indices = range(first_index, first_index + config.num_envs)
         self._info = InfoReader(info)
         self._container: EnvContainer = (
             SubprocessEnvs(config, seed, info)
@@ -35,8 +43,8 @@ class EnvGroup:
             self.adapter, *others = map(SpaceAdapter.rebuild, self._container.each("describe"))
             for index, other in enumerate(others, 1):
                 self.adapter.require_same(other, f"env {index} ({config.id})", "env 0")
-            if first_index is None:
-                self._announce(config)
+            if not is_quiet:
+                self._announce()
         except BaseException:
             self.close()
             raise
@@ -46,6 +54,8 @@ class EnvGroup:
         self.first = blank["first"]
         self._fields = [(name, f"next_{name}", array) for name, array in self.obs.items()]
         self.stats = EpisodeStats()
+        self._watches_success, self._has_cut_for_evaluation = True, False
+        self._inexact: set[int] = set()  # The envs whose resume was announced as not exact.
 
     def start(self) -> None:
         for index, obs in enumerate(self._container.each("start")):
@@ -69,7 +79,7 @@ class EnvGroup:
                 self.stats.count(self._info.read(info, ending is not None))
             if ending is not None:
                 outcome, obs = ending
-                self.stats.count_episode(outcome)
+                self._count_episode(outcome)
                 self._set_obs(index, obs, True)
 
     def play(self, seeds: Sequence[int], act: Callable[[Array], Array]) -> tuple[Array, Array]:
@@ -89,7 +99,7 @@ class EnvGroup:
                 if info is not None:
                     self.stats.count(self._info.read(info, outcome is not None))
                 if outcome is not None:
-                    self.stats.count_episode(outcome)
+                    self._count_episode(outcome)
                     episode, playing[index] = playing[index], -1
                     returns[episode], lengths[episode] = total, outcome["length"]
         return returns, lengths
@@ -102,7 +112,7 @@ class EnvGroup:
         return EnvGoals(self._container)
 
     def persistent_state(self) -> dict[str, Any]:
-        """What the first env keeps between episodes; evaluation starts from a copy."""
+        """What the first env keeps between episodes."""
         return dict(self._container.first("persistent_state"))
 
     def load_persistent_state(self, state: Mapping[str, Any]) -> None:
@@ -118,20 +128,56 @@ class EnvGroup:
         ):
             self._set_obs(index, obs, is_first)
             if notice:
+                self._inexact.add(index)
                 say(notice)
+
+    def unsaved_state(self) -> list[dict[str, int]]:
+        return self._container.each("changed_attributes")
+
+    def compare_unsaved_state(self, saved: Sequence[Mapping[str, int]]) -> None:
+        unrestored = self._container.each("unrestored_attributes", saved)
+        names = {name for i, own in enumerate(unrestored) if i not in self._inexact for name in own}
+        if names:
+            say(
+                f"The resume may not be exact: {', '.join(sorted(names)[:5])} had another value "
+                "when the run was saved. If later episodes depend on that, give the class "
+                "state_dict and load_state_dict."
+            )
+
+    def has_mask_outside_info(self) -> bool:
+        return bool(self._container.first("has_mask_outside_info"))
+
+    @contextmanager
+    def lend_first(self) -> Iterator[Env]:
+        assert isinstance(self._container, InProcessEnvs)
+        restored: list[Restored] = []
+        try:
+            with self._container.envs[0].lent(restored) as env:
+                yield env
+        finally:
+            for obs, is_first, reason in restored:
+                self._set_obs(0, obs, is_first)
+                if reason and not self._has_cut_for_evaluation:
+                    self._has_cut_for_evaluation = True
+                    say(f"Evaluation has cut a training episode short, since {reason}.")
 
     def close(self) -> None:
         self._container.close()
 
-    def _announce(self, config: EnvConfig) -> None:
+    def _announce(self) -> None:
         obs_settings = self.adapter.obs_settings
         stack = f", {obs_settings.frames} frames at a time" * (obs_settings.frames > 1)
         for name, image in self.adapter.reader.images_by_label.items():
             say(f"The {name} is read as {image}{stack}. env.images changes that.")
-        if config.action_mask == "auto" and obs_settings.has_mask:
-            say("Actions are masked by info['action_mask']. env.action_mask=false ignores it.")
         for notice in self._container.first("notices"):
             say(notice)
+
+    def _count_episode(self, outcome: Outcome) -> None:
+        if outcome.pop("has_succeeded") and self._watches_success:
+            self._watches_success = False
+            if not outcome["success"]:
+                say(ONLY_MID_EPISODE)
+        self.stats.count_episode(outcome)
 
     def _set_obs(self, index: int, obs: list[Array], is_first: bool) -> None:
         self.first[index] = is_first

@@ -1,9 +1,9 @@
 """Builds one Gymnasium env from the `env` section."""
 
-import copy
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import closing
 from functools import cache, partial
 from typing import Any
 
@@ -12,55 +12,57 @@ from gymnasium import wrappers
 
 from rlx.core.run_config import EnvConfig
 from rlx.envs import atari
+from rlx.envs.arguments import call, prepared
 from rlx.envs.fixes import with_known_fixes
+from rlx.envs.masks import with_mask_in_info
 from rlx.envs.names import resolve
+from rlx.envs.normalizers import keep_raw_return
 from rlx.envs.pixels import Pixels, Repeat
+from rlx.envs.rendering import cannot_render
 from rlx.envs.sampling import unshare_spaces
-from rlx.envs.spaces import Env
-from rlx.utils.errors import UsageError, nearest, say
+from rlx.envs.spaces import Env, layers
+from rlx.utils.errors import UsageError, say
 from rlx.utils.imports import locate
+from rlx.utils.nested import without
 from rlx.utils.randomness import Stream, derive_seed, isolated_rngs
 
 DEFAULT_CAP = 10_000  # Steps of an episode that has to end, where the env sets no limit.
 
-# These would give wrong results silently: evaluation and loaded policies would lack their
-# statistics.
-_REPLACED_WRAPPERS = {
-    wrappers.NormalizeObservation: "model.normalize_obs=true",
-    wrappers.NormalizeReward: "algo.normalize_reward=true (PPO) or algo.reward_scale (SAC)",
-}
 
+def make_env(
+    config: EnvConfig,
+    seed: int,
+    index: int = 0,
+    episodes: Stream = Stream.TRAIN_EPISODE,
+    render_mode: str | None = None,
+) -> Env:
+    """Copy number `index` of a run's env. `episodes` is the seed stream that it will play.
 
-def make_env(config: EnvConfig, seed: int) -> Env:
-    """Every env of a run is built from the same global seed, in case its constructor draws."""
-    env_id, factory = resolve(config.id)
-    if config.pixels:
-        config = config.model_copy(update={"kwargs": config.kwargs | {"render_mode": "rgb_array"}})
-    with isolated_rngs(derive_seed(seed, Stream.ENV_CREATION)):
-        env = with_known_fixes(
-            _construct(factory, config) if factory else _make_registered(env_id, config)
-        )
+    The global random streams are seeded meanwhile, in case its constructor draws from them.
+    """
+    # Evaluation's index follows from the number of training envs, and its scores must not.
+    own = (episodes, index) if episodes is Stream.TRAIN_EPISODE else (episodes,)
+    scheme = config.seed_scheme
+    creation = derive_seed(seed, Stream.ENV_CREATION, *(own if scheme > 1 else ()), scheme=scheme)
+    added = {config.index_kwarg: index} if config.index_kwarg else {}
+    with isolated_rngs(creation):
+        env = _make_unwrapped(config, added, "rgb_array" if config.pixels else render_mode)
         if config.action_repeat > 1:
             env = Repeat(env, config.action_repeat)
         if config.pixels:
             env = Pixels(env, config.pixels, config.kwargs)
         for entry in config.wrappers:
-            arguments = {key: value for key, value in entry.items() if key != "_target_"}
-            wrapper = locate(entry["_target_"], "env.wrappers")
+            wrapper, key = locate(entry["_target_"], "env.wrappers"), "env.wrappers"
             if wrapper is wrappers.AtariPreprocessing and is_preprocessed_atari(env):
                 raise UsageError("rlx preprocesses Atari. To do it yourself: env.preprocess=false.")
-            env = _call(wrapper, f"env.wrappers: {entry['_target_']}", arguments, env)
-    _check(env, env_id)
+            arguments = prepared(without(entry, "_target_"), key, config.build_targets)
+            env = call(wrapper, f"{key}: {entry['_target_']}", arguments, env)
+    _check(env, config.id)
+    if config.reset_options is not None:
+        _require_options(env)
     unshare_spaces(list(layers(env)))
-    return env
-
-
-def layers(env: Env) -> Iterator[Env]:
-    """The wrappers from the outside in, and then the env itself."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-    yield env
+    keep_raw_return(list(layers(env)))
+    return env if config.action_mask is False else with_mask_in_info(env, config.mask_from)
 
 
 def has_time_limit(env: Env) -> bool:
@@ -71,9 +73,30 @@ def is_preprocessed_atari(env: Env) -> bool:
     return any(isinstance(layer, atari.QuickReset) for layer in layers(env))
 
 
+def _make_unwrapped(config: EnvConfig, added: dict[str, Any], render_mode: str | None) -> Env:
+    env_id, factory = resolve(config.id)
+
+    def make(more: dict[str, Any]) -> Env:
+        kwargs = prepared(config.kwargs, "env.kwargs", config.build_targets) | added | more
+        own = config.model_copy(update={"kwargs": kwargs})
+        return with_known_fixes(
+            _construct(factory, own) if factory else _make_registered(env_id, own)
+        )
+
+    if render_mode is None:
+        return make({})
+    try:
+        return make({"render_mode": render_mode})
+    except UsageError:
+        raise
+    except Exception as error:
+        with closing(make({})) as env:  # If this fails too, the mode was not the cause.
+            raise cannot_render(env, render_mode, error) from None
+
+
 def _construct(factory: Callable[..., Any], config: EnvConfig) -> Env:
     _quieten_mujoco()
-    env = _call(factory, "env.kwargs", config.kwargs)
+    env = call(factory, "env.kwargs", config.kwargs)
     _check(env, config.id)
     if config.max_episode_steps is None:
         return env
@@ -96,9 +119,7 @@ def _make_registered(env_id: str, config: EnvConfig) -> Env:
         def make(kwargs: dict[str, Any]) -> Env:
             # rlx checks what the env returns by itself, at every step.
             usual = {"max_episode_steps": config.max_episode_steps, "disable_env_checker": True}
-            return _call(
-                partial(gym.make, spec), "env.kwargs", usual | kwargs, described_by=creator
-            )
+            return call(partial(gym.make, spec), "env.kwargs", usual | kwargs, described_by=creator)
 
         if atari.takes_preprocessing(spec, config):
             return atari.preprocessed(spec, config, make)
@@ -108,32 +129,6 @@ def _make_registered(env_id: str, config: EnvConfig) -> Env:
         if not str(getattr(entry_point, "__module__", entry_point)).startswith("gymnasium."):
             raise
         raise UsageError(f"{env_id} cannot be made here: {error}") from None
-
-
-def _call(
-    function: Callable[..., Any],
-    key: str,
-    kwargs: dict[str, Any],
-    *args: Any,
-    described_by: Any = None,
-) -> Env:
-    """Call a constructor, telling arguments that do not fit it from a fault in its code."""
-    try:
-        return function(*args, **copy.deepcopy(kwargs))
-    except TypeError as error:
-        reason = str(error).split(" was raised from the environment creator")[0]
-        names = list(inspect.signature(described_by or function).parameters)
-        for name in kwargs:
-            if f"unexpected keyword argument '{name}'" in reason and name == "render_mode":
-                raise UsageError(
-                    "This env cannot be shown: its constructor takes no render_mode, which "
-                    "Gymnasium uses to choose between a window and frames."
-                ) from None
-            if f"unexpected keyword argument '{name}'" in reason:
-                raise UsageError(f"{key} takes no '{name}'.{nearest(name, names)}") from None
-        if " required " in reason and any(f"'{name}'" in reason for name in names):
-            raise UsageError(f"{key}: {reason}") from None
-        raise
 
 
 def _check(env: Any, env_id: str) -> None:
@@ -153,12 +148,13 @@ def _check(env: Any, env_id: str) -> None:
             )
         if isinstance(layer, wrappers.Autoreset):
             raise UsageError("Remove the Autoreset wrapper: rlx resets envs, each with a seed.")
-        for wrapper, setting in _REPLACED_WRAPPERS.items():
-            if isinstance(layer, wrapper) and not hasattr(layer, "state_dict"):
-                raise UsageError(
-                    f"Gymnasium's {wrapper.__name__} keeps statistics that checkpoints and "
-                    f"evaluation cannot see. Remove it, and set {setting}."
-                )
+
+
+def _require_options(env: Env) -> None:
+    for layer in layers(env):
+        parameters = inspect.signature(layer.reset).parameters.values()
+        if not any(p.name == "options" or p.kind is p.VAR_KEYWORD for p in parameters):
+            raise UsageError(f"env.reset_options: {type(layer).__name__}.reset takes no options.")
 
 
 def _not_gymnasium(env_id: str, kind: type) -> UsageError:

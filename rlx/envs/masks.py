@@ -1,14 +1,79 @@
-"""Reads `info["action_mask"]` as one flag for each option of each choice."""
+"""Finds an env's action mask, and reads it as one flag for each option of each choice."""
 
 from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from rlx.core.spec import ActionSpec, Array
+from rlx.envs.actions import ActionWriter
+from rlx.envs.spaces import Env, leaves
 from rlx.utils.errors import UsageError
 
 INFO_KEY = "action_mask"
+_METHOD = "action_masks"
+SOURCES = {"info": "info['action_mask']", "method": "action_masks()"}
+SOURCES |= {"observation": "obs['action_mask']"}
+
+
+class MaskToInfo(gym.Wrapper[Any, Any, Any, Any]):
+    """Copies a mask from a method or from the observation into `info`, where rlx reads it."""
+
+    def __init__(self, env: Env, source: str, prefers_info: bool) -> None:
+        super().__init__(env)
+        self.source, self._prefers_info = source, prefers_info
+        self._method = env.get_wrapper_attr(_METHOD) if source == "method" else None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
+        if self._prefers_info and info.get(INFO_KEY) is not None:
+            self.source = "info"
+        return obs, self._with_mask(obs, info)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        # After a termination no mask is needed, and the method may fail.
+        return (
+            obs,
+            reward,
+            terminated,
+            truncated,
+            info if terminated else self._with_mask(obs, info),
+        )
+
+    def _with_mask(self, obs: Any, info: dict[str, Any]) -> dict[str, Any]:
+        if self.source == "info":
+            return info
+        return {**info, INFO_KEY: self._method() if self._method else obs[INFO_KEY]}
+
+
+def other_source(env: Env) -> str | None:
+    """Where, apart from `info`, this env has a mask that fits its actions."""
+    return next((source for source in ("method", "observation") if _offers(env, source)), None)
+
+
+def with_mask_in_info(env: Env, mask_from: str) -> Env:
+    source = other_source(env) if mask_from == "auto" else mask_from
+    if source is None or source == "info":
+        return env
+    if not _offers(env, source):
+        raise UsageError(
+            f"env.mask_from={source} needs discrete actions, and {SOURCES[source]} with a flag "
+            "for each of their options."
+        )
+    return MaskToInfo(env, source, prefers_info=mask_from == "auto")
+
+
+def _offers(env: Env, source: str) -> bool:
+    space = env.observation_space
+    if source == "method":
+        has_method = env.has_wrapper_attr(_METHOD) and callable(env.get_wrapper_attr(_METHOD))
+        return has_method and bool(ActionWriter(env.action_space).spec.choices)
+    if not (isinstance(space, gym.spaces.Dict) and INFO_KEY in space.spaces):
+        return False
+    size = sum(np.prod(leaf.shape or ()) for _, leaf in leaves(space[INFO_KEY], "observation"))
+    return bool(size == sum(ActionWriter(env.action_space).spec.choices) > 0)
 
 
 class MaskReader:

@@ -18,6 +18,8 @@ def resolve(name: str) -> tuple[str, Callable[..., Any] | None]:
     module = import_module(module_name, "env") if module_name else None
     if module and callable(factory := getattr(module, env_name, None)):
         return name, factory
+    if not (module or _registered(env_name)):
+        packages.register_bare_ids()
     if env_id := _registered(env_name):
         return (f"{module_name}:{env_id}" if module else env_id), None
 
@@ -31,6 +33,20 @@ def resolve(name: str) -> tuple[str, Callable[..., Any] | None]:
         "`rlx list envs` shows them. Games are named as in ALE/Pong-v5 and MinAtar/Breakout-v1. "
         "For your own env, or another package's, write env=module:Name."
     )
+
+
+def creator_of(name: str) -> Any:
+    """The env's class or factory. For a registered env, it may be the text `module:Name`."""
+    env_id, factory = resolve(name)
+    return factory or gym.spec(env_id.rpartition(":")[2]).entry_point
+
+
+def module_of(name: str) -> str:
+    """The module that defines the env."""
+    creator = creator_of(name)
+    if isinstance(creator, str):
+        return creator.partition(":")[0]
+    return str(getattr(creator, "__module__", None) or name.rpartition(":")[0])
 
 
 def _registered(name: str) -> str | None:

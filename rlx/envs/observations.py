@@ -26,11 +26,17 @@ class ObservationReader:
             raise UsageError("The observation space is empty.")
         self._frames = frames
         self._stack: list[Array] | None = None
+        self.newest: list[Array] = []  # The latest observation alone, without the stack.
         self.leaves = tuple(reader.leaf(frames) for reader in self._readers)
         if len({leaf.name for leaf in self.leaves}) < len(self.leaves):
             raise UsageError("Two observation keys read the same once joined by '/'. Rename one.")
         if any(leaf.key.startswith("@") for leaf in self.leaves):
             raise UsageError("Observation keys that begin with @ are rlx's own. Rename yours.")
+
+    @property
+    def real_paths(self) -> list[Path]:
+        """Of the arrays that become float32."""
+        return [r.path for r, leaf in zip(self._readers, self.leaves, strict=True) if leaf.is_real]
 
     def reset(self) -> None:
         """The next observation starts an episode, and fills the whole stack."""
@@ -38,7 +44,7 @@ class ObservationReader:
 
     def read(self, observation: Any) -> list[Array]:
         """One fresh array for each of `leaves`."""
-        arrays = [reader.read(observation) for reader in self._readers]
+        self.newest = arrays = [reader.read(observation) for reader in self._readers]
         if self._frames == 1:
             return arrays
         stack = self._stack or [np.stack([array] * self._frames) for array in arrays]
@@ -49,14 +55,14 @@ class ObservationReader:
 
 class _LeafReader:
     def __init__(self, path: Path, space: Leaf, image: ImageFormat | None) -> None:
-        self._path, self._label, self._image = path, label("observation", path), image
+        self.path, self._label, self._image = path, label("observation", path), image
         self.shape = tuple(space.shape or ())
         self._categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
         if self._categorical:
             self._start, self._count = (part.reshape(self.shape) for part in categories(space))
 
     def leaf(self, frames: int) -> ObsLeaf:
-        name = name_of("obs", self._path)
+        name = name_of("obs", self.path)
         shape = self._image.shape if self._image else self.shape
         shape = shape if frames == 1 else (frames, *shape)
         if self._categorical:
@@ -65,7 +71,7 @@ class _LeafReader:
 
     def read(self, observation: Any) -> Array:
         try:
-            for key in self._path:
+            for key in self.path:
                 observation = observation[key]
         except (KeyError, IndexError, TypeError):
             raise UsageError(

@@ -1,6 +1,7 @@
 """Env packages that rlx knows: which extra brings each, and what it needs before it works."""
 
 import importlib
+import importlib.util
 import io
 import os
 import re
@@ -65,18 +66,20 @@ class _Package:
     module: str
     extra: str
     register: Callable[[], None] = lambda: None
+    has_bare_ids: bool = False  # Whether some have no namespace, so that `pattern` may miss them.
 
 
 _PACKAGES = (
     _Package("lunarlander|bipedalwalker|carracing", "Box2D", "box2d"),
-    _Package("ale/|.*noframeskip", "ale_py", "atari", _register_atari),
+    _Package("ale/|.*noframeskip", "ale_py", "atari", _register_atari, has_bare_ids=True),
     _Package("dm_control/", "shimmy", "dmc", _register_dm_control),
     _Package("minatar/", "minatar", "minatar", _register_minatar),
     _Package(
-        "fetch|pointmaze|antmaze|handreach|handmanipulate|adroithand",
+        "fetch|pointmaze|antmaze|handreach|handmanipulate|adroithand|frankakitchen",
         "gymnasium_robotics",
         "robotics",
         _register_robotics,
+        has_bare_ids=True,
     ),
 )
 
@@ -84,6 +87,20 @@ _PACKAGES = (
 def prepare(name: str, module: str) -> None:
     """Register the package that the env `name` is from, unless another `module` provides it."""
     for package in _PACKAGES:
-        if re.match(package.pattern, name.lower()) and module in ("", package.module):
+        is_named = module.partition(".")[0] == package.module and package.has_bare_ids
+        if is_named or (re.match(package.pattern, name.lower()) and module in ("", package.module)):
             require_extra(package.extra, name, package.module)
             package.register()
+
+
+def register_bare_ids() -> None:
+    """Of every installed package. It takes a second, so it is for a name that was not found."""
+    for package in _PACKAGES:
+        if package.has_bare_ids and importlib.util.find_spec(package.module):
+            package.register()
+
+
+def is_known_module(module: str) -> bool:
+    """Whether its envs are tested to be independent, and to keep nothing between episodes."""
+    known = "rlx", "gymnasium", *(package.module for package in _PACKAGES)
+    return module.partition(".")[0] in known

@@ -11,6 +11,7 @@ from rlx.core.spec import Array
 from rlx.envs import gl
 from rlx.envs.rendering import drop_effects, frame_of
 from rlx.envs.spaces import Env
+from rlx.envs.success import WITHIN_REPEAT, success_flag
 from rlx.utils.errors import UsageError
 
 
@@ -23,11 +24,15 @@ class Repeat(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         total: Any = 0.0
+        has_succeeded = False
         for _ in range(self._count):
             obs, reward, terminated, truncated, info = self.env.step(action)
             total = total + reward
+            has_succeeded = has_succeeded or bool(success_flag(info))
             if terminated or truncated:
                 break
+        if has_succeeded and not success_flag(info):
+            info = {**info, WITHIN_REPEAT: True}
         return obs, total, terminated, truncated, info
 
 

@@ -28,14 +28,27 @@ def require_screen() -> None:
 def frame_of(env: Env) -> Array:
     """What `env`, made with `render_mode="rgb_array"`, shows now."""
     _prepare_mujoco(env.unwrapped)
-    with explaining_render_errors():
-        frame = np.asarray(env.render())
+    try:
+        with explaining_render_errors():
+            frame = np.asarray(env.render())
+    except Exception as error:
+        if isinstance(error, UsageError) or "rgb_array" in env.metadata.get("render_modes", ()):
+            raise
+        raise cannot_render(env, "rgb_array", error) from None
     if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:
         raise UsageError(
             "render() must return a uint8 array of [height, width, 3], and returned "
             f"{frame.dtype} {frame.shape}."
         )
     return frame[..., :3]
+
+
+def cannot_render(env: Env, mode: str, error: Exception) -> UsageError:
+    modes = ", ".join(map(str, env.metadata.get("render_modes") or ["none"]))
+    return UsageError(
+        f"This env cannot be shown: with render_mode='{mode}' it raised {error!r}. Its render "
+        f"modes are: {modes}. Video and env.pixels need rgb_array, and a window needs human."
+    )
 
 
 @contextmanager

@@ -14,6 +14,14 @@ Path = tuple[Any, ...]
 Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
+def layers(env: Env) -> Iterator[Env]:
+    """The wrappers from the outside in, and then the env itself."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+    yield env
+
+
 def leaves(space: Any, what: str, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
     """Each array of `space` with the keys that lead to it, in an order fixed by their names."""
     if isinstance(space, spaces.Dict):
@@ -76,6 +84,19 @@ def categories(space: Leaf) -> tuple[np.ndarray, np.ndarray]:
         sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
         start, count = np.asarray(space.start), np.asarray(sizes)
     return start.astype(np.int64).ravel(), count.clip(max=2**62).astype(np.int64).ravel()
+
+
+def bounds_of(space: Any) -> Any:
+    """A value that changes when the space does. It is quick enough to compare at every step."""
+    if isinstance(space, spaces.Box):
+        return space.low.tobytes(), space.high.tobytes()
+    if isinstance(space, spaces.Discrete):
+        return space.n, space.start
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.tobytes(), space.start.tobytes()
+    if isinstance(space, spaces.Dict):
+        return {key: bounds_of(part) for key, part in space.items()}
+    return list(map(bounds_of, space)) if isinstance(space, spaces.Tuple) else space.shape
 
 
 def describe(space: Any) -> dict[str, Any]:

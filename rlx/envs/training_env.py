@@ -1,6 +1,7 @@
 """One training env: it resets itself, and keeps what a resumed run needs to rebuild it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,51 +10,67 @@ import numpy as np
 
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array
-from rlx.envs import atari
+from rlx.envs import atari, masks
 from rlx.envs.adapter import ObsSettings
+from rlx.envs.arguments import prepared
+from rlx.envs.attributes import attribute_checksums
 from rlx.envs.episodes import EpisodeRunner
+from rlx.envs.global_draws import GlobalDraws
 from rlx.envs.goals import GoalRules
 from rlx.envs.info import picked
 from rlx.envs.make import DEFAULT_CAP, has_time_limit, is_preprocessed_atari, make_env
-from rlx.envs.masks import INFO_KEY
+from rlx.envs.precision import PrecisionWatch
+from rlx.envs.spaces import Env
+from rlx.envs.trace import EpisodeTrace
 from rlx.utils.errors import say
 from rlx.utils.randomness import Stream, derive_seed
 
 MAX_LOGGED_ACTIONS = 100_000  # Bounds the memory and the replay time of an endless episode.
-_HOW_TO_MASK = "To mask actions, return it as info['action_mask']."
+_KEEP_STATE = "If it keeps state between episodes, give it state_dict and load_state_dict."
 
-Outcome = dict[str, float | None]  # Of an episode: its return, length and success.
+# Of an episode: its return, length and success, and whether any step had the success flag.
+Outcome = dict[str, float | None]
 # The reward to learn from, terminated, truncated, the step's observation, and the picked info; and
 # if the episode has ended, its outcome and the first observation of the next.
 Step = tuple[float, bool, bool, list[Array], Any, tuple[Outcome, list[Array]] | None]
+# The observation, whether it is an episode's first, and a notice for the user.
+Restored = tuple[list[Array], bool, str | None]
 
 
 class TrainingEnv:
     """Its public methods take and return plain data, since it may be in another process."""
 
-    def __init__(self, config: EnvConfig, seed: int, index: int, info: Sequence[str]) -> None:
-        self._replays, self._seed, self._index = config.resume == "replay", seed, index
-        self._info_keys, self._preprocesses = info, config.preprocess
+    def __init__(
+        self, config: EnvConfig, seed: int, index: int, info: Sequence[str], draws: GlobalDraws
+    ) -> None:
+        self._config, self._seed, self._index, self._info_keys = config, seed, index, info
         self._episode, self._has_cut, self._fitness = -1, False, 0.0
-        self._actions: list[bytes] | None = []
-        self._at_start: dict[str, Any] = {}
+        self._trace = EpisodeTrace(0, {}, None)
+        self._previous: EpisodeTrace | None = None
 
-        env, name = make_env(config, seed), f"env {index} ({config.id})"
+        env, name = make_env(config, seed, index), f"env {index} ({config.id})"
         is_atari = is_preprocessed_atari(env)
         self._clips = is_atari if config.clip_reward == "auto" else config.clip_reward
         frames = config.frame_stack
         if frames == "auto":
             frames = atari.STACKED_FRAMES if is_atari else 3 if config.pixels else 1
         has_mask = config.action_mask is True
-        obs_settings = ObsSettings(
+        settings = ObsSettings(
             frames, config.images, has_mask, config.observe_last_step, config.skills
         )
-        self._runner = EpisodeRunner(env, obs_settings, name)
+        options = prepared(config.reset_options, "env.reset_options", config.build_targets)
+        self._runner = EpisodeRunner(env, settings, name, options)
+        self._runner.global_draws = draws
         if config.action_mask == "auto" and self._runner.adapter.writer.spec.choices:
             if self._offers_mask():
-                self._runner = EpisodeRunner(env, replace(obs_settings, has_mask=True), name)
+                self._runner = EpisodeRunner(env, replace(settings, has_mask=True), name, options)
+                self._runner.global_draws = draws
             else:
                 self._runner.refuses_masks = True
+        if index == 0:  # One notice is enough.
+            self._runner.precision = PrecisionWatch(self._runner.adapter.reader.real_paths)
+        self._initial_state = self.persistent_state()
+        self._initial_attributes = attribute_checksums(env)
 
     def describe(self) -> dict[str, Any]:
         return self._runner.adapter.describe()
@@ -62,18 +79,30 @@ class TrainingEnv:
         return max(-1.0, min(1.0, reward)) if self._clips else reward
 
     def notices(self) -> list[str]:
-        """Notices about things that this env has, and rlx ignores."""
+        """About how rlx reads this env, and what it ignores."""
         runner, notices = self._runner, []
-        if runner.refuses_masks and runner.env.has_wrapper_attr("action_masks"):
-            notices.append(f"rlx does not call action_masks(). {_HOW_TO_MASK}")
-        if runner.refuses_masks and any(leaf.key == INFO_KEY for leaf in runner.adapter.leaves):
-            notices.append(f"The observation's action_mask is only an input. {_HOW_TO_MASK}")
-        if not self._preprocesses and not hasattr(runner.env.unwrapped, "ale"):
+        if self._config.action_mask == "auto" and runner.adapter.obs_settings.has_mask:
+            source = runner.env.source if isinstance(runner.env, masks.MaskToInfo) else "info"
+            notices.append(
+                f"Actions are masked by {masks.SOURCES[source]}. env.action_mask=false ignores it."
+            )
+        elif runner.refuses_masks and (ignored := masks.other_source(runner.env)):
+            notices.append(f"With env.mask_from=info, {masks.SOURCES[ignored]} masks nothing.")
+        elif runner.refuses_masks and any(x.key == masks.INFO_KEY for x in runner.adapter.leaves):
+            notices.append(
+                "The observation's action_mask is only an input: it does not have one flag for "
+                "each option of the actions."
+            )
+        if not self._config.preprocess and not hasattr(runner.env.unwrapped, "ale"):
             notices.append("env.preprocess has no effect: this env is no Atari game.")
         return notices
 
+    def has_mask_outside_info(self) -> bool:
+        return masks.other_source(self._runner.env) is not None
+
     def start(self) -> list[Array]:
-        self._next_episode()
+        self._episode += 1
+        self._begin_episode(self._seed_of(self._episode))
         return self._runner.obs
 
     def step(self, action: Array) -> Step:
@@ -89,7 +118,7 @@ class TrainingEnv:
         """Begin a single episode for `play`, unless there is no seed."""
         if seed is None:
             return []
-        self._runner.reset(seed)
+        self._begin_episode(seed)
         self._fitness = 0.0
         return self._runner.obs
 
@@ -98,7 +127,7 @@ class TrainingEnv:
         if action is None:
             return [], None, None, 0.0
         runner = self._runner
-        reward, *ends = runner.step(action)
+        reward, *ends = self._logged_step(action)
         has_ended = any(ends)
         self._fitness += self.clip_reward(reward)
         is_cut = runner.length == DEFAULT_CAP and not (has_ended or has_time_limit(runner.env))
@@ -114,49 +143,75 @@ class TrainingEnv:
         return answer.clip(-1, 1) if name == "reward" and self._clips else answer
 
     def persistent_state(self) -> dict[str, Any]:
-        return self._runner.persistent_state()
+        return self._runner.persistent.read()
 
     def load_persistent_state(self, state: Mapping[str, Any]) -> None:
-        self._runner.load_persistent_state(state)
+        self._runner.persistent.load(state)
+
+    def changed_attributes(self) -> dict[str, int]:
+        """The checksums of the attributes that have changed since the env was made."""
+        now = attribute_checksums(self._runner.env) if self._config.resume == "replay" else {}
+        return {name: now[name] for name in now if now[name] != self._initial_attributes.get(name)}
+
+    def unrestored_attributes(self, saved: Mapping[str, int]) -> list[str]:
+        """Those of an earlier `changed_attributes` that have another value now."""
+        now = attribute_checksums(self._runner.env)
+        return [name for name in saved if now.get(name) != saved[name]]
 
     def state_dict(self) -> dict[str, Any]:
-        actions = None
-        if self._actions is not None:
-            actions = np.frombuffer(b"".join(self._actions), np.float32)
-            actions = actions.reshape(-1, self._runner.adapter.writer.spec.size)
-        return {
+        size = self._runner.adapter.writer.spec.size
+        return self._trace.state_dict(size) | {
             "episode": self._episode,
-            "actions": actions,
+            "previous": self._previous and self._previous.state_dict(size),
             "obs": self._runner.obs,
             "return": self._runner.episode_return,
-            "at_start": self._at_start,
             "now": self._state_between_episodes(),
         }
 
-    def resume(self, state: Mapping[str, Any]) -> tuple[list[Array], bool, str | None]:
+    def resume(self, state: Mapping[str, Any]) -> Restored:
         """Rebuild the saved episode, or else begin the next one.
 
-        Returns the observation, whether it is an episode's first, and a notice for the user.
+        The episode before it is replayed too. State that outlives an episode shows there, even if
+        the run was saved at an episode's first step.
         """
-        runner = self._runner
-        if state["episode"] < 0:  # It has played only single episodes.
+        previous, name = state.get("previous"), self._runner.name
+        can_replay = self._config.resume == "replay"
+        repeats = not (can_replay and previous) or self._replay(previous) is not False
+        if state["episode"] < 0:  # It has played only single episodes, or none.
+            if can_replay and "seed" in state:
+                repeats &= self._replay(state) is not False
             self._restore(state["now"])
-            return [], True, None
-        if not self._replays:
-            reason = "env.resume is reset"
-        elif state["actions"] is None:
-            reason = f"its actions were not kept (the limit is {MAX_LOGGED_ACTIONS:,} an episode)"
-        elif self._replay(state):
-            return runner.obs, runner.length == 0, None
+            obs, is_first, reason = list[Array](), True, None
         else:
-            reason = "the same seed and actions gave another episode"
-        self._episode = state["episode"]
-        self._restore(state["now"])
-        notice = (
-            f"The resume is not exact for {runner.name}: {reason}. "
-            "Its episode ends as truncated, and a new one begins."
-        )
-        return self.start(), True, notice
+            obs, is_first, reason = self._rebuild_episode(state)
+        if reason:
+            notice = f"{reason}. Its episode ends as truncated, and a new one begins."
+            return obs, is_first, f"The resume is not exact for {name}: {notice}"
+        self._previous = previous and EpisodeTrace.from_state(previous)
+        if not repeats:
+            notice = f"an earlier episode came out differently in its replay. {_KEEP_STATE}"
+            return obs, is_first, f"The resume is not exact for {name}: {notice}"
+        return obs, is_first, None
+
+    @contextmanager
+    def lent(self, restored: list[Restored]) -> Iterator[Env]:
+        """The env, in the state that it was made with. How it came back is added to `restored`."""
+        state, previous, is_idle = self.state_dict(), self._previous, self._episode < 0
+        is_at_start = self._runner.length == 0
+        self.load_persistent_state(self._initial_state)
+        try:
+            yield self._runner.env
+        finally:
+            if is_idle:
+                self._restore(state["now"])
+            elif is_at_start:  # No step is lost, whatever this reset gives.
+                self._restore(state["at_start"])
+                self._begin_episode(state["seed"])
+                restored.append((self._runner.obs, True, None))
+            else:
+                restored.append(self._rebuild_episode(state))
+            if self._episode == state["episode"]:
+                self._previous = previous
 
     def close(self) -> None:
         self._runner.close()
@@ -170,7 +225,8 @@ class TrainingEnv:
         return {
             "return": runner.episode_return,
             "length": runner.length,
-            "success": runner.success(),
+            "success": runner.success(self._config.success),
+            "has_succeeded": runner.has_succeeded,
         }
 
     def _offers_mask(self) -> bool:
@@ -178,38 +234,66 @@ class TrainingEnv:
         before = self._state_between_episodes()
         self._runner.reset(self._seed_of(0))
         self._restore(before)
-        return self._runner.info.get(INFO_KEY) is not None
+        return self._runner.info.get(masks.INFO_KEY) is not None
 
     def _seed_of(self, episode: int) -> int:
-        return derive_seed(self._seed, Stream.TRAIN_EPISODE, self._index, episode)
+        place = Stream.TRAIN_EPISODE, self._index, episode
+        return derive_seed(self._seed, *place, scheme=self._config.seed_scheme)
 
-    def _next_episode(self) -> None:
-        self._episode += 1
-        self._actions = [] if self._replays else None
-        self._at_start = self._state_between_episodes()
-        self._runner.reset(self._seed_of(self._episode))
+    def _begin_episode(self, seed: int) -> None:
+        self._previous = self._trace if self._trace.actions is not None else None
+        actions: list[bytes] | None = [] if self._config.resume == "replay" else None
+        self._trace = EpisodeTrace(seed, self._state_between_episodes(), actions)
+        self._runner.reset(seed)
+        self._trace.add(self._runner.adapter.reader.newest, 0.0, False)
 
     def _logged_step(self, action: Array) -> tuple[float, bool, bool]:
-        if self._actions is not None:
-            self._actions.append(action.tobytes())
-            if len(self._actions) > MAX_LOGGED_ACTIONS:
-                self._actions = None
-        return self._runner.step(action)
+        runner, trace = self._runner, self._trace
+        if trace.actions is None:
+            return runner.step(action)
+        trace.actions.append(action.tobytes())
+        reward, terminated, truncated = result = runner.step(action)
+        trace.add(runner.adapter.reader.newest, reward, terminated or truncated)
+        if len(trace.actions) > MAX_LOGGED_ACTIONS:
+            trace.actions = None
+        return result
 
-    def _replay(self, state: Mapping[str, Any]) -> bool:
-        self._episode = state["episode"] - 1
-        self._restore(state["at_start"])
-        self._next_episode()
-        if any(any(self._logged_step(action)[1:]) for action in state["actions"]):
-            return False
-        same_obs = all(map(np.array_equal, self._runner.obs, state["obs"]))
-        return same_obs and self._runner.episode_return == state["return"]
+    def _rebuild_episode(self, state: Mapping[str, Any]) -> Restored:
+        """Replay the saved episode. If that fails, begin the next one, and give the reason."""
+        runner, self._episode = self._runner, state["episode"]
+        if self._config.resume != "replay":
+            reason = "env.resume is reset"
+        elif (repeats := self._replay({"seed": self._seed_of(self._episode), **state})) is None:
+            reason = f"its actions were not kept (the limit is {MAX_LOGGED_ACTIONS:,} an episode)"
+        elif (
+            repeats
+            and all(map(np.array_equal, runner.obs, state["obs"]))
+            and runner.episode_return == state["return"]
+        ):
+            return runner.obs, runner.length == 0, None
+        else:
+            reason = "the same seed and actions gave another episode"
+        self._restore(state["now"])
+        obs, self._previous = self.start(), None
+        return obs, True, reason
+
+    def _replay(self, trace: Mapping[str, Any]) -> bool | None:
+        """Whether a saved episode comes out the same again. None if its actions were not kept."""
+        if trace["actions"] is None:
+            return None
+        self._restore(trace["at_start"])
+        self._begin_episode(trace["seed"])
+        has_ended = False
+        for action in trace["actions"]:
+            if has_ended:
+                return False
+            has_ended = any(self._logged_step(action)[1:])
+        # rlx 0.1 saved no checksum, and only the episode in progress.
+        return self._trace.checksum == trace["checksum"] if "checksum" in trace else not has_ended
 
     def _state_between_episodes(self) -> dict[str, Any]:
-        runner = self._runner
-        watch = [runner.watched_calls, runner.draws_globally]
-        return {"layers": runner.persistent_state(), "watch": watch}
+        return {"layers": self.persistent_state(), "watch": self._runner.global_draws.state()}
 
     def _restore(self, state: Mapping[str, Any]) -> None:
-        self._runner.load_persistent_state(state["layers"])
-        self._runner.watched_calls, self._runner.draws_globally = state["watch"]
+        self.load_persistent_state(state["layers"])
+        self._runner.global_draws.load_state(state["watch"])

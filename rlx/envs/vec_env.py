@@ -1,12 +1,14 @@
 """The interface of a run's training envs. `builders/envs.py` chooses the implementation."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from rlx.core.episode_stats import EpisodeStats
 from rlx.core.protocols import Goals, Savable
 from rlx.core.spec import Array, Columns, EnvSpec
 from rlx.envs.adapter import SpaceAdapter
+from rlx.envs.spaces import Env
 
 
 class VecEnv(Savable, Protocol):
@@ -49,5 +51,17 @@ class VecEnv(Savable, Protocol):
 
     def load_persistent_state(self, state: Mapping[str, Any]) -> None:
         """Give that state to every env."""
+
+    def unsaved_state(self) -> list[dict[str, int]]:
+        """For each env, checksums of what it has changed and `state_dict` does not hold."""
+
+    def compare_unsaved_state(self, saved: Sequence[Mapping[str, int]]) -> None:
+        """After `load_state_dict`: tell the user what has not come back as `saved` had it."""
+
+    def has_mask_outside_info(self) -> bool:
+        """Whether `env.mask_from` makes a difference."""
+
+    def lend_first(self) -> AbstractContextManager[Env]:
+        """The first env, for an evaluation. Afterwards, its episode is rebuilt as in a resume."""
 
     def close(self) -> None: ...

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rlx.runs.folder import RunFolder, find_runs
+from rlx.utils.errors import say
 
 _ACTION_NAMES = {"bounded": "bounded Box", "unbounded": "unbounded Box"}
 
@@ -68,7 +69,13 @@ def envs() -> list[dict[str, Any]]:
 
 def runs(roots: Sequence[Path]) -> list[dict[str, Any]]:
     usual = [Path("outputs")] if Path("outputs").is_dir() else []
-    return [_summary(folder, record) for folder, record in find_runs(roots or usual)]
+    summaries = []
+    for folder, record in find_runs(roots or usual):
+        try:
+            summaries.append(_summary(folder, record))
+        except (KeyError, TypeError) as error:
+            say(f"Skipped {folder.path}: its run.json is damaged ({error!r}).")
+    return summaries
 
 
 def _summary(folder: RunFolder, record: dict[str, Any]) -> dict[str, Any]:

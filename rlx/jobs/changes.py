@@ -9,7 +9,7 @@ from rlx.utils.imports import locate_target
 from rlx.utils.nested import differing_keys
 
 _FREE_KEYS = {"steps", "minutes", "device", "threads", "compile", "env.resume", "env.workers"}
-_FREE_KEYS |= {"eval.every", "eval.episodes", "eval.max_steps"}
+_FREE_KEYS |= {"eval.every", "eval.episodes", "eval.max_steps", "eval.in_training_env"}
 _FREE_KEYS |= {"ray.address", "buffer.beta", "eval.video", "eval.video_episodes"}
 _MOVABLE = {"demos", "teacher"}  # Their checksums must stay the same.
 _FREE_SECTIONS = ("log.", "checkpoint.", "wandb.")

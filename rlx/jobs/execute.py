@@ -1,24 +1,24 @@
 """Executes a `Plan`: builds the run, opens its folder, and trains."""
 
 import io
-import secrets
 import shlex
-import shutil
-import subprocess
+from collections.abc import Mapping
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from rlx.builders.agents import unused_keys
+from rlx.builders.agents import data_spec_of, unused_keys
 from rlx.builders.run import build
-from rlx.config.files import write_config
+from rlx.config.files import require_storable, write_config
+from rlx.core.limits import largest_sizes
 from rlx.core.protocols import Clock, Logger, RunOutcome
 from rlx.core.run_config import RunConfig
 from rlx.core.state import pack
-from rlx.jobs import run_loggers, runtime
+from rlx.envs.instances import InstanceConflict
+from rlx.jobs import records, run_loggers, runtime, user_code
 from rlx.jobs.changes import check_changes
 from rlx.jobs.plan import Caller, Plan, Run
 from rlx.jobs.source_resolver import SourceResolver
@@ -26,29 +26,43 @@ from rlx.jobs.weights import init_from
 from rlx.loggers.console import open_console
 from rlx.loggers.wandb_mode import id_from_environment
 from rlx.nn import models
-from rlx.runs.checkpoints import FORMAT_VERSION, Checkpoint
+from rlx.runs.checkpoints import Checkpoint
 from rlx.runs.folder import RunFolder
 from rlx.runs.upgrade import upgraded_runtime
 from rlx.trainer.loop import Trainer
 from rlx.utils.device import RandomStreams
-from rlx.utils.errors import RlxError, UsageError, say
+from rlx.utils.errors import RlxError, RunError, UsageError, say
 from rlx.utils.files import link_or_copy, replace_file, replacing_folder, reporting_disk_errors
 from rlx.utils.hangs import reporting_hangs
-from rlx.utils.imports import module_folders, require_extra
-from rlx.utils.nested import differing_keys, dotted, merged
+from rlx.utils.imports import locate_target, module_folders, require_extra
+from rlx.utils.memory import explaining_memory_errors
+from rlx.utils.nested import dotted, merged, same, without
 from rlx.utils.signals import StopRequest
 from rlx.utils.threads import adapting_to_load
 
 
 def execute(plan: Plan, caller: Caller) -> Run:
     with ExitStack() as cleanup:
-        with reporting_hangs(caller.stop.received):
+        with (
+            reporting_hangs(caller.stop.received),
+            explaining_memory_errors(largest_sizes(plan.values), UsageError),
+        ):
             # All usage errors come before a folder is made.
             run = _Execution(plan, caller, cleanup)
         if plan.is_new:
             cleanup.enter_context(plan.folder.locked())
         run.open_folder()
         return run.train()
+
+
+def check_settings(values: Mapping[str, Any]) -> None:
+    """The part of `dry_run` that builds nothing: each value is held to its type and range."""
+    config = RunConfig.parse(values)
+    data_spec_of(config)
+    models.normalizes_obs(config.model)
+    sections = {"buffer": config.buffer} | {f"addon.{k}": v for k, v in config.addon.items()}
+    for key, section in sections.items():
+        locate_target(section, key).Config.parse(without(section, "_target_"), key)
 
 
 def dry_run(plan: Plan, runs_here: bool) -> None:
@@ -61,7 +75,11 @@ def dry_run(plan: Plan, runs_here: bool) -> None:
     values = merged(values, elsewhere)
     with ExitStack() as cleanup, redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()):
         try:
-            _Execution(replace(plan, values=values), Caller("", StopRequest()), cleanup)
+            with explaining_memory_errors(largest_sizes(values), UsageError):
+                _Execution(replace(plan, values=values), Caller("", StopRequest()), cleanup)
+        except InstanceConflict:
+            if not plan.values["env"]["workers"]:  # With workers, the copies are kept apart.
+                raise
         except UsageError:
             raise
         except Exception:
@@ -77,6 +95,7 @@ class _Execution:
                 raise UsageError(f"model.{key} has no effect: {config.model['_target_']} lacks it.")
         if config.log.tensorboard:
             require_extra("tensorboard", "log.tensorboard", "tensorboard")
+        require_storable(plan.values)
         state = plan.checkpoint.state() if plan.checkpoint else None
         previous = self._previous(state)
 
@@ -85,7 +104,11 @@ class _Execution:
         cleanup.enter_context(RandomStreams(self._device).preserved())
         self._resolver = SourceResolver(config, state["sources"] if state else None)
         parts = build(config, self._device, cleanup, self._resolver)
-        learner = parts.learner
+        learner, self._envs = parts.learner, parts.envs
+        self._code, self._history = user_code.checksums(plan.values), dict[str, Any]()
+        self._edited = user_code.announce_changes(
+            state.get("code", {}) if state else {}, self._code
+        )
         for key in sorted(
             plan.typed.intersection(unused_keys(config, learner.agent, parts.data_spec))
         ):
@@ -124,21 +147,36 @@ class _Execution:
             folder.require_unused()
         now = {"status": "running", "step": self._clock.step, "budget": self._clock.budget}
         record = self._new_record() if plan.is_new else folder.record()
-        record.pop("error", None)
+        for key in ("error", "metrics_checksum"):
+            record.pop(key, None)
+        has_history = True
         if not plan.is_new:
-            new = dotted(plan.values)
-            changed = {key: new.get(key) for key in differing_keys(record["config"], plan.values)}
+            old, new = dotted(record["config"]), dotted(plan.values)
+            changed = {
+                key: new.get(key) for key in new | old if not same(old.get(key), new.get(key))
+            }
             kept = len(folder.metrics.lines_through(self._trainer.last_row))
             resume = {"command": self._caller.command, "step": self._clock.step, "rows": kept}
-            record["resumes"].append(resume | {"changed": changed})
+            edited = {"edited": self._edited} if self._edited else {}
+            record["resumes"].append(resume | {"changed": changed} | edited)
+            record |= {} if plan.checkpoint else {"code": self._code}  # It starts again.
         elif plan.checkpoint is not None:
-            self._copy_history(plan.checkpoint)
+            has_history = self._copy_history(plan.checkpoint)
             record |= {"forked_from": str(plan.checkpoint.path), "forked_at": self._clock.step}
         given = {"config": plan.values, "sources": self._resolver.record}
-        folder.write_record(record | now | self._runtime | given)
+        folder.write_record(record | now | self._runtime | given | self._env_facts())
+        self._history = records.history_of(record)
         write_config(folder.config_file, plan.values)
         with reporting_disk_errors(f"write to {folder.path}"):
-            self._trainer.rewind_folder()
+            self._trainer.rewind_folder(has_history)
+
+    def _env_facts(self) -> dict[str, Any]:
+        """For reports: which of the keys that matter only to some envs matter to this one."""
+        facts = {
+            "eval.env_state": bool(self._envs.persistent_state()),
+            "env.mask_from": self._envs.has_mask_outside_info(),
+        }
+        return {"env_depends_on": [key for key, matters in facts.items() if matters]}
 
     def train(self) -> Run:
         trainer, folder, runs_on = self._trainer, self._folder, self._runtime
@@ -155,11 +193,13 @@ class _Execution:
             with (
                 reporting_hangs(self._caller.stop.received),
                 adapting_to_load(runs_on["threads"], self._uses_torch_kernels),
+                explaining_memory_errors(largest_sizes(self._plan.values), RunError),
             ):
                 status = "finished" if trainer.run(self._caller.stop) else "stopped"
             # Finished only below: a run that is killed while W&B takes its last rows is resumed.
             so_far = "running" if status == "finished" else status
-            folder.update_record(status=so_far, step=self._clock.step, **self._runtime_now())
+            ending = self._runtime_now() | {"metrics_checksum": trainer.metrics_checksum}
+            folder.update_record(status=so_far, step=self._clock.step, **ending)
             interrupted: RunOutcome = "stopped" if trainer.stop_asked_by_callback else "preempted"
             outcome = "finished" if status == "finished" else interrupted
         except (Exception, SystemExit) as error:
@@ -212,6 +252,8 @@ class _Execution:
             if is_new and not agent.rates.uses(getattr(agent.config, name)):
                 raise UsageError(f"algo.{name} cannot change: it has no effect on this run now.")
         self._trainer.restore(checkpoint, state)
+        if "unsaved_state" in state and self._config.env.resume == "replay":
+            self._envs.compare_unsaved_state(state["unsaved_state"])
         parts = self._trainer.learner.agent_and_addons
         rates = [name for part in parts for name in part.rates.tied_to_budget()]
         if steps != former and rates:
@@ -237,36 +279,29 @@ class _Execution:
             "runtime": self._runtime_now(),
             "module_folders": module_folders(),
             "sources": self._resolver.record,
+            "code": self._code,
+            "record": self._history,
+            "unsaved_state": self._envs.unsaved_state(),
         }
 
     def _new_record(self) -> dict[str, Any]:
+        record = records.new_record(self._plan.values, self._caller.command)
         # Jobs and forks would all share the one id that the environment names.
-        is_alone = not self._caller.is_job and self._plan.checkpoint is None
-        named_id = id_from_environment(self._config.wandb) if is_alone else None
-        return {
-            "format": FORMAT_VERSION,
-            "status": "running",
-            "command": self._caller.command,
-            "started": datetime.now(UTC).isoformat(timespec="seconds"),
-            "git_commit": _git_commit(),
-            "wandb_id": named_id or secrets.token_hex(6),
-            "swept": self._caller.swept,
-            "resumes": [],
-            "module_folders": module_folders(),
-            "started_with": self._plan.values,
-        }
+        if not self._caller.is_job and self._plan.checkpoint is None:
+            record["wandb_id"] = id_from_environment(self._config.wandb) or record["wandb_id"]
+        return record | {"swept": self._caller.swept, "code": self._code}
 
-    def _copy_history(self, checkpoint: Checkpoint) -> None:
-        """Give a fork its own copy of the checkpoint, and of the metrics up to there."""
+    def _copy_history(self, checkpoint: Checkpoint) -> bool:
+        """Give a fork its own copy of the checkpoint, and of any metrics up to there."""
         folder, parent = self._folder, RunFolder(checkpoint.path.parent.parent)
-        if checkpoint.path.parent == parent.checkpoints:
+        if has_metrics := checkpoint.path.parent == parent.checkpoints:
             lines = parent.metrics.lines_through(self._trainer.last_row)
             replace_file(folder.metrics.path, b"".join(lines))
         target = folder.checkpoint_path(checkpoint.step)
         with reporting_disk_errors(f"write {target}"), replacing_folder(target) as partial:
-            shutil.copytree(
-                checkpoint.path, partial, copy_function=link_or_copy, dirs_exist_ok=True
-            )
+            for file in filter(Path.is_file, checkpoint.path.iterdir()):
+                link_or_copy(file, partial / file.name)
+        return has_metrics
 
     def _open_loggers(self) -> list[Logger]:
         def console() -> Logger:
@@ -276,15 +311,3 @@ class _Execution:
         with self._trainer.learner.streams.preserved():
             shown = None if self._caller.is_job else console
             return run_loggers.open_loggers(self._folder, self._plan.values, shown)
-
-
-def _git_commit() -> str | None:
-    """The commit of the working directory, which is where the user's own code is."""
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    try:
-        return (
-            subprocess.run(command, capture_output=True, text=True, timeout=5).stdout.strip()
-            or None
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None

@@ -1,7 +1,7 @@
 """A trained policy, outside its run."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,16 +10,22 @@ from typing import Any
 import torch
 
 from rlx.builders.agents import build_agent
+from rlx.builders.evaluator import eval_settings
 from rlx.collect.eval_policy import AgentEvalPolicy
 from rlx.core.run_config import EvalConfig, RunConfig
 from rlx.core.spec import Array
 from rlx.demos.recorder import EpisodeLog, EpisodeLogger
 from rlx.envs import rendering
 from rlx.envs.adapter import SpaceAdapter
-from rlx.envs.evaluation import EvalRequest, Evaluation, Scores
+from rlx.envs.evaluation import EvalRequest, Evaluation
+from rlx.envs.masks import INFO_KEY
+from rlx.envs.normalizers import Standardization
+from rlx.envs.scores import Scores
+from rlx.jobs import user_code
 from rlx.jobs.runtime import torch_settings
+from rlx.jobs.spellings import check_spellings
 from rlx.runs.folder import RunFolder
-from rlx.runs.lookup import find_checkpoint, find_user_code
+from rlx.runs.lookup import find_checkpoint
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import UsageError, say
 from rlx.utils.randomness import Stream
@@ -33,17 +39,23 @@ class SavedAgent:
     def __init__(self, path: Path, which: int | str) -> None:
         self.checkpoint = checkpoint = find_checkpoint(path, which)
         state = checkpoint.state()
-        find_user_code(state)
+        user_code.open_stored(state, state["config"])
+        self._code, self._values = state.get("code", {}), state["config"]
         self.path, self.step = checkpoint.path, checkpoint.step
         # The run's folder, or the checkpoint's own if it stands alone.
         self.run = next((p for p in self.path.parents[:2] if RunFolder(p).exists()), self.path)
         self.config = RunConfig.parse(state["config"])
         self.adapter = SpaceAdapter.rebuild(state["spaces"])
         self.env_state: dict[str, Any] = state["env"]
+        self.standardization = Standardization.saved_in(self.env_state)
+        self.eval_settings = eval_settings(self.config)
         with RandomStreams(_CPU).preserved():
             self.agent = build_agent(self.config, self.adapter.spec(self.config.total_envs), _CPU)
         self.agent.load_state_dict(state["agent"])
         self.eval_policy = AgentEvalPolicy(self.agent)
+
+    def check_spellings(self, changes: Sequence[str]) -> None:
+        check_spellings({"id": self.config.env.id, "kwargs": {}}, changes)
 
     def score(
         self,
@@ -77,7 +89,11 @@ class SavedAgent:
 
     def _evaluation(self, settings: EvalConfig) -> Evaluation:
         config = self.config
-        return Evaluation(config.env, settings, config.seed, self.adapter, config.log.info)
+        if self._code:
+            user_code.announce_changes(self._code, user_code.checksums(self._values))
+        return Evaluation(
+            config.env, settings, config.seed, self.adapter, config.log.info, config.total_envs
+        )
 
 
 def record_demonstrations(
@@ -88,6 +104,7 @@ def record_demonstrations(
     log = EpisodeLog()
     with RandomStreams(_CPU).preserved():
         evaluation.record_episodes(request, partial(EpisodeLogger, log=log), steps)
+    log.cut()
     return log
 
 
@@ -100,7 +117,14 @@ class TrainedPolicy:
         self.step, self.skills = saved.step, saved.adapter.obs_settings.skills
         self._eval_policy, self._adapter = saved.eval_policy, saved.adapter
         self._last_action: Array | None = None
-        if wrappers := [entry["_target_"] for entry in saved.config.env.wrappers]:
+        self._standardization = saved.standardization
+        self._finds_mask = saved.config.env.mask_from in ("auto", "observation")
+        if self._standardization:
+            say(
+                "This policy applies NormalizeObservation's saved statistics itself. Give it "
+                "observations from before that wrapper."
+            )
+        elif wrappers := [entry["_target_"] for entry in saved.config.env.wrappers]:
             say(f"This policy acts in the env as wrapped by {', '.join(wrappers)}.")
 
     def act(
@@ -119,8 +143,10 @@ class TrainedPolicy:
         `env.observe_last_step`.
         """
         adapter, obs_settings = self._adapter, self._adapter.obs_settings
+        if obs_settings.has_mask and action_mask is None and self._finds_mask:
+            action_mask = observation.get(INFO_KEY) if isinstance(observation, Mapping) else None
         if obs_settings.has_mask and action_mask is None:
-            raise UsageError("This policy needs act(obs, action_mask=info['action_mask']).")
+            raise UsageError("This policy needs act(obs, action_mask=...), with the env's mask.")
         if action_mask is not None and not obs_settings.has_mask:
             raise UsageError("This policy was trained without an action mask, and takes none.")
         if obs_settings.shows_last_step and self._last_action is not None and reward is None:
@@ -131,6 +157,8 @@ class TrainedPolicy:
         if obs_settings.skills or skill is not None:
             adapter.check_skill(skill)
         added = adapter.added(action_mask, self._last_action, reward or 0.0, False, skill or 0)
+        if self._standardization:
+            observation = self._standardization(observation)
         arrays = [*adapter.reader.read(observation), *added]
         obs = {leaf.name: array for leaf, array in zip(adapter.leaves, arrays, strict=True)}
         self._last_action = self._eval_policy.act(obs, deterministic)

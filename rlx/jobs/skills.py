@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rlx.builders.evaluator import eval_settings
 from rlx.core.agent import Agent
 from rlx.core.run_config import RunConfig
-from rlx.envs.evaluation import EvalRequest, Evaluation
+from rlx.envs.evaluation import EvalRequest, Evaluation, Lender
 from rlx.envs.spaces import at
 from rlx.jobs.policy import SavedAgent
 from rlx.nn import Critics, Policy
@@ -18,15 +19,17 @@ from rlx.utils.device import RandomStreams
 from rlx.utils.errors import say
 
 
-def choose_skill(config: RunConfig, checkpoint: Path) -> int:
+def choose_skill(config: RunConfig, checkpoint: Path, lender: Lender | None) -> int:
     """`init_skill`, or the best on this run's task, over the source's evaluation episodes."""
     saved = SavedAgent(checkpoint, "latest")
     if config.init_skill != "best":
         saved.adapter.check_skill(config.init_skill)
         return config.init_skill
     say(f"Scoring the {saved.adapter.obs_settings.skills} skills of {checkpoint}.")
-    settings = config.eval.model_copy(update={"episodes": saved.config.eval.episodes})
-    evaluation = Evaluation(config.env, settings, saved.config.seed, saved.adapter, ())
+    settings = eval_settings(config).model_copy(update={"episodes": saved.config.eval.episodes})
+    evaluation = Evaluation(
+        config.env, settings, saved.config.seed, saved.adapter, (), config.total_envs, lender
+    )
     with RandomStreams(torch.device("cpu")).preserved():
         scores = evaluation.score(
             EvalRequest(saved.eval_policy, saved.env_state, saved.config.seed)

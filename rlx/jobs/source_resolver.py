@@ -16,8 +16,8 @@ from rlx.demos.arrays import DemoArrays
 from rlx.demos.load import load
 from rlx.demos.steps import RequiredFields
 from rlx.envs.adapter import SpaceAdapter
-from rlx.envs.episodes import wrappers_only
-from rlx.envs.evaluation import EvalRequest, Evaluation
+from rlx.envs.evaluation import EvalRequest, Evaluation, Lender
+from rlx.envs.persistent import wrappers_only
 from rlx.jobs.policy import SavedAgent, record_demonstrations
 from rlx.runs.folder import RunFolder
 from rlx.utils.errors import UsageError, nearest
@@ -50,7 +50,7 @@ class SourceResolver:
             return saved, saved.checkpoint.files["state.pt"]
 
         path = Path(str(self._config.teacher)).expanduser()
-        if (earlier := self._recorded.get("teacher")) and RunFolder(path).exists():
+        if (earlier := self._recorded.get("teacher")) and RunFolder(path).holds_run():
             path = RunFolder(path).checkpoint_path(earlier["step"])  # It may have trained on.
         saved = self._find("teacher", path, read)
         self.record["teacher"] |= {"path": os.fspath(saved.path), "step": saved.step}
@@ -118,14 +118,16 @@ class Teacher:
         checkpoint.fill(storage)
         return storage
 
-    def played_steps(self, count: int) -> ReplayStorage:
+    def played_steps(self, count: int, lender: Lender | None) -> ReplayStorage:
         """Have the teacher play in the student's env. It explores, so the data shows recoveries
         too.
         """
         changes = {"episodes": count, "deterministic": False, "env": {}}
         student, saved = self._student, self._saved
         settings = student.eval.model_copy(update=changes)
-        evaluation = Evaluation(student.env, settings, student.seed, saved.adapter, ())
+        evaluation = Evaluation(
+            student.env, settings, student.seed, saved.adapter, (), student.total_envs, lender
+        )
         log = record_demonstrations(
             evaluation, EvalRequest(saved.eval_policy, self.wrappers, student.seed), count
         )

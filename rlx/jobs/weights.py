@@ -1,5 +1,6 @@
 """Starts a new run from another's weights."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,23 +9,28 @@ from torch import nn
 from rlx.builders.addons import has_bonus
 from rlx.builders.agents import agent_class
 from rlx.builders.run import RunParts
+from rlx.core.addon import Addon
 from rlx.core.agent import Agent
 from rlx.core.run_config import RunConfig
 from rlx.core.spec import EnvSpec
-from rlx.envs.episodes import wrappers_only
+from rlx.envs.persistent import wrappers_only
 from rlx.envs.spaces import at
+from rlx.jobs import user_code
 from rlx.jobs.skills import choose_skill, fold_skill
 from rlx.nn import Policy
 from rlx.nn.models import describe_trunks
 from rlx.nn.networks import copy_to_targets
 from rlx.runs.lookup import find_checkpoint
 from rlx.utils.errors import UsageError, say
+from rlx.utils.imports import locate_target, targets_in
 
 
 def init_from(config: RunConfig, parts: RunParts) -> None:
     """Load only weights. Optimisers, schedules and the buffer are new."""
     checkpoint = find_checkpoint(Path(str(config.init_from)))
     state, agent = checkpoint.state(), parts.learner.agent
+    if set(targets_in(state["config"])) - set(targets_in(config.model_dump())):  # To be imported.
+        user_code.open_stored({}, state["config"])
     if student := state["config"]["algo"].get("student"):  # It holds an agent of that algorithm.
         state["agent"], state["config"]["algo"] = state["agent"]["student"], student
     adapter = parts.envs.adapter
@@ -46,19 +52,48 @@ def init_from(config: RunConfig, parts: RunParts) -> None:
     if whole:
         _check_algorithm(RunConfig.parse(state["config"]), config, agent)
     if skills:
-        fold_skill(state["agent"], agent, choose_skill(config, checkpoint.path), skills)
+        fold_skill(
+            state["agent"], agent, choose_skill(config, checkpoint.path, parts.lender), skills
+        )
 
     if whole:
-        _load_all(agent, state, config)
-        for name, addon in parts.learner.addons.items():
-            for key, saved_part in state.get(f"addon.{name}", {}).items():
-                if isinstance(part := getattr(addon, key, None), nn.Module):
-                    _load(part, saved_part, f"addon.{name}.{key}")
+        left_out = _load_all(agent, state, config) + _load_addons(parts.learner.addons, state)
         parts.envs.load_persistent_state(wrappers_only(state["env"]))
         parts.collector.random_until = 0
     else:
         _load_encoder(agent, state["agent"]["policy"], is_trunk)
+        others = [name for name, net in agent.networks().items() if net is not agent.policy]
+        left_out = [
+            "the rest of the policy",
+            *others,
+            *(f"addon.{k}" for k in parts.learner.addons),
+        ]
+    if "env#0" in state["env"]:
+        left_out.append("the env's own state_dict")
     say(f"Starting from the {'weights' if whole else 'encoder'} of {checkpoint.path}.")
+    if left_out:
+        say(f"init_from does not load: {', '.join(left_out)}.")
+
+
+def _load_addons(addons: Mapping[str, Addon], state: dict[str, Any]) -> list[str]:
+    """Each takes the networks of the source's add-on of its class, or of a base or subclass.
+
+    Returns the networks of either run that have no counterpart in the other.
+    """
+    unused, left_out = dict(state["config"]["addon"]), []
+    for name, addon in addons.items():
+        kinds = {other: locate_target(unused[other], f"addon.{other}") for other in unused}
+        related = [
+            k for k in kinds if isinstance(addon, kinds[k]) or issubclass(kinds[k], type(addon))
+        ]
+        source = name if name in related else next(iter(related), None)
+        saved = state[f"addon.{source}"] if unused.pop(source, None) else {}
+        for key, part in addon.parts().items():
+            if isinstance(part, nn.Module) and key in saved:
+                _load(part, saved[key], f"addon.{name}.{key}")
+            elif isinstance(part, nn.Module) and part.state_dict():
+                left_out.append(f"addon.{name}.{key}")
+    return left_out + [f"its addon.{name}" for name in unused]
 
 
 def _check_model(
@@ -103,8 +138,11 @@ def _load_encoder(agent: Agent, saved: dict[str, Any], is_trunk: bool) -> None:
     copy_to_targets(agent.networks().values())
 
 
-def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> None:
-    """A weight keeps its starting value if this run sets another than the source did."""
+def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> list[str]:
+    """A weight keeps its starting value if this run sets another than the source did.
+
+    Returns the parts that the source lacks.
+    """
     theirs, unused = state["config"]["algo"], agent.unused_settings()
     changed = [key for key, value in config.algo.items() if value != theirs.get(key)]
     for key in changed:
@@ -119,11 +157,13 @@ def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> None:
         for name, weight in agent.tensors()
         if key in agent.starting_values and name.endswith(agent.starting_values[key])
     ]
+    left_out = []
     for path, part in agent.learned().items():
         try:
             saved = at(state["agent"], path)
         except (KeyError, IndexError):
-            continue  # The source ran without this part, such as a reward normaliser.
+            left_out.append(".".join(map(str, path)))
+            continue
         if isinstance(part, nn.Module):
             _load(part, saved, ".".join(map(str, path)))
         else:
@@ -132,6 +172,7 @@ def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> None:
         weight.copy_(value)
     for key in dict.fromkeys(key for key, *_ in kept):
         say(f"algo.{key} starts afresh from {config.algo[key]}, as init_from's run set another.")
+    return left_out
 
 
 def _load(network: nn.Module, saved: dict[str, Any], name: str) -> None:

@@ -71,6 +71,10 @@ def plain_model(section: Mapping[str, Any], spec: EnvSpec, hidden: Sequence[int]
     return build_model(around | layers, spec)
 
 
+def normalizes_obs(section: Mapping[str, Any]) -> bool:
+    return _outer_keys(section).normalize_obs
+
+
 def image_shift(section: Mapping[str, Any], spec: EnvSpec) -> int:
     """The most pixels by which a buffer moves an image."""
     return _outer_keys(section).vision.shift_for(_shapes(spec)) if spec.images else 0

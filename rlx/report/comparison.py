@@ -1,7 +1,7 @@
 """Sorts runs into tasks and groups, and scores each group."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
@@ -16,7 +16,7 @@ from rlx.runs.folder import natural_order
 
 MOST_COMPARED = 10  # Of a task's groups, the best are drawn and compared pair by pair.
 _ABOUT_THE_AGENT = {"env.num_envs", "env.frame_stack", "env.images", "env.action_mask"}
-_ABOUT_THE_AGENT |= {"env.observe_last_step", "env.clip_reward"}
+_ABOUT_THE_AGENT |= {"env.observe_last_step", "env.clip_reward", "env.mask_from"}
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class Comparison:
     metric: str
     tasks: list[Section]
     overall: Section | None
+    warnings: Sequence[str] = ()
 
     def sections(self) -> list[Section]:
         return [*self.tasks, self.overall] if self.overall else self.tasks
@@ -75,7 +76,28 @@ def compare(roots: Sequence[Path], metric: str | None = None) -> Comparison:
             scores = np.array([run.score for run in _counted(marked)])
             groups.append(Group(label, marked, [scores] if len(scores) else []))
         tasks.append(_section(title, groups))
-    return Comparison(metric, tasks, _overall(tasks))
+    warnings = [text for run in runs for text in run.warnings]
+    for title, members in by_task.items():
+        warnings += [f"{title}: {text}" for text in _warnings(members, metric)]
+    return Comparison(metric, tasks, _overall(tasks), warnings)
+
+
+def _warnings(runs: Sequence[RunData], metric: str) -> Iterator[str]:
+    """What makes the scores of one task's runs less comparable than their settings show."""
+    if metric.startswith("eval/") and len(runs) > 1 and any(r.scores_training_state for r in runs):
+        yield (
+            "with eval.env_state=train, each run is scored on the state that its own training env "
+            "has reached. If the env has a curriculum, these scores do not compare; "
+            "`rlx eval RUN env_state=fresh` gives ones that do."
+        )
+    versions: dict[str, dict[str, Path]] = defaultdict(dict)
+    for run in runs:
+        for module, checksum in run.code.items():
+            versions[module].setdefault(checksum, run.path)
+    for module, paths in versions.items():
+        if len(paths) > 1:
+            first, second, *_ = paths.values()
+            yield f"the code of {module} differs between runs, such as {first} and {second}."
 
 
 def _is_about_the_task(key: str) -> bool:
@@ -93,10 +115,12 @@ def _split(
             run
         )
     variants = [dict(settings) for settings in by_settings]
+    namesakes = Counter(own[name_key] for own in variants)
+    having = Counter((own[name_key], *item) for own in variants for item in own.items())
     labelled = {}
     for own, members in zip(variants, by_settings.values(), strict=True):
-        namesakes = [other for other in variants if other[name_key] == own[name_key]]
-        telling = sorted(k for k in own if any(other.get(k) != own[k] for other in namesakes))
+        name = own[name_key]
+        telling = sorted(key for key in own if having[name, key, own[key]] < namesakes[name])
         label = " ".join([own[name_key], *(f"{key}={own[key]}" for key in telling)])
         while label in labelled:  # Values with spaces in them can read alike.
             label += "'"

@@ -52,7 +52,12 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
 
     overall = comparison.overall and section(comparison.overall)
     tasks = [section(task) for task in comparison.tasks]
-    return {"metric": comparison.metric, "tasks": tasks, "overall": overall}
+    return {
+        "metric": comparison.metric,
+        "tasks": tasks,
+        "overall": overall,
+        "warnings": list(comparison.warnings),
+    }
 
 
 def _group_json(group: Group) -> dict[str, Any]:
@@ -100,6 +105,7 @@ def _page(comparison: Comparison, figure: bytes) -> str:
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<style>{_STYLE}</style><h1>rlx report</h1>",
         f"<p>{escape(_METHOD.format(metric=comparison.metric))}</p>",
+        *(f"<p><b>Warning:</b> {escape(warning)}</p>" for warning in comparison.warnings),
         f'<img alt="Learning curves against env steps and wall clock" src="{source}">',
         f"<p>{undrawn} more tasks are not drawn.</p>" if undrawn > 0 else "",
     ]

@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,17 @@ import numpy as np
 from rlx.core.protocols import MetricsRow
 from rlx.core.spec import Array
 from rlx.runs.folder import RunFolder, find_runs
-from rlx.utils.errors import UsageError, nearest
-from rlx.utils.nested import dotted
+from rlx.utils.errors import UsageError, nearest, say
+from rlx.utils.imports import targets_in
+from rlx.utils.nested import dotted, without
+from rlx.utils.tagged_json import tagged
 
 # Settings that move no expected result, so that runs which differ only here are seeds of one.
 _INCIDENTAL = {"seed", "preset", "minutes", "device", "threads", "compile", "env.resume"}
 _INCIDENTAL |= {
     "env.workers",
+    "env.seed_scheme",
+    "eval.in_training_env",
     "ray.address",
     "eval.every",
     "eval.episodes",
@@ -26,6 +31,8 @@ _INCIDENTAL |= {
     "eval.video_episodes",
 }
 _INCIDENTAL_SECTIONS = ("log.", "checkpoint.", "wandb.")
+# These tell runs apart only on an env where they matter, so that older runs stay in their group.
+_FOR_SOME_ENVS = {"eval.env_state", "env.mask_from", "env.build_targets"}
 _LAST_PART = 0.75
 
 
@@ -38,6 +45,10 @@ class RunData:
     settings: dict[str, str]  # By dotted key, as text that is the same for equal values.
     is_measured_at_end: bool
     curve: Array  # A row for each measurement: the step, the seconds elapsed, the value.
+    scores_training_state: bool = False  # Whether it has `eval.env_state=train`.
+    depends_on: frozenset[str] = frozenset()  # Those of `_FOR_SOME_ENVS` that are known to matter.
+    code: Mapping[str, str] = field(default_factory=dict)  # The checksums of the user's modules.
+    warnings: tuple[str, ...] = ()
 
     @property
     def score(self) -> float | None:
@@ -49,12 +60,21 @@ def read_runs(roots: Sequence[Path], metric: str | None) -> tuple[list[RunData],
     found = list(find_runs(roots))
     if not found:
         raise UsageError(f"There are no runs in {', '.join(map(str, roots))}.")
-    if metric is None:
-        evaluated = any(float(record["config"]["eval"]["every"]) for _, record in found)
-        chosen = "eval/return" if evaluated else "train/return"
-    else:
-        chosen = metric
-    runs = [_read(folder, record, chosen) for folder, record in found]
+    evaluated = any(dotted(record["config"]).get("eval.every") for _, record in found)
+    chosen = metric or ("eval/return" if evaluated else "train/return")
+    runs = []
+    for folder, record in found:
+        try:
+            runs.append(_read(folder, record, chosen))
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            say(f"Left out {folder.path}: its metrics.jsonl or run.json is damaged ({error!r}).")
+    if not runs:
+        raise UsageError(f"No run in {', '.join(map(str, roots))} can be read.")
+    matters = {(run.settings["env.id"], key) for run in runs for key in run.depends_on}
+    for run in runs:
+        for key in _FOR_SOME_ENVS:
+            if (run.settings["env.id"], key) not in matters:
+                run.settings.pop(key, None)
     if metric is not None and all(run.score is None for run in runs):
         keys = {key for folder, _ in found for row in folder.metrics.last_rows() for key in row}
         raise UsageError(f"No run has logged {metric}.{nearest(metric, keys)}")
@@ -70,7 +90,35 @@ def _read(folder: RunFolder, record: Mapping[str, Any], metric: str) -> RunData:
     # A finished run ends with an evaluation; other values come only as episodes end.
     late_enough = step if metric.startswith("eval/") else _LAST_PART * step
     at_end = len(curve) > 0 and curve[-1, 0] >= late_enough
-    return RunData(folder.path, seed, folder.status(record), step, _settings(record), at_end, curve)
+    settings, env = _settings(record), record["config"]["env"]
+    itemgetter("env.id", "algo.name")(settings)
+    wrappers = [without(w, "_target_") for w in env.get("wrappers") or () if isinstance(w, dict)]
+    has_targets = any(targets_in([without(env, "wrappers"), wrappers]))
+    return RunData(
+        folder.path,
+        seed,
+        folder.status(record),
+        step,
+        settings,
+        at_end,
+        curve,
+        scores_training_state=settings.get("eval.env_state") == "train",
+        depends_on=frozenset(
+            [*record.get("env_depends_on", ()), *["env.build_targets"] * has_targets]
+        ),
+        code=record.get("code", {}),
+        warnings=tuple(_warnings(folder, record)),
+    )
+
+
+def _warnings(folder: RunFolder, record: Mapping[str, Any]) -> Iterator[str]:
+    if not folder.has_intact_record():
+        yield f"{folder.record_file} is damaged or edited, so this run's settings may be wrong."
+    if record.get("metrics_checksum") not in (None, folder.metrics.checksum()):
+        yield f"{folder.metrics.path} is damaged or edited: some rows are missing or changed."
+    for resume in record["resumes"]:
+        if edited := ", ".join(resume.get("edited", ())):
+            yield f"In {folder.path}, the code of {edited} changed at step {resume['step']:,}."
 
 
 def _curve(rows: Iterable[MetricsRow], metric: str) -> Array:
@@ -108,4 +156,4 @@ def _text(value: Any) -> str:
             return repr(float(value)).removesuffix(".0")  # 1e6, 1000000 and "1e6" are one value.
         except (TypeError, ValueError):
             pass
-    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+    return value if isinstance(value, str) else json.dumps(tagged(value), sort_keys=True)

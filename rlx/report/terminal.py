@@ -10,6 +10,7 @@ from rich.text import Text
 from rlx.loggers.console import number
 from rlx.report.comparison import Comparison, Group
 from rlx.report.stats import Estimate
+from rlx.utils.errors import say
 
 HEADERS = ("settings", "seeds", "steps", "mean [95%]", "IQM [95%]", "P(beats top)", "left out")
 
@@ -42,6 +43,12 @@ def print_tables(comparison: Comparison) -> None:
         for row in rows:
             table.add_row(*(Text(_printable(row[index])) for index in used))
         console.print(table)
+    say_warnings(comparison)
+
+
+def say_warnings(comparison: Comparison) -> None:
+    for warning in comparison.warnings:
+        say(f"warning: {_printable(warning)}")
 
 
 def _printable(text: str) -> str:

@@ -5,7 +5,8 @@ import io
 import json
 import pickle
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from rlx.runs.upgrade import upgraded
 from rlx.utils.errors import UsageError
 from rlx.utils.files import (
     durable,
+    file_checksum,
     json_bytes,
     link_or_copy,
     replacing_folder,
@@ -37,7 +39,8 @@ def require_known_format(version: Any, path: Path) -> None:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UsageError(
             f"{path} has format version {version}, and rlx {__version__} reads up to "
-            f"{FORMAT_VERSION}. Upgrade rlx."
+            f"{FORMAT_VERSION}. Upgrade rlx.\nIf this rlx wrote it, the number is damaged, and "
+            f"rlx can do without the file: rm {shlex.quote(str(path))}"
         )
 
 
@@ -46,14 +49,7 @@ class Checkpoint:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            self.manifest: dict[str, Any] = json.loads((path / "manifest.json").read_bytes())
-            require_known_format(self.manifest["format"], path)
-            intact = self.manifest["checksum"] == _manifest_checksum(self.manifest)
-        except (OSError, ValueError, KeyError, TypeError):
-            raise DamagedCheckpoint(path, "manifest.json is missing or unreadable") from None
-        if not intact:
-            raise DamagedCheckpoint(path, "manifest.json does not match its checksum")
+        self.manifest = self._read_manifest()
         self.step: int = self.manifest["step"]
         self.files: dict[str, str] = self.manifest["files"]
         self.segments = {
@@ -63,12 +59,32 @@ class Checkpoint:
         }
         self._known_good: dict[str, tuple[int, int] | None] = {}
 
+    def _read_manifest(self) -> dict[str, Any]:
+        try:
+            manifest: dict[str, Any] = json.loads((self.path / "manifest.json").read_bytes())
+            require_known_format(manifest["format"], self.path / "manifest.json")
+            intact = manifest["checksum"] == _manifest_checksum(manifest)
+        except (OSError, ValueError, KeyError, TypeError):
+            raise DamagedCheckpoint(self.path, "manifest.json is missing or unreadable") from None
+        if not intact:
+            raise DamagedCheckpoint(self.path, "manifest.json does not match its checksum")
+        return manifest
+
+    def damaged_segments(self) -> list[str]:
+        damaged = []
+        for name in self.segments:
+            try:
+                self.verify(name)
+            except DamagedCheckpoint:
+                damaged.append(name)
+        return damaged
+
     def verify(self, *names: str) -> None:
         """Check the named files, or all."""
         for name in names or ("state.pt", *self.segments):
             if not self.is_unchanged(name):
                 try:
-                    intact = _file_checksum(self.path / name) == self.files[name]
+                    intact = file_checksum(self.path / name) == self.files[name]
                 except OSError:
                     raise DamagedCheckpoint(self.path, f"{name} is missing") from None
                 if not intact:
@@ -101,12 +117,19 @@ class Checkpoint:
     def has_buffer(self) -> bool:
         return self.manifest["buffer_rows"] is not None
 
-    def fill(self, storage: RowStorage) -> None:
-        """Load the buffer one segment at a time, so that memory peaks at little more than it."""
+    def fill(self, storage: RowStorage, without: Collection[str] = ()) -> None:
+        """Load the buffer one segment at a time, so that memory peaks at little more than it.
+
+        The rows before a segment that is left out move up, so that the newest keep their numbers.
+        """
         names = sorted(self.segments, key=lambda name: self.segments[name].start)
         # The oldest segment may begin with rows that the table then overwrites, as it did before.
-        storage.seek(self.segments[names[0]].start if names else self.manifest["buffer_rows"][0])
+        start = self.segments[names[0]].start if names else self.manifest["buffer_rows"][0]
+        storage.seek(start + sum(len(self.segments[name]) for name in without))
         for name in names:
+            if name in without:
+                storage.mark_gap()
+                continue
             self.verify(name)
             try:
                 with np.load(self.path / name, allow_pickle=False) as arrays:
@@ -133,7 +156,7 @@ def write_checkpoint(
     with reporting_disk_errors(f"save {path}"), replacing_folder(path) as folder:
         with durable(folder / "state.pt") as file:
             file.write(serialised.getbuffer())
-        files = {"state.pt": _file_checksum(folder / "state.pt")}
+        files = {"state.pt": file_checksum(folder / "state.pt")}
         if storage is not None:
             files |= dict(_write_segments(folder, storage, previous))
         manifest = {
@@ -167,17 +190,12 @@ def _write_segments(
             name = f"buffer-{rows.start}-{rows.stop}.npz"
             with durable(folder / name) as file:
                 np.savez(file, allow_pickle=False, **storage.read(rows))
-            yield name, _file_checksum(folder / name)
+            yield name, file_checksum(folder / name)
 
 
 def _manifest_checksum(manifest: dict[str, Any]) -> str:
     content = {key: value for key, value in manifest.items() if key != "checksum"}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def _file_checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -1,12 +1,14 @@
 """Finds the checkpoint that a user means by a path, and the code that its run needs."""
 
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rlx.runs.checkpoints import Checkpoint
+from rlx.runs.checkpoints import Checkpoint, DamagedCheckpoint
 from rlx.runs.folder import RunFolder
-from rlx.utils.errors import UsageError, nearest
+from rlx.runs.salvage import BestWithin, with_intact_weights
+from rlx.utils.errors import UsageError, nearest, say
 from rlx.utils.imports import search_folder
 
 
@@ -18,29 +20,46 @@ def not_a_run(path: Path) -> UsageError:
     return UsageError(f"{path} is neither a run nor a checkpoint.{hint}")
 
 
+def is_checkpoint(path: Path) -> bool:
+    return (path / "manifest.json").exists() or (path / "state.pt").exists()
+
+
 def find_checkpoint(path: Path, which: int | str = "latest") -> Checkpoint:
     """`which` checkpoint of the run at `path`; or `path` itself, if it is a checkpoint."""
     path = path.expanduser().absolute()
-    if (path / "manifest.json").exists():
+    if is_checkpoint(path):
         if which != "latest":
             raise UsageError(
                 f"{path} is a checkpoint already, so checkpoint={which} has no effect."
             )
-        return Checkpoint(path)
+        return _open(path)
     folder = RunFolder(path)
-    if not folder.exists():
+    if not folder.holds_run():
         raise not_a_run(path)
     if which == "latest":
-        if latest := folder.latest_intact("state.pt"):
+        if latest := folder.latest_weights():
             return latest
-        raise UsageError(f"{path} has no checkpoint yet.")
+        best = f" It has a best policy: rlx eval {shlex.quote(str(path))} checkpoint=best"
+        raise UsageError(f"{path} has no checkpoint yet.{best * folder.best.exists()}")
     choices = {str(step): folder.checkpoint_path(step) for step in folder.steps()}
     choices |= {"best": folder.best} if folder.best.exists() else {}
     if str(which) not in choices:
         names = ["latest", *choices]
         hint = "" if str(which).isdigit() else nearest(str(which), names)
         raise UsageError(f"{path} has no checkpoint '{which}'; it has {', '.join(names)}.{hint}")
-    return Checkpoint(choices[str(which)])
+    return _open(choices[str(which)])
+
+
+def _open(path: Path) -> Checkpoint:
+    try:
+        return with_intact_weights(path)
+    except DamagedCheckpoint as error:
+        owner = RunFolder(path.parent)
+        if path == owner.best and (latest := owner.latest_weights()):
+            best = BestWithin(latest)
+            say(f"{error} Using the copy of the best policy that {latest.path} holds.")
+            return best
+        raise
 
 
 def find_user_code(record: Mapping[str, Any]) -> None:

@@ -18,6 +18,14 @@ ADDED_KEYS = [
     AddedKey("wandb.name", None),
     AddedKey("wandb.job_type", None),
     AddedKey("wandb.upload_best", False),
+    AddedKey("env.build_targets", False),
+    AddedKey("env.index_kwarg", None),
+    AddedKey("env.reset_options", None),
+    AddedKey("env.mask_from", "info"),
+    AddedKey("env.success", "last"),
+    AddedKey("env.seed_scheme", 1),
+    AddedKey("eval.env_state", "train"),
+    AddedKey("eval.in_training_env", False),
 ]
 
 # The `@step` methods of rlx 0.1 that have other names now.

@@ -14,6 +14,7 @@ from rlx.sweeps.task import ERROR_FILE, Task, note_failure
 from rlx.utils.errors import say
 from rlx.utils.machine import DEFAULT_GPU, granted_cpus
 from rlx.utils.processes import is_posix
+from rlx.utils.tagged_json import tagged
 
 POLL_SECONDS = 0.05
 
@@ -35,7 +36,7 @@ class Worker:
         self._relay.start()
         assert self._process.stdin is not None
         with suppress(BrokenPipeError):  # A signal came first; `outcome` will tell.
-            self._process.stdin.write(json.dumps(message).encode() + b"\n")
+            self._process.stdin.write(json.dumps(tagged(message)).encode() + b"\n")
             self._process.stdin.flush()
         self.was_stopped = False
 

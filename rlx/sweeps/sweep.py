@@ -1,6 +1,5 @@
 """A sweep: its record, and the commands that start and resume it."""
 
-import json
 import os
 import shlex
 from collections import Counter
@@ -13,14 +12,13 @@ from typing import Any
 from rlx.config import launchers, overrides
 from rlx.config.compose import Grid
 from rlx.core.run_config import Parallelism
-from rlx.jobs import launch
+from rlx.jobs import launch, user_code
 from rlx.report.comparison import compare
 from rlx.report.terminal import print_tables
 from rlx.runs.checkpoints import FORMAT_VERSION
 from rlx.runs.folder import Folder, RunFolder
-from rlx.runs.lookup import find_user_code
 from rlx.runs.upgrade import upgraded
-from rlx.sweeps import local, remote
+from rlx.sweeps import local, remote, repair
 from rlx.sweeps.progress_table import Entry, ProgressTable
 from rlx.sweeps.task import ERROR_FILE, Task
 from rlx.utils.errors import RunError, UsageError, say
@@ -42,11 +40,11 @@ class SweepFolder(Folder):
 def start(grid: Grid, command: str, is_dry_run: bool) -> None:
     folder, tasks = SweepFolder(grid.folder), _tasks(grid)
     record = new_record(command, tasks, grid.parallel) | {"launcher": grid.launcher}
-    if folder.exists():
+    if folder.has_intact_record():
         record = _same_sweep(folder, record)
     else:
-        for job in grid.jobs:
-            RunFolder(job.folder).require_unused()
+        for task in tasks:
+            _require_unused_or_same(RunFolder(folder.path / task.name), task)
     _check(folder, record)
     for notice in dict.fromkeys(launch.preset_notice(job) for job in grid.jobs if job.tuned):
         say(notice)
@@ -55,8 +53,8 @@ def start(grid: Grid, command: str, is_dry_run: bool) -> None:
 
 def resume(folder: SweepFolder, changes: Sequence[str], is_dry_run: bool) -> None:
     """`changes` go to every job, except those to `jobs` and the launcher."""
-    record = folder.record()
-    find_user_code(record)
+    record = repair.intact_record(folder)
+    user_code.open_stored(record, *(task["values"] for task in record["tasks"]))
     if "hydra/launcher=basic" in changes:
         changes = [change for change in changes if change != "hydra/launcher=basic"]
         record["launcher"] = None
@@ -66,10 +64,12 @@ def resume(folder: SweepFolder, changes: Sequence[str], is_dry_run: bool) -> Non
     record["jobs"] = Parallelism.parse({"jobs": settings["jobs"]}).jobs
     record["launcher"] = settings["hydra"]["launcher"]
     tasks = tasks_of(record)
-    done = [task for task in tasks if task.changed(others).is_finished(folder.path)]
+    done = {task.name for task in tasks if task.changed(others).is_finished(folder.path)}
     if others and done:
         say(f"{len(done)} finished jobs are left as they are. Only a larger steps= extends them.")
-    record["tasks"] = [asdict(task if task in done else task.changed(others)) for task in tasks]
+    record["tasks"] = [
+        asdict(task if task.name in done else task.changed(others)) for task in tasks
+    ]
     _check(folder, record)
     _run_checked(folder, record, is_dry_run)
 
@@ -81,7 +81,7 @@ def new_record(command: str, tasks: Sequence[Task], parallel: int) -> dict[str, 
         "module_folders": module_folders(),
         "jobs": parallel,
         "launcher": None,
-        "tasks": json.loads(json.dumps([asdict(task) for task in tasks])),
+        "tasks": [asdict(task) for task in tasks],
     }
 
 
@@ -93,13 +93,14 @@ def run(folder: SweepFolder, record: dict[str, Any], stop: StopRequest) -> Progr
     """Run the jobs that have not finished. The table holds the final status of each."""
     tasks = tasks_of(record)
     with folder.locked(), closing(ProgressTable(folder.path.name)) as table:
+        repair.discard_damaged_record(folder)
         folder.write_record(record)
-        pending = [task for task in tasks if not task.is_finished(folder.path)]
+        pending = {task.name: task for task in tasks if not task.is_finished(folder.path)}
         for task in tasks:
-            status = "waiting" if task in pending else "finished"
+            status = "waiting" if task.name in pending else "finished"
             table.add(Entry(task.name, task.label, folder.path / task.name, task.budget(), status))
             (folder.path / task.name / ERROR_FILE).unlink(missing_ok=True)
-        messages = {task.name: task.message(folder.path, record) for task in pending}
+        messages = {task.name: task.message(folder.path, record) for task in pending.values()}
         if messages and record["launcher"]:
             remote.run_all(messages, record["launcher"], folder.path, table, stop)
         elif messages:
@@ -146,6 +147,15 @@ def _tasks(grid: Grid) -> list[Task]:
     return tasks
 
 
+def _require_unused_or_same(folder: RunFolder, task: Task) -> None:
+    """A job's run may be there already, if the sweep has lost its record."""
+    if folder.has_intact_record():
+        began_with = folder.record()["started_with"]
+        launch.require_same_config(began_with, task.values, folder, task.overrides)
+    else:
+        folder.require_unused()
+
+
 def _same_sweep(folder: SweepFolder, record: dict[str, Any]) -> dict[str, Any]:
     """The folder's own record, with the new command's way of running it."""
     saved = folder.record()
@@ -161,6 +171,7 @@ def _same_sweep(folder: SweepFolder, record: dict[str, Any]) -> dict[str, Any]:
 def _check(folder: SweepFolder, record: dict[str, Any]) -> None:
     if launcher := record["launcher"]:
         launchers.require_plugin(launcher["_target_"])
+        launchers.check_script_values(launcher, folder.path)
         if record["jobs"] != 1:
             raise UsageError("jobs= has no effect with a launcher, which has its own limits.")
     tasks = tasks_of(record)

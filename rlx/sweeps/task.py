@@ -53,7 +53,8 @@ class Task:
 
     def changed(self, changes: list[str]) -> Self:
         result = replace(self, changes=[*self.changes, *changes])
-        launch.with_changes(self.values, result.changes)
+        if result.changes:
+            launch.with_changes(self.values, result.changes)
         return result
 
     def job(self, parent: Path) -> Job:
@@ -103,7 +104,7 @@ def run_task(message: Mapping[str, Any], stop: StopRequest, began: float) -> int
     os.environ.update(message.get("environment", {}))  # A job from rlx 0.1 may still be queued.
     try:
         find_user_code(message)
-        if folder.exists():
+        if folder.holds_run():
             run = launch.resume(folder.path, task.changes, caller)
         else:
             run = launch.start(task.job(parent), caller)

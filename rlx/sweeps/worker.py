@@ -13,6 +13,7 @@ import time
 from rlx.utils.hangs import killed_if_orphaned
 from rlx.utils.output import discard
 from rlx.utils.signals import StopRequest, catching_signals
+from rlx.utils.tagged_json import untagged
 
 _SECONDS_TO_SAVE = 300  # Once the sweep has died. A job that takes longer is taken to be stuck.
 
@@ -22,7 +23,7 @@ def main() -> int:
     with catching_signals(is_quiet=True) as stop:
         from rlx.sweeps.task import run_task  # Slow, so it comes after the handlers.
 
-        message = json.loads(sys.stdin.readline())
+        message = json.loads(sys.stdin.readline(), object_hook=untagged)
         threading.Thread(target=_stop_with_parent, args=[stop], daemon=True).start()
         with killed_if_orphaned(_SECONDS_TO_SAVE):
             return run_task(message, stop, began)

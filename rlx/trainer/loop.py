@@ -3,19 +3,22 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
+
+import numpy as np
 
 from rlx.core.protocols import Logger, MetricsRow
 from rlx.core.run_config import RunConfig
 from rlx.core.state import snapshot
 from rlx.runs.checkpoints import Checkpoint, write_checkpoint
 from rlx.runs.folder import RunFolder
-from rlx.runs.metrics_file import RowPosition
+from rlx.runs.metrics_file import RowEntry, RowPosition, checksum_of
+from rlx.trainer.best import BestPolicy
 from rlx.trainer.learner import Learner
 from rlx.trainer.stopwatch import Stopwatch
 from rlx.utils.errors import RunError, say
-from rlx.utils.files import remove_folder
 from rlx.utils.signals import StopRequest
 
 _LOSS_CHECK_EVERY = 2000  # Env steps; a diverged run stops even when nothing is logged.
@@ -26,6 +29,9 @@ class Evaluator(Protocol):
 
     def evaluate(self, interrupted: Callable[[], bool], video: Path) -> MetricsRow | None:
         """The scores, or None if interrupted. With `eval.video`, it also writes `video`."""
+
+    def would_cut_episode(self) -> bool:
+        """Whether evaluation uses a training env that is in the middle of an episode."""
 
     def env_snapshot(self) -> dict[str, Any]:
         """The env's spaces and persistent state, which a saved policy needs in order to load."""
@@ -60,7 +66,10 @@ class Trainer:
         # While `step` does not move, as in pretraining, the same intervals count offline updates.
         self._offline_log = Interval(config.log.every)
         self._offline_save = Interval(config.checkpoint.every)
-        self._best: dict[str, Any] | None = None
+        self._best = BestPolicy(folder.best)
+        self._rows: list[RowEntry] | None = []  # All that it has logged. rlx 0.1 kept no such list.
+        self._waiting_since: int | None = None  # The step at which a postponed evaluation was due.
+        self._failure: BaseException | None = None  # Of an evaluation. It is raised after a save.
         self._latest: Checkpoint | None = None
         self._began, self._saved_at = began, time.monotonic()
         self._stopwatch = Stopwatch(began, compiling)
@@ -70,31 +79,60 @@ class Trainer:
 
     def restore(self, checkpoint: Checkpoint, state: dict[str, Any]) -> None:
         """Load a checkpoint into memory. Nothing on disk changes until `rewind_folder`."""
-        storage = self.learner.buffer.storage
-        if storage is not None and checkpoint.has_buffer:
-            checkpoint.fill(storage)
-        elif storage is not None:
-            say(
-                "The checkpoint has no buffer, so the resume is not exact. The loaded policy "
-                "refills it, and replay begins again after as many steps as it first did."
-            )
-        self.learner.load_state_dict(state, with_buffer=storage is None or checkpoint.has_buffer)
+        has_buffer, is_whole = self._restore_buffer(checkpoint)
+        self.learner.load_state_dict(state, with_buffer=has_buffer)
         own = state["trainer"]
         self._log.last, self._eval.last = own["logged_at"], own["evaluated_at"]
         self._save.last = self._check.last = checkpoint.step
         self._offline_log.last = own["paused_at"]
         self._offline_save.last = self.learner.clock.offline_updates
-        self._best, self._latest = own["best"], checkpoint
+        self._best.state, self._waiting_since = own["best"], own.get("waiting_since")
+        self._rows = (
+            [(step, line) for step, line in own["rows"].tolist()] if "rows" in own else None
+        )
+        self._latest = checkpoint if is_whole else None  # Otherwise its rows have moved.
         self._stopwatch.load_state_dict(own)
 
-    def rewind_folder(self) -> None:
-        """Set aside the metrics and checkpoints that are later than the restored state."""
-        self._folder.metrics.rewind(self.last_row)
+    def _restore_buffer(self, checkpoint: Checkpoint) -> tuple[bool, bool]:
+        """Returns whether the buffer's state is to be loaded too, and whether no row is lost."""
+        storage, damaged = self.learner.buffer.storage, checkpoint.damaged_segments()
+        if storage is None:
+            return True, True
+        if not checkpoint.has_buffer or (damaged and len(damaged) == len(checkpoint.segments)):
+            say(
+                f"The checkpoint has no {'whole ' * bool(damaged)}buffer, so the resume is not "
+                "exact. The loaded policy refills it, and replay begins again after as many "
+                "steps as it first did."
+            )
+            return False, False
+        checkpoint.fill(storage, without=damaged)
+        if damaged:
+            lost = sum(len(checkpoint.segments[name]) for name in damaged)
+            say(
+                f"The resume is not exact: the buffer goes on without the {lost:,} rows of "
+                f"{', '.join(damaged)}."
+            )
+        return True, not damaged
+
+    def rewind_folder(self, has_history: bool) -> None:
+        """Set aside the metrics, checkpoints and best policy that are later than the state.
+
+        A fork of a checkpoint that stood alone has no history of metrics.
+        """
+        metrics, last_step = self._folder.metrics, self.last_row[0]
+        metrics.rewind(self.last_row)
+        if self._rows is None or not has_history:
+            self._rows = metrics.entries()
+            if has_history and (step := self._rows[-1][0] if self._rows else 0) < last_step:
+                say(f"{metrics.path} has lost the rows after step {step:,}, up to {last_step:,}.")
+        elif losses := metrics.describe_losses(self._rows):
+            say(losses)
         self._folder.set_aside_after(self.learner.clock.step)
-        if self._best is not None:
-            self._write_best(self._best)
-        elif self._folder.best.exists():
-            remove_folder(self._folder.best)
+        self._best.rewind(has_checkpoint=self._save.last > 0)
+
+    @property
+    def metrics_checksum(self) -> int:
+        return checksum_of(self._rows or ())
 
     @property
     def last_row(self) -> RowPosition:
@@ -119,6 +157,9 @@ class Trainer:
                 self.learner.run_iteration()
                 has_iterated = True
             self.save()
+            if self._failure is not None:
+                say(f"Evaluation failed. The run is saved at step {clock.step:,}.")
+                raise self._failure
         except RunError as error:
             raise RunError(f"{error}\nThis happened at step {clock.step:,} of the run.") from None
         return clock.done and self._log.last == clock.step
@@ -140,7 +181,9 @@ class Trainer:
             "logged_at": self._log.last,
             "evaluated_at": self._eval.last,
             "paused_at": self._offline_log.last,
-            "best": self._best,
+            "best": self._best.state,
+            "waiting_since": self._waiting_since,
+            "rows": np.array(self._rows or [], np.int64),
         } | self._stopwatch.state_dict()
         return self.learner.state_dict() | self._context() | {"trainer": own}
 
@@ -159,8 +202,10 @@ class Trainer:
         )
 
     def _report_if_due(self, stop: StopRequest) -> bool:
-        """Write a metrics row if one is due. False if a signal interrupted that."""
+        """Write a metrics row if one is due. False if a signal or a failure prevented that."""
         learner, step = self.learner, self.learner.clock.step
+        if self._failure is not None:
+            return False
         is_last = learner.clock.done and self._log.last < step
         logs = is_last or self._log.is_due(step)
         evaluates = self._eval.is_due(step) or (is_last and self._eval.every > 0)
@@ -169,49 +214,66 @@ class Trainer:
             has_ended = not learner.is_in_offline_phase
             logs |= self._offline_log.is_due(offline) or (has_ended and self._log.every > 0)
             evaluates |= has_ended and step == 0 and self._eval.every > 0  # After pretraining.
+        if evaluates and not is_last and self._postpones_evaluation():
+            evaluates = False
         if logs or evaluates or self._check.is_due(step + offline):
             learner.check_losses()
             self._check.last = step + offline
         if not (logs or evaluates):
             return True
+        return self._write_row(logs, evaluates, lambda: stop.signal is not None)
 
+    def _postpones_evaluation(self) -> bool:
+        """In the training env, it waits for an episode's end, but no longer than `eval.every`."""
+        clock = self.learner.clock
+        since = clock.step if self._waiting_since is None else self._waiting_since
+        if not self._evaluator.would_cut_episode() or clock.step - since >= self._eval.every:
+            return False
+        self._waiting_since = since
+        # A run cannot be saved in the middle of an iteration, so no signal interrupts this one.
+        clock.between_episodes = partial(self._write_row, False, True, lambda: False)
+        return True
+
+    def _write_row(self, logs: bool, evaluates: bool, interrupted: Callable[[], bool]) -> bool:
+        learner, clock = self.learner, self.learner.clock
         row: MetricsRow = {"updates": learner.agent.updates}
-        row |= {"offline_updates": offline} if offline else {}
+        row |= {"offline_updates": clock.offline_updates} if clock.offline_updates else {}
         with learner.streams.preserved():
             if evaluates:
                 with self._stopwatch.paused():
-                    scores = self._evaluate(stop)
+                    scores = self._evaluate(interrupted)
                 if scores is None:
                     return False
                 row |= scores
             if logs:
-                row |= learner.report() | self._stopwatch.lap(step)
-                self._log.last = step
-            self._offline_log.last = offline
+                row |= learner.report() | self._stopwatch.lap(clock.step)
+                self._log.last = clock.step
+            self._offline_log.last = clock.offline_updates
             row |= self._stopwatch.totals()
-            self._publish({"step": step} | dict(sorted(row.items())))
+            self._publish({"step": clock.step} | dict(sorted(row.items())))
         return True
 
-    def _evaluate(self, stop: StopRequest) -> MetricsRow | None:
-        step = self.learner.clock.step
+    def _evaluate(self, interrupted: Callable[[], bool]) -> MetricsRow | None:
+        step, self.learner.clock.between_episodes = self.learner.clock.step, None
         self.learner.check_weights()
-        scores = self._evaluator.evaluate(lambda: stop.signal is not None, self._folder.video(step))
+        try:
+            scores = self._evaluator.evaluate(interrupted, self._folder.video(step))
+        except (Exception, SystemExit) as error:
+            scores, self._failure = None, error
         if scores is None:
             return None
-        self._eval.last = step
-        if self._best is None or scores["return"] > self._best["return"]:
+        self._eval.last, self._waiting_since = step, None
+        if self._best.is_beaten_by(scores["return"]):
             policy = {"agent": self.learner.agent.state_dict()} | self._context()
-            self._best = snapshot(policy | {"step": step, "return": scores["return"]})
-            self._write_best(self._best)
+            self._best.replace(snapshot(policy | {"step": step, "return": scores["return"]}))
         return {f"eval/{name}": value for name, value in scores.items()}
 
-    def _write_best(self, best: dict[str, Any]) -> None:
-        write_checkpoint(self._folder.best, best["step"], best)
-
     def _publish(self, row: MetricsRow) -> None:
-        self._folder.metrics.append(row)
+        entry = self._folder.metrics.append(row)
+        if self._rows is not None:
+            self._rows.append(entry)
         for logger in self.loggers:
             logger.log(row)
         if self.callback is not None:
             answer = self.callback(dict(row))
-            self.stop_asked_by_callback = answer is not None and not answer
+            self.stop_asked_by_callback |= answer is not None and not answer

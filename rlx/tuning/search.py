@@ -1,9 +1,11 @@
 """Asks Optuna for trials, runs each one's seeds in turn, and tells it how they went."""
 
+import sqlite3
 import statistics
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
@@ -15,6 +17,7 @@ from rlx.config.ranges import Interval, Range
 from rlx.runs.folder import RunFolder
 from rlx.sweeps.pool import POLL_SECONDS, Pool, Worker
 from rlx.sweeps.progress_table import Entry, ProgressTable
+from rlx.sweeps.repair import command_for
 from rlx.sweeps.task import Task
 from rlx.tuning.objectives import Decision, FinalReturn, Objective, Progress, TimeToReach
 from rlx.utils.errors import RunError, UsageError, say
@@ -39,6 +42,7 @@ class Search:
     def __init__(self, study: "Study", table: ProgressTable) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._study, self._table, self._path = study, table, study.folder.path
+        _require_readable(self._path)
         self._storage = optuna.storages.RDBStorage(
             f"sqlite:///{quote(str(self._path / 'study.db'))}"
         )
@@ -175,3 +179,23 @@ def _suggest(trial: optuna.Trial, searched: Range) -> object:
         return trial.suggest_int(name, int(values.low), int(values.high), log=values.log)
     value = trial.suggest_float(name, values.low, values.high, log=values.log)
     return min(max(float(f"{value:.4g}"), values.low), values.high)
+
+
+def _require_readable(folder: Path) -> None:
+    """The trials' runs cannot stand in for the database, which alone knows how they were chosen."""
+    file, answer = folder / "study.db", "it is missing"
+    if not any(folder.glob("trials/*/*/run.json")):
+        return
+    try:
+        if file.exists():
+            with closing(sqlite3.connect(file)) as database:
+                database.execute("SELECT count(*) FROM trials")
+                (answer,) = database.execute("PRAGMA quick_check").fetchone()
+    except sqlite3.DatabaseError as error:
+        answer = str(error)
+    if answer != "ok":
+        command = command_for(folder, folder.with_name(f"{folder.name}-again"))
+        raise UsageError(
+            f"{file} is damaged: {answer}. The trials' runs are whole, and rlx report reads them. "
+            f"To search again, in a new folder: {command}"
+        )

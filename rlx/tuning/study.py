@@ -7,21 +7,23 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
 
 from rlx.config import overrides
 from rlx.config.compose import Job, TrainCommand
 from rlx.config.files import write_config
 from rlx.config.ranges import Range, split_ranges
+from rlx.core.limits import MOST_JOBS
 from rlx.core.run_config import RunConfig
-from rlx.jobs import launch
+from rlx.jobs import launch, user_code
 from rlx.report.comparison import compare
 from rlx.report.terminal import print_tables
 from rlx.runs.checkpoints import FORMAT_VERSION
 from rlx.runs.folder import Folder, RunFolder
-from rlx.runs.lookup import find_user_code
 from rlx.runs.upgrade import old_values, upgraded
-from rlx.sweeps import sweep
+from rlx.sweeps import repair, sweep
 from rlx.sweeps.progress_table import ProgressTable
 from rlx.sweeps.task import Task
 from rlx.utils.errors import UsageError, say
@@ -39,8 +41,8 @@ _MAY_CHANGE = ("trials", "jobs")
 class StudySettings(Settings):
     trials: Count = 30
     seeds: Count = 2
-    jobs: Count = 1
-    rescore: Whole = 5
+    jobs: Annotated[Count, Field(le=MOST_JOBS)] = 1
+    rescore: Annotated[Whole, Field(le=MOST_JOBS // 2)] = 5
     prune: bool = True
     reach: Real | None = None
 
@@ -105,10 +107,11 @@ def start(arguments: Sequence[str]) -> None:
         "base": launch.pinned(base.values),
     }
     folder = StudyFolder(TrainCommand([*flags, *places]).study_folder())
-    if folder.exists():
+    has_files = (folder.path / "study.db").exists() or (folder.path / "best.yaml").exists()
+    if folder.has_intact_record():
         _require_same_study(folder, record)
         record["base"] = folder.record()["base"]
-    elif (folder.path / "study.db").exists() or (folder.path / "best.yaml").exists():
+    elif has_files and not _is_repeated(folder, command):
         raise UsageError(f"{folder.path} holds another study's files. Choose another folder.")
     if base.tuned:
         say(launch.preset_notice(base))
@@ -116,8 +119,8 @@ def start(arguments: Sequence[str]) -> None:
 
 
 def resume(folder: StudyFolder, changes: Sequence[str], is_dry_run: bool) -> None:
-    record = folder.record()
-    find_user_code(record)
+    record = repair.intact_record(folder)
+    user_code.open_stored(record, record["base"])
     own, others = overrides.take(changes, *_MAY_CHANGE)
     if others:
         raise UsageError(f"'{others[0]}' cannot change when a study resumes; trials and jobs can.")
@@ -141,6 +144,15 @@ def _usual_ranges(command: TrainCommand, base: Job, fixed: Sequence[str]) -> lis
             "Give a range, such as 'algo.lr=tag(log,interval(1e-4,1e-2))'."
         )
     return ranges
+
+
+def _is_repeated(folder: StudyFolder, command: TrainCommand) -> bool:
+    """Whether `command` is the one that began the study in a folder whose record is lost."""
+    recorded, now = (
+        [word for word in words if not word.startswith(("hydra.sweep.dir=", "trials=", "jobs="))]
+        for words in (repair.recorded_command(folder.path), shlex.split(command.line))
+    )
+    return recorded == now or (folder.exists() and not recorded)
 
 
 def _require_same_study(folder: StudyFolder, record: dict[str, Any]) -> None:
@@ -177,6 +189,7 @@ def _run_checked(study: Study, is_dry_run: bool) -> None:
     say(f"Study of {settings.trials} trials in {folder.path}")
     with folder.locked(), catching_signals() as stop:
         study.record["module_folders"] = module_folders()
+        repair.discard_damaged_record(folder)
         folder.write_record(study.record)
         with (
             closing(ProgressTable(folder.path.name)) as table,

@@ -2,8 +2,12 @@
 
 import difflib
 import sys
+import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 
 class RlxError(Exception):
@@ -25,6 +29,16 @@ class RunError(RlxError):
 def say(message: str) -> None:
     """Tell the user something, on stderr so that stdout stays parseable."""
     print(f"rlx: {message}", file=sys.stderr, flush=True)
+
+
+def with_progress(items: Sequence[Item], verb: str, noun: str) -> Iterator[Item]:
+    """`items`, with a line every few seconds if going through them takes that long."""
+    said_at = time.monotonic()
+    for done, item in enumerate(items):
+        if time.monotonic() - said_at > 2:
+            said_at = time.monotonic()
+            say(f"{verb} {done:,} of {len(items):,} {noun}.")
+        yield item
 
 
 def report_failure(error: Exception) -> int:

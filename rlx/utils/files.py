@@ -1,10 +1,12 @@
 """Writes that a kill or a power cut cannot leave half done."""
 
+import hashlib
 import json
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
@@ -59,6 +61,12 @@ def replacing_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def set_aside(path: Path, reason: str) -> Path:
+    """Rename a file or folder to a name that rlx ignores, such as `NAME.damaged-1`."""
+    names = (path.with_name(f"{path.name}.{reason}-{number}") for number in count(1))
+    return path.rename(next(name for name in names if not name.exists()))
+
+
 def remove_folder(path: Path) -> None:
     """Renamed first, so that a kill never leaves half a folder under its own name."""
     renamed = path.with_name(f".{path.name}.partial")
@@ -66,16 +74,21 @@ def remove_folder(path: Path) -> None:
     shutil.rmtree(path.rename(renamed))
 
 
-def recover_folders(parent: Path) -> None:
+def recover_folders(parent: Path, name: str = "*") -> None:
     """Finish or undo what `replacing_folder` was doing in `parent` when its process died."""
-    for old in parent.glob(".*.old"):
+    for old in parent.glob(f".{name}.old"):
         path = old.with_name(old.name[1:].removesuffix(".old"))
         if path.exists():
             shutil.rmtree(old)
         else:
             old.rename(path)
-    for partial in parent.glob(".*.partial"):
+    for partial in parent.glob(f".{name}.partial"):
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def link_or_copy(source: str | Path, destination: str | Path) -> None:

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -75,3 +75,12 @@ def locate_target(section: Mapping[str, Any], key: str) -> Any:
     if not isinstance(section.get("_target_"), str):
         raise UsageError(f"{key}._target_ must name a class, as module:Name.")
     return locate(section["_target_"], f"{key}._target_")
+
+
+def targets_in(tree: Any) -> Iterator[str]:
+    """Every `_target_` in a part of a config, however deep."""
+    if isinstance(tree, Mapping) and isinstance(tree.get("_target_"), str):
+        yield tree["_target_"]
+    if isinstance(tree, Mapping | list | tuple):
+        for item in tree.values() if isinstance(tree, Mapping) else tree:
+            yield from targets_in(item)

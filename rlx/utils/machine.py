@@ -45,8 +45,13 @@ def granted_cpus() -> int:
 
 def usable_memory() -> int:
     """Bytes that this process could still take."""
-    own = psutil.Process().memory_info().rss
-    limits = [psutil.virtual_memory().available]
+    process, limits = psutil.Process(), [psutil.virtual_memory().available]
+    used = process.memory_info()
+    own = used.rss
+    if sys.platform == "linux":  # As `ulimit -v` and `ulimit -d` set them.
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (soft := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                limits.append(soft - taken)
     for group in _cgroups("memory"):
         found = _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
         limits += [limit - own for limit in found]

@@ -3,7 +3,7 @@
 import hashlib
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
@@ -33,11 +33,22 @@ class Stream(IntEnum):
     SKILL = 14
 
 
-def derive_seed(seed: int, stream: Stream, *indices: int) -> int:
-    """A 32-bit seed, unrelated to that of any other run seed, stream or index."""
+# The seeds that an env is given.
+_FOR_ENVS = {Stream.TRAIN_EPISODE, Stream.EVAL_EPISODE, Stream.DEMO_EPISODE, Stream.GENERATION}
+_FOR_ENVS |= {Stream.ENV_CREATION}
+
+
+def derive_seed(seed: int, stream: Stream, *indices: int, scheme: int = 2) -> int:
+    """A seed that is unrelated to that of any other run seed, stream or index.
+
+    No run ever trains on an evaluation episode. In scheme 2, evaluation's seeds lie from 2^30 to
+    2^31, and an env's other seeds below. In scheme 1, they are the odd ones of 32 bits.
+    """
     word = int(np.random.SeedSequence(seed, spawn_key=(stream, *indices)).generate_state(1)[0])
-    # Odd for evaluation alone, so that no run ever trains on an evaluation episode.
-    return word | 1 if stream is Stream.EVAL_EPISODE else word & ~1
+    is_evaluation = stream is Stream.EVAL_EPISODE
+    if scheme == 2 and stream in _FOR_ENVS:
+        return is_evaluation * 2**30 + word // 4
+    return word | 1 if is_evaluation else word & ~1
 
 
 def reseed(generator: np.random.Generator, seed: int) -> None:
@@ -82,13 +93,16 @@ def isolated_rngs(seed: int | None = None) -> Iterator[None]:
         set_global_state(outer)
 
 
-def watch_globals() -> Callable[[], bool]:
-    """A function that tells whether anything has drawn from a process-wide stream since now."""
+def has_drawn_since(seed: int) -> bool:
+    """Whether anything has drawn from a process-wide stream since `seed_globals(seed)`.
+
+    This uses the streams up, so call it within `isolated_rngs`.
+    """
 
     def fingerprint() -> tuple[Any, ...]:
-        state = global_state()
-        parts = [*state["numpy"], state.get("torch")]
-        return state["python"], *(p.tobytes() if isinstance(p, np.ndarray) else p for p in parts)
+        torch = sys.modules.get("torch")
+        return random.random(), np.random.rand(), torch and torch.get_rng_state().numpy().tobytes()
 
-    before = fingerprint()
-    return lambda: fingerprint() != before
+    now = fingerprint()
+    seed_globals(seed)
+    return now != fingerprint()

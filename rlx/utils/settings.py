@@ -87,4 +87,6 @@ def _describe(settings: type[BaseModel], fault: Mapping[str, Any], section: str)
     if isinstance(value, Mapping):  # A check across several keys, which names them itself.
         return f"{key}: {reason}" if key else reason
     choices = re.findall(r"'([^']+)'", reason) if fault["type"] == "literal_error" else []
+    if str(value).lower() in ("none", "nil", "~") and fault["type"] != "literal_error":
+        reason += " For no value, write null."
     return f"{key}={value}: {reason}{nearest(str(value), choices)}"

@@ -40,7 +40,8 @@ def test_best_holds_the_highest_scoring_evaluation():
 
 def test_an_env_with_other_kwargs_keeps_its_own_state_and_says_so(monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "docs" / "examples")
-    train("sac", "env=corridor:Corridor")
+    corridor = "env=corridor:Corridor eval.env_state=train"
+    train("sac", corridor)
     assert "constructor's state" not in capsys.readouterr().err
-    train("sac", "env=corridor:Corridor eval.env.kwargs.length=5", folder="other")
+    train("sac", corridor, "eval.env.kwargs.length=5", folder="other")
     assert capsys.readouterr().err.count("constructor's state") == 1

@@ -46,7 +46,6 @@ def test_a_bad_value_is_named_without_a_traceback(kwargs, status, message, cli):
         ("env=tests.toys:Spaces env.kwargs.lenght=3", "no 'lenght'. Did you mean 'length'"),
         ("env=Pendulum env.kwargs.gg=3", "no 'gg'. Did you mean 'g'"),
         (FAULTY, "required positional argument: 'fault'"),
-        ("env.wrappers=[gymnasium.wrappers.NormalizeObservation]", "model.normalize_obs=true"),
         ("env.wrappers=[gymnasium.wrappers.Autoreset]", "Remove the Autoreset wrapper"),
         ("env.wrappers=[tests.toys:Unsavable]", "level is a object, which a checkpoint cannot"),
         ("env.wrappers=[tests.toys:Curiculum]", "Did you mean 'Curriculum'"),

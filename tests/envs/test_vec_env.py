@@ -50,6 +50,12 @@ class VectorCartPole:
     def persistent_state(self):
         return {}
 
+    def unsaved_state(self):
+        return []
+
+    def has_mask_outside_info(self):
+        return False
+
     def state_dict(self):
         return {}
 

@@ -163,7 +163,7 @@ def test_no_pickle_is_loaded_even_with_valid_checksums(pattern):
     else:
         np.savez(file, reward=np.array([Trap()]))
     manifest = Checkpoint(folder).manifest
-    manifest["files"][file.name] = checkpoints._file_checksum(file)
+    manifest["files"][file.name] = files.file_checksum(file)
     manifest["checksum"] = checkpoints._manifest_checksum(manifest)
     (folder / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(rlx.UsageError, match="holds more than plain"):

@@ -93,6 +93,8 @@ class Episodes:
             pixels = rng.uniform(space.low.astype(float), space.high.astype(float), shape)
             dtype = np.uint8 if space.dtype == np.uint8 else np.float32
             return (pixels.round() if image.is_integer else pixels).astype(dtype)
+        if statistics := self._module.standardization:
+            return (statistics.mean + statistics.std * rng.normal(size=shape)).astype(np.float32)
         # Bounds are often huge, so sample near 0.
         centre = np.clip(0, space.low, space.high)
         return np.clip(centre + rng.normal(size=shape), space.low, space.high).astype(np.float32)

@@ -1,6 +1,7 @@
 """A policy with its observation and action conversions, in exportable tensor operations."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from rlx.core.batch import obs_from
 from rlx.core.spec import LAST_STEP, MASK, SKILL, Array
 from rlx.envs.actions import Choices, Scaled
 from rlx.envs.adapter import SpaceAdapter
+from rlx.envs.normalizers import Standardization
 from rlx.envs.spaces import Path, at, name_of, nest, ordered_leaves
 from rlx.nn.actions import encoded
 from rlx.nn.policies import StatefulPolicy
@@ -24,9 +26,14 @@ class Standalone(nn.Module):
     policy's own state, and then the last action.
     """
 
-    def __init__(self, policy: nn.Module, adapter: SpaceAdapter) -> None:
+    def __init__(
+        self,
+        policy: nn.Module,
+        adapter: SpaceAdapter,
+        standardization: Standardization | None = None,
+    ) -> None:
         super().__init__()
-        self.policy, self.adapter = policy, adapter
+        self.policy, self.adapter, self.standardization = policy, adapter, standardization
         self.inputs = ordered_leaves(adapter.observation_space)
         self.outputs = ordered_leaves(adapter.action_space)
         self._own_size = policy.state_size if isinstance(policy, StatefulPolicy) else 0
@@ -67,6 +74,11 @@ class Standalone(nn.Module):
         space, image = self.inputs[path], self.adapter.reader.images.get(path)
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             return value - torch.tensor(np.asarray(space.start, np.int64))
+        if self.standardization:
+            mean, std, low, high = (
+                torch.tensor(array, dtype=torch.float32) for array in astuple(self.standardization)
+            )
+            value = torch.minimum(torch.maximum((value - mean) / std, low), high)
         if image is None:
             return value
         leading = value.shape[: value.ndim - len(space.shape)]

@@ -22,7 +22,8 @@ _CHECKED_BATCHES = (1, 64)
 
 def export_policy(saved: SavedAgent, out: Path) -> list[str]:
     """Nothing is written unless the check passes. Returns a line for each input and output."""
-    live, module = TrainedPolicy(saved), Standalone(saved.agent.policy, saved.adapter).eval()
+    live = TrainedPolicy(saved)
+    module = Standalone(saved.agent.policy, saved.adapter, saved.standardization).eval()
     example = Episodes(module, 3).inputs(0)
     obs, keywords = _arguments(module, example)
     batch, shapes = torch.export.Dim("batch"), torch.export.ShapesCollection()

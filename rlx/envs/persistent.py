@@ -1,0 +1,91 @@
+"""What an env and its wrappers keep from one episode to the next, such as a curriculum."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.utils.env_checker import data_equivalence
+
+from rlx.core.state import snapshot
+from rlx.envs.normalizers import SavedStatistics, lacks_state_dict
+from rlx.envs.spaces import Env, layers
+from rlx.utils.errors import UsageError
+
+
+class PersistentState:
+    """The `state_dict` of each layer that has one, under keys such as `env#0` and `Wrapper#0`."""
+
+    def __init__(self, env: Env) -> None:
+        self._parts: dict[str, Any] = {}
+        all_layers, seen = list(layers(env)), Counter[str]()
+        for depth, layer in enumerate(all_layers):
+            kind = type(layer).__name__
+            part: Any = layer
+            if hasattr(type(layer), "state_dict") != hasattr(type(layer), "load_state_dict"):
+                raise UsageError(f"{kind} needs both state_dict and load_state_dict, or neither.")
+            if lacks_state_dict(layer):
+                part = SavedStatistics(layer, all_layers[:depth])
+                kind = part.kind
+            if hasattr(type(part), "state_dict"):
+                kind = "env" if layer is all_layers[-1] else kind
+                self._parts[f"{kind}#{seen[kind]}"] = part
+                seen[kind] += 1
+
+    def read(self) -> dict[str, Any]:
+        return {key: snapshot(part.state_dict(), key) for key, part in self._parts.items()}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        for key, part in self._parts.items():
+            if key in state:
+                part.load_state_dict(snapshot(state[key]))
+
+    def normalizers(self, reset: Callable[[], None]) -> set[str]:
+        """The keys of the wrappers whose state the policy needs as it was in training.
+
+        Where a wrapper's class does not tell, this calls `reset` to see what it does.
+        """
+        return {
+            key for key, part in wrappers_only(self._parts).items() if self._is_one(part, reset)
+        }
+
+    def _is_one(self, part: Any, reset: Callable[[], None]) -> bool:
+        if hasattr(type(part), "normalizes"):
+            return bool(part.normalizes)
+        is_named_so = "normali" in type(part).__name__.lower()
+        if is_named_so or isinstance(part, SavedStatistics | gym.ObservationWrapper):
+            return True
+        before = self.read()
+        changes_observations = _changes_first_observation(part, reset)
+        self.load(before)
+        return changes_observations
+
+
+def wrappers_only(persistent_state: Mapping[str, Any]) -> dict[str, Any]:
+    """The wrappers' part of a persistent state. It still applies when the inner env is another."""
+    return {key: state for key, state in persistent_state.items() if not key.startswith("env#")}
+
+
+def _changes_first_observation(wrapper: Any, reset: Callable[[], None]) -> bool:
+    seen: list[tuple[Any, Any]] = []  # Each observation and its copy, from the inside out.
+
+    def recording(method: Callable[..., Any]) -> Callable[..., Any]:
+        def recorded(*args: Any, **kwargs: Any) -> Any:
+            result = method(*args, **kwargs)
+            seen.append((result[0], copy.deepcopy(result[0])))
+            return result
+
+        return recorded
+
+    pair = wrapper, wrapper.env
+    for layer in pair:
+        layer.reset = recording(layer.reset)
+    try:
+        reset()
+    finally:
+        for layer in pair:
+            del layer.reset
+    (inner, inner_copy), (outer, outer_copy) = seen[0], seen[-1]
+    # A new object counts too: statistics that have seen nothing yet may leave the values alone.
+    return outer is not inner or not data_equivalence(inner_copy, outer_copy, exact=True)
