@@ -47,7 +47,10 @@ def train(*arguments: str, callback: Callable[[dict[str, float]], Any] | None = 
 
 
 def load(path: str | os.PathLike[str], checkpoint: int | str = "latest") -> TrainedPolicy:
-    """The policy of a run, on the CPU. `checkpoint` is "latest", "best" or a step."""
+    """The policy of a run, on the CPU. `checkpoint` is "latest", "best" or a step.
+
+    This imports modules that the run's config names, so load only runs that you trust.
+    """
     from rlx.jobs.policy import SavedAgent, TrainedPolicy
 
     return TrainedPolicy(SavedAgent(Path(path), checkpoint))

@@ -235,7 +235,7 @@ class OneWorld(Steps):
 
     def close(self):
         if self.disconnects:
-            self.world.clear()
+            del self.world["t"]
 
 
 class FailsInEvaluation(Steps):

@@ -49,7 +49,7 @@ rlx resume PATH [KEY=VALUE...]
 
 Continues the run in PATH from its latest checkpoint. PATH may also be a checkpoint's folder; one
 older than the latest forks a new run. steps=2e6 extends a run. An override that cannot take effect
-is refused.
+is refused. hydra.run.dir=DIR forks into DIR, and leaves PATH as it is.
 
 If PATH is a sweep, finished jobs are skipped, and the overrides go to every job; jobs=N may change.
 If it is a study, trials= and jobs= may change.""",
@@ -88,14 +88,14 @@ rlx collect RUN [KEY=VALUE...]
   episodes=20
   skill=N                    of a DIAYN run; by default the episodes cycle through all
   checkpoint=latest          or best, or a step
-  seed=0  deterministic=true  max_steps=1000
+  seed=0  deterministic=true  max_steps=1000  env_state=fresh
                              each defaults to the run's own setting for evaluation
   env.kwargs.NAME=VALUE      env settings that differ from training's""",
     "eval": """\
 rlx eval RUN [KEY=VALUE...] [--json]
 
   checkpoint=latest          or best, or a step
-  episodes=10  seed=0  deterministic=true  max_steps=1000
+  episodes=10  seed=0  deterministic=true  max_steps=1000  env_state=fresh
                              each defaults to the run's own setting
   env.kwargs.NAME=VALUE      env settings that differ from training's
   video=true                 record one episode, or video_episodes=N, to RUN/videos or out=FILE
@@ -109,6 +109,13 @@ rlx list [algos|envs|runs] [--json]
   envs                       the registered envs, and which have tuned presets
   runs [FOLDER...]           each run under outputs/ or FOLDER, with its status and score""",
 }
+
+
+_TRUST = """
+
+A stored config names Python modules, which this command imports and runs. It lists those that are
+not rlx's first. Use only runs that you trust as you would their code."""
+COMMANDS |= {name: COMMANDS[name] + _TRUST for name in ("resume", "eval", "export", "collect")}
 
 
 def split_paths(arguments: list[str]) -> tuple[list[Path], list[str]]:

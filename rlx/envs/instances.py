@@ -3,8 +3,8 @@
 Some envs hold a device, and some drive one simulator through module-level calls.
 """
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def find_conflict(first: EnvConfig, second: EnvConfig, second_index: int) -> str
 
 
 def _test(first: EnvConfig, second: EnvConfig, second_index: int) -> str | None:
-    with closing(_runner(first, 0)) as ours:
+    with _open(first, 0) as ours:
         # An env that cannot be replayed, such as a robot, must not be moved for a test.
         steps = _STEPS if first.resume == "replay" else 0
         initial, failures = ours.persistent.read(), list[Exception]()
@@ -76,14 +76,20 @@ def _test(first: EnvConfig, second: EnvConfig, second_index: int) -> str | None:
 
 
 def _use(config: EnvConfig, index: int, steps: int) -> None:
-    with closing(_runner(config, index)) as runner:
+    with _open(config, index) as runner:
         _play(runner, 2, steps + 1 if steps else 0, lambda: None)
 
 
-def _runner(config: EnvConfig, index: int) -> EpisodeRunner:
+@contextmanager
+def _open(config: EnvConfig, index: int) -> Iterator[EpisodeRunner]:
     options = prepared(config.reset_options, "env.reset_options", config.build_targets)
     settings = ObsSettings(1, config.images, has_mask=False, shows_last_step=False)
-    return EpisodeRunner(make_env(config, 0, index), settings, config.id, options)
+    runner = EpisodeRunner(make_env(config, 0, index), settings, config.id, options)
+    try:
+        yield runner
+    finally:
+        with suppress(Exception):  # The other instance may have closed their simulator.
+            runner.close()
 
 
 def _play(runner: EpisodeRunner, seed: int, steps: int, meanwhile: Callable[[], None]) -> int:

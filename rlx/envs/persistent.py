@@ -1,6 +1,7 @@
 """What an env and its wrappers keep from one episode to the next, such as a curriculum."""
 
 import copy
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -53,7 +54,7 @@ class PersistentState:
     def _is_one(self, part: Any, reset: Callable[[], None]) -> bool:
         if hasattr(type(part), "normalizes"):
             return bool(part.normalizes)
-        is_named_so = "normali" in type(part).__name__.lower()
+        is_named_so = re.search("normali[sz]", type(part).__name__.lower())
         if is_named_so or isinstance(part, SavedStatistics | gym.ObservationWrapper):
             return True
         before = self.read()
