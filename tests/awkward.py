@@ -89,6 +89,15 @@ class Centred(Toll):
         return np.subtract(obs, self.count - 1), info
 
 
+class HeadStart(Toll):
+    """A curriculum that changes the first observation, because it moves the env."""
+
+    def reset(self, *, seed=None, options=None):
+        _, info = super().reset(seed=seed, options=options)
+        self.unwrapped.t = 1
+        return [1], info
+
+
 class DeclaredToll(Toll):
     normalizes = True
 
@@ -306,20 +315,24 @@ class Driving(gym.Env):
     observation_space = Dict(achieved_goal=Box(-99, 99, (1,)), desired_goal=Box(-99, 99, (1,)))
     action_space = Box(-1, 1, (1,))
 
-    def __init__(self, extra):
-        self.extra = extra
+    def __init__(self, extra, sparse=False):
+        self.extra, self.sparse = extra, sparse
 
     def reset(self, *, seed=None, options=None):
         self.t, self.at = 0, np.zeros(1, np.float32)
         return {"achieved_goal": self.at, "desired_goal": [0.3]}, {}
 
     def step(self, action):
+        before = self.compute_reward(self.at, 0.3, {})
         self.t, self.at = self.t + 1, action
         reward = self.compute_reward(self.at, 0.3, {})
         reward = {
             "crash": reward - 100 * (self.t == 17),
             "time": reward - 0.25,
             "effort": reward - 0.01 * self.t,
+            "progress": 2 * reward - before,
+            "force": reward - 0.1 * float(action[0]) ** 2,
+            "distance": reward - abs(self.at[0] - 0.3),
             "factor": 0.1 * reward,
             "arrival": reward + 10 * (reward > -0.2),
             "info": -abs(self.at[0] - 0.3),
@@ -328,4 +341,5 @@ class Driving(gym.Env):
         return obs, reward, self.t == 17, False, {}
 
     def compute_reward(self, achieved, desired, info):
-        return -float(np.abs(achieved - desired).sum()) * (self.extra != "info")
+        distance = float(np.abs(achieved - desired).sum()) * (self.extra != "info")
+        return -float(distance > 0.001) if self.sparse else -distance

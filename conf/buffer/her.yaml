@@ -3,3 +3,4 @@ capacity: 1_000_000
 n_step: 1
 strategy: future
 relabel: 0.8
+other_rewards: auto

@@ -1,13 +1,12 @@
 """Hindsight experience replay (HER; Andrychowicz et al. 2017): relabels with achieved goals."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlx.buffers import other_rewards
 from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.windows import Windows
 from rlx.core.protocols import Goals
@@ -17,9 +16,9 @@ from rlx.utils.transfers import to_device
 
 _ACHIEVED, _DESIRED = "next_obs/achieved_goal", "next_obs/desired_goal"
 HOST_FIELDS = (_ACHIEVED, _DESIRED)  # The env's functions take them as NumPy arrays.
-_FIRST_CHECK = (
-    128  # Transitions. The rewards are checked again each time that their number doubles.
-)
+OTHER_REWARD = "other_reward"  # A field of the storage.
+# In transitions. The rewards are checked again each time that their number doubles.
+_FIRST_CHECK, _LAST_REFUSAL, _MOST_CHECKED = 128, 512, 20_000
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,9 @@ class NewGoals:
 
 
 class Hindsight:
-    """A reward is `compute_reward` plus a rest, such as a collision penalty, which any goal keeps.
+    """It needs no saved state, because it finds each episode's start and end in the storage.
 
-    Only those rests are saved. Each episode's start and end are found in the storage.
+    `mode` is `buffer.other_rewards`.
     """
 
     def __init__(
@@ -47,6 +46,7 @@ class Hindsight:
         goals: Goals,
         strategy: str,
         share: float,
+        mode: str | None,
         rng: np.random.Generator,
     ) -> None:
         self._storage, self._goals, self._strategy, self._share = storage, goals, strategy, share
@@ -55,8 +55,11 @@ class Hindsight:
         self._first, self._last = np.empty((2, storage.cells), np.int64)
         self._current = np.zeros(storage.num_envs, np.int64)  # Each env's latest first transition.
         self._known_until = 0
-        self._rests = np.zeros(storage.cells, np.float32)
-        self._has_seen_rest = False
+        # The part of each cell's reward that does not depend on the goal. Checkpoints hold that of
+        # the run's own storage, since it cannot be computed again once a curriculum has moved on.
+        self._others = storage.host.get(OTHER_REWARD, np.zeros(storage.cells, np.float32))
+        self._mode, self._disagreements = mode, 0
+        self._has_seen_other = self._has_warned = False
         self._has_seen_termination = False
 
     def relabel(self, start: Array, window: Windows) -> NewGoals:
@@ -68,7 +71,9 @@ class Hindsight:
         steps = rows[which], offset
         cells = window.cells[steps]
         achieved, desired = self._goal(_ACHIEVED, cells), goals[which]
-        window.reward[steps] = self._goals.reward(achieved, desired) + self._rests[cells]
+        window.reward[steps] = self._goals.reward(achieved, desired)
+        if self._mode:
+            window.reward[steps] += self._others[cells]
         if self._goals.decides_termination:
             # An end that the old goal does not explain, such as a fall, holds for any goal.
             ended = window.terminated[steps]
@@ -120,73 +125,66 @@ class Hindsight:
                     "This env terminates, and has no compute_terminated, so buffer=her keeps its "
                     "terminations under any goal. If reaching the goal ends an episode, define it."
                 )
+        if self._mode == "drop" or (self._mode is None and held.stop - count >= _LAST_REFUSAL):
+            return
         self._split_rewards(cells)
         checks_now, checks_before = (
             (stop // _FIRST_CHECK).bit_length() for stop in (held.stop, held.stop - count)
         )
-        if checks_now > checks_before:
-            self._check_rests(origin)
-
-    def state_dict(self) -> dict[str, Any]:
-        held = self._storage.transitions()
-        rests = self._rests[self._cells_of(held)]
-        return {
-            "held": [held.start, held.stop],
-            "at": np.flatnonzero(rests),
-            "values": rests[rests != 0],
-        }
-
-    def load_state_dict(self, state: Mapping[str, Any] | None) -> None:
-        """rlx 0.1 saved no state, and a damaged buffer has lost some rows."""
-        held = self._storage.transitions()
-        if state and state["held"] == [held.start, held.stop]:
-            self._rests[self._cells_of(held)[state["at"]]] = state["values"]
-        else:
-            self._split_rewards(self._cells_of(held))
+        if checks_now > checks_before and self._mode != "keep" and not self._has_warned:
+            self._check_others(origin, may_refuse=held.stop - count < _LAST_REFUSAL)
 
     def _cells_of(self, numbers: range) -> Array:
         return np.arange(numbers.start, numbers.stop) % self._storage.cells
 
     def _split_rewards(self, cells: Array) -> None:
-        reward = self._storage.host["reward"][cells]
-        computed = self._goals.reward(self._goal(_ACHIEVED, cells), self._goal(_DESIRED, cells))
-        # Goals are stored in float32, so the computed reward may differ by rounding.
-        rests = np.where(np.isclose(computed, reward, 1e-3, 1e-4), 0, reward - computed)
-        self._rests[cells] = rests
-        if not self._has_seen_rest and rests.any():
-            self._has_seen_rest = True
+        held = self._storage.transitions()
+        pool = self._goal(_ACHIEVED, self._cells_of(held[:: max(1, len(held) // 8)]))
+        goals = self._goal(_ACHIEVED, cells), self._goal(_DESIRED, cells)
+        others, count = other_rewards.split(
+            self._goals, self._storage.host["reward"][cells], *goals, pool
+        )
+        self._others[cells] = others
+        self._disagreements += count
+        if self._mode and not self._has_seen_other and others.any():
+            self._has_seen_other = True
             say(
                 f"A reward differs from compute_reward(achieved_goal, desired_goal, {{}}) by "
-                f"{rests[rests != 0][0]:.4g}. buffer=her keeps such differences under any goal."
+                f"{others[others != 0][0]:.4g}. buffer=her keeps such differences under any goal."
             )
 
-    def _check_rests(self, origin: str) -> None:
-        cells = self._cells_of(self._storage.transitions())
-        rests = self._rests[cells].astype(np.float64)
-        if not rests.any():
+    def _check_others(self, origin: str, may_refuse: bool) -> None:
+        """Late in a run, it only warns. By then a good policy ties most things to the goal."""
+        storage, envs = self._storage, self._storage.num_envs
+        cells = self._cells_of(storage.transitions()[-_MOST_CHECKED:])
+        if not (self._disagreements or self._others[cells].any()):
             return
-        achieved = self._goal(_ACHIEVED, cells[:_FIRST_CHECK])
-        computed = self._storage.host["reward"][cells] - rests
-        if reason := _why_tied_to_goal(computed, rests, self._goals.reward(achieved, achieved)):
-            raise UsageError(
-                "buffer=her: compute_reward(achieved_goal, desired_goal, {}) does not give the "
-                f"rewards that {origin}, and {reason}. All that depends on the goal must come "
-                "from compute_reward, without info. A wrapper that changes rewards or goals needs "
-                "its own compute_reward."
-            )
-
-
-def _why_tied_to_goal(computed: Array, rests: Array, at_goal: Array) -> str | None:
-    """Evidence that `rests` depend on the goal. `at_goal` has the rewards for reached goals."""
-    differs, is_constant = rests != 0, np.allclose(computed, computed[0], atol=1e-4)
-    if is_constant and np.allclose(at_goal, computed[0], atol=1e-4):
-        return "it is the same whether or not the goal is reached"
-    if is_constant and np.allclose(rests, rests[0], atol=1e-4):
-        return "the difference may be a factor as well as a constant"
-    if is_constant or differs.sum() < 5:
-        return None
-    ours, others = computed[differs], computed[~differs]
-    is_apart = len(others) and (ours.min() > others.max() or ours.max() < others.min())
-    # Very large for a scaled reward, and for a bonus on reaching the goal.
-    correlation = np.corrcoef(computed, rests)[0, 1] if rests.std() > 1e-4 else 0
-    return "the difference follows the goal" if is_apart or abs(correlation) > 0.9 else None
+        achieved, desired = (self._goal(k, cells).astype(float) for k in (_ACHIEVED, _DESIRED))
+        has_before = ~storage.host["first"][cells] & (np.arange(len(cells)) >= envs)
+        before = achieved.copy()
+        before[has_before] = achieved[np.flatnonzero(has_before) - envs]
+        distances = [
+            np.linalg.norm((x - desired).reshape(len(cells), -1), axis=1)
+            for x in (before, achieved)
+        ]
+        reached = self._goal(_ACHIEVED, cells[:_FIRST_CHECK])
+        reason = other_rewards.why_tied_to_goal(
+            storage.host["reward"][cells],
+            self._others[cells],
+            self._goals.reward(reached, reached),
+            np.column_stack(distances),
+            self._disagreements if may_refuse else 0,
+        )
+        if reason is None:
+            return
+        message = (
+            "buffer=her: compute_reward(achieved_goal, desired_goal, {}) does not give the "
+            f"rewards that {origin}, and {reason}. All that depends on the goal must come from "
+            "compute_reward, without info. A wrapper that changes rewards or goals needs its own "
+            "compute_reward. If the difference does not depend on the goal, set "
+            "buffer.other_rewards=keep."
+        )
+        if may_refuse:
+            raise UsageError(message)
+        self._has_warned = True
+        say(message)

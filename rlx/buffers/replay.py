@@ -40,6 +40,9 @@ class ReplayConfig(Settings):
     """With HER: where in the episode a new goal comes from."""
     relabel: Fraction | None = None
     """With HER: the share of sampled transitions that get a new goal."""
+    other_rewards: Annotated[Literal["auto", "keep", "drop"], AnyCase] | None = None
+    """With HER: whether to keep what a step paid beyond `compute_reward`. `auto` does, and checks.
+    """
     demo_bonus: NonNegative | None = None
     """With priorities: added to the priority of each demonstration."""
     refresh_every: Count | None = None
@@ -53,6 +56,8 @@ class ReplayConfig(Settings):
             self.refuse_set("uniform replay", "refresh_every")
         if (self.strategy is None) != (self.relabel is None):
             raise ValueError("strategy and relabel go together; buffer=her sets both")
+        if self.strategy is None:
+            self.refuse_set("replay without HER", "other_rewards")
         return self
 
 
@@ -75,6 +80,8 @@ class Replay:
             size += spec.num_envs * (9 + 8 * carry_size // sequences.stride)
         home = placement(length * size, self._device)
         extra = {"bonus": np.zeros(spec.num_envs, np.float32)} if spec.has_bonus else {}
+        if config.other_rewards in ("auto", "keep"):
+            extra[hindsight.OTHER_REWARD] = np.zeros(spec.num_envs, np.float32)
         on_host = (*extra, *(hindsight.HOST_FIELDS if goals else ()))
         self.storage = ReplayStorage(
             spec, length, home, on_host, carry_size, extra, context.has_breaks
@@ -85,7 +92,7 @@ class Replay:
             relabeller = None
             if goals and config.strategy and config.relabel is not None:
                 relabeller = hindsight.Hindsight(
-                    storage, goals, config.strategy, config.relabel, self._rng
+                    storage, goals, config.strategy, config.relabel, config.other_rewards, self._rng
                 )
             return BatchBuilder(storage, relabeller, config.n_step, data_spec, context)
 
@@ -122,6 +129,8 @@ class Replay:
         self._latest: tuple[tuple[Tensor, ...], Batch] | None = None
 
     def add(self, chunk: Columns) -> None:
+        if self._own.hindsight:  # It fills this field in.
+            chunk = chunk | {hindsight.OTHER_REWARD: np.zeros_like(chunk["reward"])}
         self.storage.append(self._sequences.annotate(chunk) if self._sequences else chunk)
         if self._own.hindsight:
             self._own.hindsight.add_newest(chunk["first"].size)
@@ -200,16 +209,13 @@ class Replay:
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"served": self._served, "learns_from": self._learns_from}
         priorities = {"priorities": self._priorities.state_dict()} if self._priorities else {}
-        state |= {"hindsight": self._own.hindsight.state_dict()} if self._own.hindsight else {}
         return state | priorities | {"rng": self._rng.bit_generator.state}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._served, self._learns_from = state["served"], state["learns_from"]
         self._rng.bit_generator.state = state["rng"]
         if self._priorities:
-            self._priorities.load_state_dict(state["priorities"])
-        if self._own.hindsight:
-            self._own.hindsight.load_state_dict(state.get("hindsight"))
+            self._priorities.load_state_dict(state["priorities"], state.get("rows_moved", False))
 
 
 def _check_fit(config: ReplayConfig, data_spec: DataSpec, context: BufferContext) -> None:

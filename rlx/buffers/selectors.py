@@ -84,9 +84,9 @@ class Priorities:
         self._admit_new()
         return {"top": self._top, "weights": self._tree.weights[self._in_use()]}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], rows_moved: bool = False) -> None:
         self._top, cells, weights = state["top"], self._in_use(), state["weights"]
-        if len(cells) == len(weights):
+        if not rows_moved:
             self._tree.set(cells, weights)
             self._known_until = self._storage.transitions().stop
         else:  # Rows were lost to damage, so all the others count as new.

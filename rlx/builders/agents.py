@@ -157,5 +157,6 @@ def _check_actions(name: str, kind: type[Agent], action: ActionSpec) -> None:
     if action.unbounded and "unbounded" not in kind.actions:
         raise UsageError(
             f"algo={name} squashes actions into their bounds, and {action.unbounded[0]} has an "
-            "infinite one. Give the action space finite bounds, or use algo=ppo."
+            "infinite one. Give the action space finite bounds, or use algo=ppo. If the env is "
+            "wrapped in ClipAction, which hides its bounds, remove that."
         )

@@ -16,6 +16,7 @@ from rlx.core.run_config import RunConfig
 from rlx.demos.steps import RequiredFields
 from rlx.envs.adapter import SpaceAdapter
 from rlx.envs.evaluation import Lender
+from rlx.envs.normalizers import Standardization, require_same_standardization
 from rlx.envs.vec_env import VecEnv
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import UsageError, say
@@ -90,6 +91,13 @@ def read_sources(
 ) -> OfflineData | None:
     storage = None
     if config.demos is not None:
+        has_statistics = config.teacher or config.init_from
+        if Standardization.saved_in(envs.persistent_state()) and not has_statistics:
+            raise UsageError(
+                "Demonstrations do not hold the statistics of NormalizeObservation. Record them "
+                "without that wrapper, and use model.normalize_obs=true. Or take the statistics "
+                "from the run that they were collected from, with init_from=RUN."
+            )
         needs_outcomes = is_buffered and data_spec.uses_reward
         relabels = needs_outcomes and bool(config.buffer.get("strategy"))
         if relabels:
@@ -106,6 +114,7 @@ def read_sources(
         return None if storage is None else OfflineData(storage)
     assert isinstance(agent, Student)
     teacher = resolver.teacher(envs.adapter)
+    require_same_standardization(teacher.wrappers, envs.persistent_state(), "The teacher")
     agent.init_from_teacher(teacher.agent)
     envs.load_persistent_state(teacher.wrappers)
     if storage is None and agent.reads_buffer:

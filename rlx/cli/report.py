@@ -6,7 +6,7 @@ from pathlib import Path
 from rlx.cli.usage import options, split_flag, split_paths
 from rlx.report.comparison import compare
 from rlx.report.terminal import print_tables, say_warnings
-from rlx.utils.errors import UsageError, say
+from rlx.utils.errors import RunError, UsageError, say
 
 
 def report(arguments: list[str]) -> None:
@@ -21,7 +21,10 @@ def report(arguments: list[str]) -> None:
 
     from rlx.report import files  # Imports matplotlib.
 
-    files.write_files(comparison, out)
+    try:
+        files.write_files(comparison, out)
+    except RunError as error:
+        raise RunError(f"{error} out=DIR chooses another folder.") from None
     if as_json:
         print(json.dumps(files.as_json(comparison) | {"out": str(out)}))
         say_warnings(comparison)

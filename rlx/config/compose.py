@@ -236,7 +236,7 @@ class TrainCommand:
             except HydraException as error:
                 raise self._unknown_key(job_overrides) or UsageError(_gist(error)) from None
             except (OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
-                raise UsageError(f"Cannot read the config: {_gist(error)}") from None
+                raise UsageError(f"Cannot read the config: {_gist(error)}{_hint(error)}") from None
             except RecursionError:
                 raise UsageError(
                     "Cannot read the config: a file includes itself through `defaults`, or its "
@@ -332,6 +332,16 @@ def _checked(
         raise UsageError(f"There is no preset=fast for algo={algo}. There is for {others}.")
     tuned = {key: value for key, value in offered.items() if final.get(key) == value}
     return Job(values, folder, tuple(typed), tuned)
+
+
+def _hint(error: BaseException) -> str:
+    """The run's folder is named after `env.id`, so a file without one fails there first."""
+    if "env.id" not in str(error) and "full_key: hydra.run.dir" not in str(error):
+        return ""
+    return (
+        "\nA file in env/ needs `id:` at its top level. An experiment's file chooses a group in "
+        "its defaults, as in `- override env: CartPole`."
+    )
 
 
 def _gist(error: BaseException) -> str:

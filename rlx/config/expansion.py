@@ -4,6 +4,7 @@ import copy
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from hydra.core.override_parser.types import Override, Transformer
 from omegaconf import DictConfig, OmegaConf
 
+from rlx.config import overrides
 from rlx.core.limits import MOST_JOBS
 from rlx.utils.errors import UsageError
 
@@ -30,11 +32,11 @@ class Choice:
 def choices_of_jobs(
     parsed: Sequence[Override], is_group: Callable[[str], bool]
 ) -> list[tuple[Choice, ...]]:
-    """An override that sweeps nothing stays as it was typed, so it means what it does alone."""
-    swept = {override.key_or_group for override in parsed if override.is_sweep_override()}
-    last = {override.key_or_group: override for override in parsed}
-    kept = [o for o in parsed if o.key_or_group not in swept or o is last[o.key_or_group]]
-    keys = [key for key in last if not is_group(key)] if swept else []
+    """Of several overrides of a swept key, the last one counts."""
+    swept = {override.get_key_element() for override in parsed if override.is_sweep_override()}
+    last = {override.get_key_element(): override for override in parsed}
+    kept = [o for o in parsed if o.get_key_element() not in swept or o is last[o.get_key_element()]]
+    keys = [o.key_or_group for o in kept if not is_group(o.key_or_group)] if swept else []
     axes = [list(_choices(override, keys)) for override in kept]
     if (count := math.prod(map(len, axes))) > MOST_JOBS:
         raise UsageError(
@@ -49,17 +51,27 @@ def choices_of_jobs(
 def _choices(override: Override, keys: Sequence[str]) -> Iterator[Choice]:
     """`keys` are all that the command sets, apart from groups."""
     if not override.is_sweep_override():
-        yield Choice(str(override.input_line))
+        yield Choice(_spelling(override))
         return
     key = override.key_or_group
     overlaps = any(key.startswith(f"{other}.") or other.startswith(f"{key}.") for other in keys)
     is_simple = all(map(str.isidentifier, key.split("."))) and not override.is_delete()
-    is_simple = is_simple and not (overlaps or override.package or key not in keys)
+    is_simple = is_simple and not (overlaps or override.package or keys.count(key) != 1)
     for element in override.sweep_iterator(Transformer.identity):
         text = f"{override.get_key_element()}={as_text(element)}"
         value = Override._convert_value(element)
         is_plain = not isinstance(value, dict) and not re.search(r"\$\{|\?\?\?", repr(value))
         yield Choice(text, key, value) if is_simple and is_plain else Choice(text)
+
+
+def _spelling(override: Override) -> str:
+    """Hydra's own, since folders are named by it, unless that would change the value."""
+    if override.value_type is not None:
+        text = f"{override.get_key_element()}={override.get_value_element_as_str()}"
+        with suppress(UsageError):
+            if repr(overrides.parse([text])[0].value()) == repr(override.value()):
+                return text
+    return str(override.input_line)
 
 
 def as_text(element: Any) -> str:

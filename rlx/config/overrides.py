@@ -169,6 +169,10 @@ def run_folder(texts: Sequence[str]) -> Path:
     return Path(str(name)).expanduser().absolute()
 
 
+def keys_of(texts: Iterable[str]) -> frozenset[str]:
+    return frozenset(expand(text).lstrip("+~").partition("=")[0] for text in texts)
+
+
 def take(texts: Sequence[str], *keys: str) -> tuple[list[str], list[str]]:
     """The overrides of `keys` or of anything under them, and the others."""
     own = [text for text in texts if re.split(r"[=./]", text.lstrip("+"))[0] in keys]

@@ -85,7 +85,10 @@ class SpaceAdapter:
         # Rebuilt, since one space has several spellings: MultiBinary(2) != MultiBinary([2]).
         ours, theirs = (rebuild(describe(adapter.action_space)) for adapter in (self, other))
         if ours != theirs or other.leaves != self.leaves:
-            raise UsageError(f"{other_name} has other spaces than {own_name}:\n{other}\n{self}")
+            raise UsageError(
+                f"{other_name} has other spaces than {own_name}. It has the first of these:\n"
+                f"{other}\n{self}"
+            )
 
     def require_saved(
         self, saved: dict[str, Any], own_name: str, saved_name: str, with_actions: bool = True

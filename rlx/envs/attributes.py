@@ -19,14 +19,19 @@ _DEPTH = 2
 
 def attribute_checksums(env: Env) -> dict[str, int]:
     """By names such as `Maze.level`. A layer with a `state_dict` has said what matters."""
-    checksums = {}
+    checksums: dict[str, int] = {}
     for layer in layers(env):
         kind = type(layer)
         if not (hasattr(kind, "state_dict") or is_known_module(kind.__module__)):
-            package = kind.__module__.partition(".")[0]
-            for name, value in vars(layer).items():
-                text = repr(_summary(value, package, _DEPTH)).encode(errors="replace")
-                checksums[f"{kind.__name__}.{name}"] = zlib.crc32(text)
+            checksums |= checksums_of(layer)
+    return checksums
+
+
+def checksums_of(layer: Env) -> dict[str, int]:
+    kind, checksums = type(layer), {}
+    for name, value in vars(layer).items():
+        summary = _summary(value, kind.__module__.partition(".")[0], _DEPTH)
+        checksums[f"{kind.__name__}.{name}"] = zlib.crc32(repr(summary).encode(errors="replace"))
     return checksums
 
 

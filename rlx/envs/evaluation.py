@@ -1,5 +1,6 @@
 """Plays fixed episodes in a separate env: to score a policy, or to record or show it."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -80,6 +81,7 @@ class Evaluation:
         self._trained, self._index, self._lender = trained, index, lender
         self._info = InfoReader(info)
         self._said: set[str] = set()
+        self.has_typed_env = False  # Whether a command has changed `eval.env` since the run.
 
     def check(self) -> None:
         """Make the env, to refuse now what the first evaluation would refuse."""
@@ -187,18 +189,30 @@ class Evaluation:
                 "The evaluation env has its own id or kwargs, so it starts from its constructor's "
                 "state, not from the training env's state_dict.",
             )
-        if is_fresh or ("wrappers" in overridden and self._env.seed_scheme > 1):
+        rebuilt = self._wrappers_with_own_arguments()
+        if is_fresh or rebuilt:
             seed = self._episode_seed(request.seed, request.streams[0], 0)
-            normalizers = runner.persistent.normalizers(lambda: runner.reset(seed, 0))
-            dropped = state.keys() if is_fresh else wrappers_only(state).keys()
-            if others := sorted(wrappers_only(state).keys() - normalizers):
-                self._say_once(
-                    "wrappers",
-                    f"Evaluation does not copy training's state of {others[0].partition('#')[0]}. "
-                    "If that wrapper normalises, set `normalizes = True` in its class.",
-                )
-            state = {key: state[key] for key in state if key in normalizers or key not in dropped}
+            state = {} if is_fresh else dict(state)
+            for key, role in runner.persistent.roles(lambda: runner.reset(seed, 0)).items():
+                name, saved = key.partition("#")[0], state.pop(key, request.env_state.get(key))
+                is_kept = role.normalizes or not is_fresh
+                if name in rebuilt and (role.known_by == "behaviour" or not role.normalizes):
+                    is_kept = False
+                if is_kept and saved is not None:
+                    state[key] = saved
+                if (
+                    role.known_by != "declaration"
+                    and saved is not None
+                    and (is_fresh or not is_kept)
+                ):
+                    self._say_once(key, _about_wrapper(name, is_kept))
         return replace(request, env_state=state)
+
+    def _wrappers_with_own_arguments(self) -> set[str]:
+        """The names of those that `eval.env` gives arguments. rlx 0.1 overwrote their effect."""
+        is_obeyed = self._env.seed_scheme > 1 or self.has_typed_env
+        entries = self._env.wrappers if is_obeyed and "wrappers" in self._config.env else ()
+        return {re.split("[.:]", entry["_target_"])[-1] for entry in entries if len(entry) > 1}
 
     def _say_once(self, topic: str, message: str) -> None:
         if topic not in self._said:
@@ -227,3 +241,15 @@ class Evaluation:
             is_fresh = self._config.env_state == "fresh"
             with frozen([x for x in layers(env) if is_fresh or lacks_state_dict(x)]):
                 yield runner
+
+
+def _about_wrapper(name: str, is_kept: bool) -> str:
+    if is_kept:
+        return (
+            f"Evaluation copies training's state of {name}, which seems to normalise. If it is a "
+            "curriculum, set `normalizes = False` in its class, or scores will not compare."
+        )
+    return (
+        f"Evaluation does not copy training's state of {name}. If that wrapper normalises, set "
+        "`normalizes = True` in its class."
+    )

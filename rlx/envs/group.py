@@ -14,9 +14,10 @@ from rlx.core.spec import Array, Columns
 from rlx.envs.adapter import SpaceAdapter
 from rlx.envs.containers import EnvContainer, InProcessEnvs
 from rlx.envs.info import InfoReader
+from rlx.envs.replay import Restored
 from rlx.envs.spaces import Env
 from rlx.envs.success import ONLY_MID_EPISODE
-from rlx.envs.training_env import Outcome, Restored
+from rlx.envs.training_env import Outcome
 from rlx.envs.workers import SubprocessEnvs
 from rlx.utils.errors import say
 
@@ -152,7 +153,7 @@ class EnvGroup:
         assert isinstance(self._container, InProcessEnvs)
         restored: list[Restored] = []
         try:
-            with self._container.envs[0].lent(restored) as env:
+            with self._container.envs[0].episodes.lent(restored) as env:
                 yield env
         finally:
             for obs, is_first, reason in restored:

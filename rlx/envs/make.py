@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import closing
 from functools import cache, partial
+from types import FunctionType
 from typing import Any
 
 import gymnasium as gym
@@ -46,7 +47,12 @@ def make_env(
     creation = derive_seed(seed, Stream.ENV_CREATION, *(own if scheme > 1 else ()), scheme=scheme)
     added = {config.index_kwarg: index} if config.index_kwarg else {}
     with isolated_rngs(creation):
-        env = _make_unwrapped(config, added, "rgb_array" if config.pixels else render_mode)
+        try:
+            env = _make_unwrapped(config, added, "rgb_array" if config.pixels else render_mode)
+        except UsageError as error:
+            if f"takes no '{config.index_kwarg}'" in str(error):
+                raise UsageError(f"{error} That name is from env.index_kwarg.") from None
+            raise
         if config.action_repeat > 1:
             env = Repeat(env, config.action_repeat)
         if config.pixels:
@@ -158,6 +164,8 @@ def _require_options(env: Env) -> None:
 
 
 def _not_gymnasium(env_id: str, kind: type) -> UsageError:
+    if kind in (FunctionType, partial):
+        return UsageError(f"{env_id} returns a function. It must return the env itself.")
     return UsageError(
         f"{env_id} gives a {kind.__name__}, which is not a gymnasium.Env. Derive it from that "
         "class; an env written for the old gym package needs porting, or Shimmy's wrapper."

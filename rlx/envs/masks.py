@@ -8,7 +8,7 @@ import numpy as np
 
 from rlx.core.spec import ActionSpec, Array
 from rlx.envs.actions import ActionWriter
-from rlx.envs.spaces import Env, leaves
+from rlx.envs.spaces import Env, layers, leaves
 from rlx.utils.errors import UsageError
 
 INFO_KEY = "action_mask"
@@ -51,6 +51,12 @@ class MaskToInfo(gym.Wrapper[Any, Any, Any, Any]):
 def other_source(env: Env) -> str | None:
     """Where, apart from `info`, this env has a mask that fits its actions."""
     return next((source for source in ("method", "observation") if _offers(env, source)), None)
+
+
+def similar_attribute(env: Env) -> str | None:
+    """One that looks like a mask, and that rlx does not use."""
+    names = (_METHOD, "action_mask", "get_action_mask", "valid_action_mask")
+    return next((name for name in names if any(name in dir(x) for x in layers(env))), None)
 
 
 def with_mask_in_info(env: Env, mask_from: str) -> Env:

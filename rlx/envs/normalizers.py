@@ -74,6 +74,18 @@ class Standardization:
         return np.clip((observation - self.mean) / self.std, self.low, self.high)
 
 
+def require_same_standardization(
+    theirs: Mapping[str, Any], ours: Mapping[str, Any], source: str
+) -> None:
+    """Of two persistent states. The spaces do not show whether observations are normalised."""
+    there, here = (Standardization.saved_in(state) is not None for state in (theirs, ours))
+    if there != here:
+        raise UsageError(
+            f"{source} was trained {'with' if there else 'without'} NormalizeObservation, so its "
+            "networks expect other observations. Give this env the same wrappers."
+        )
+
+
 class RawReturn(gym.Wrapper[Any, Any, Any, Any]):
     """Sits inside `NormalizeReward`, so that logged returns are in the env's own reward."""
 

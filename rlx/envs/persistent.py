@@ -4,15 +4,21 @@ import copy
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import gymnasium as gym
 from gymnasium.utils.env_checker import data_equivalence
 
 from rlx.core.state import snapshot
+from rlx.envs.attributes import checksums_of
 from rlx.envs.normalizers import SavedStatistics, lacks_state_dict
 from rlx.envs.spaces import Env, layers
 from rlx.utils.errors import UsageError
+
+
+class Role(NamedTuple):
+    normalizes: bool  # If so, a policy needs the wrapper's state as it was in training.
+    known_by: Literal["declaration", "name", "behaviour"]
 
 
 class PersistentState:
@@ -42,25 +48,21 @@ class PersistentState:
             if key in state:
                 part.load_state_dict(snapshot(state[key]))
 
-    def normalizers(self, reset: Callable[[], None]) -> set[str]:
-        """The keys of the wrappers whose state the policy needs as it was in training.
+    def roles(self, reset: Callable[[], None]) -> dict[str, Role]:
+        """Of each wrapper with a state. Where its class does not tell, this calls `reset`."""
+        return {key: self._role(part, reset) for key, part in wrappers_only(self._parts).items()}
 
-        Where a wrapper's class does not tell, this calls `reset` to see what it does.
-        """
-        return {
-            key for key, part in wrappers_only(self._parts).items() if self._is_one(part, reset)
-        }
-
-    def _is_one(self, part: Any, reset: Callable[[], None]) -> bool:
-        if hasattr(type(part), "normalizes"):
-            return bool(part.normalizes)
-        is_named_so = re.search("normali[sz]", type(part).__name__.lower())
-        if is_named_so or isinstance(part, SavedStatistics | gym.ObservationWrapper):
-            return True
+    def _role(self, part: Any, reset: Callable[[], None]) -> Role:
+        if isinstance(part, SavedStatistics) or hasattr(type(part), "normalizes"):
+            return Role(bool(getattr(part, "normalizes", True)), "declaration")
+        if re.search("normali[sz]", type(part).__name__.lower()):
+            return Role(True, "name")
+        if isinstance(part, gym.ObservationWrapper):
+            return Role(True, "behaviour")
         before = self.read()
-        changes_observations = _changes_first_observation(part, reset)
+        role = Role(_changes_only_the_observation(part, reset), "behaviour")
         self.load(before)
-        return changes_observations
+        return role
 
 
 def wrappers_only(persistent_state: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,13 +70,16 @@ def wrappers_only(persistent_state: Mapping[str, Any]) -> dict[str, Any]:
     return {key: state for key, state in persistent_state.items() if not key.startswith("env#")}
 
 
-def _changes_first_observation(wrapper: Any, reset: Callable[[], None]) -> bool:
-    seen: list[tuple[Any, Any]] = []  # Each observation and its copy, from the inside out.
+def _changes_only_the_observation(wrapper: Any, reset: Callable[[], None]) -> bool:
+    """At a reset. A curriculum passes on other options, or changes the env itself."""
+    seen = []  # From the inside out: the observation, its copy, and what should stay the same.
 
     def recording(method: Callable[..., Any]) -> Callable[..., Any]:
         def recorded(*args: Any, **kwargs: Any) -> Any:
+            options = repr(kwargs.get("options"))
             result = method(*args, **kwargs)
-            seen.append((result[0], copy.deepcopy(result[0])))
+            rest = options, checksums_of(wrapper.unwrapped)
+            seen.append((result[0], copy.deepcopy(result[0]), rest))
             return result
 
         return recorded
@@ -87,6 +92,7 @@ def _changes_first_observation(wrapper: Any, reset: Callable[[], None]) -> bool:
     finally:
         for layer in pair:
             del layer.reset
-    (inner, inner_copy), (outer, outer_copy) = seen[0], seen[-1]
+    (inner, inner_copy, inner_rest), (outer, outer_copy, outer_rest) = seen[0], seen[-1]
     # A new object counts too: statistics that have seen nothing yet may leave the values alone.
-    return outer is not inner or not data_equivalence(inner_copy, outer_copy, exact=True)
+    is_changed = outer is not inner or not data_equivalence(inner_copy, outer_copy, exact=True)
+    return is_changed and inner_rest == outer_rest

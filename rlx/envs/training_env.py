@@ -1,12 +1,9 @@
 """One training env: it resets itself, and keeps what a resumed run needs to rebuild it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array
@@ -20,21 +17,17 @@ from rlx.envs.goals import GoalRules
 from rlx.envs.info import picked
 from rlx.envs.make import DEFAULT_CAP, has_time_limit, is_preprocessed_atari, make_env
 from rlx.envs.precision import PrecisionWatch
-from rlx.envs.spaces import Env
-from rlx.envs.trace import EpisodeTrace
+from rlx.envs.replay import ReplayableEpisodes, Restored
 from rlx.utils.errors import say
 from rlx.utils.randomness import Stream, derive_seed
 
 MAX_LOGGED_ACTIONS = 100_000  # Bounds the memory and the replay time of an endless episode.
-_KEEP_STATE = "If it keeps state between episodes, give it state_dict and load_state_dict."
 
 # Of an episode: its return, length and success, and whether any step had the success flag.
 Outcome = dict[str, float | None]
 # The reward to learn from, terminated, truncated, the step's observation, and the picked info; and
 # if the episode has ended, its outcome and the first observation of the next.
 Step = tuple[float, bool, bool, list[Array], Any, tuple[Outcome, list[Array]] | None]
-# The observation, whether it is an episode's first, and a notice for the user.
-Restored = tuple[list[Array], bool, str | None]
 
 
 class TrainingEnv:
@@ -44,9 +37,7 @@ class TrainingEnv:
         self, config: EnvConfig, seed: int, index: int, info: Sequence[str], draws: GlobalDraws
     ) -> None:
         self._config, self._seed, self._index, self._info_keys = config, seed, index, info
-        self._episode, self._has_cut, self._fitness = -1, False, 0.0
-        self._trace = EpisodeTrace(0, {}, None)
-        self._previous: EpisodeTrace | None = None
+        self._has_cut, self._fitness = False, 0.0
 
         env, name = make_env(config, seed, index), f"env {index} ({config.id})"
         is_atari = is_preprocessed_atari(env)
@@ -69,7 +60,8 @@ class TrainingEnv:
                 self._runner.refuses_masks = True
         if index == 0:  # One notice is enough.
             self._runner.precision = PrecisionWatch(self._runner.adapter.reader.real_paths)
-        self._initial_state = self.persistent_state()
+        most_actions = MAX_LOGGED_ACTIONS if config.resume == "replay" else 0
+        self.episodes = ReplayableEpisodes(self._runner, self._seed_of, most_actions)
         self._initial_attributes = attribute_checksums(env)
 
     def describe(self) -> dict[str, Any]:
@@ -93,6 +85,8 @@ class TrainingEnv:
                 "The observation's action_mask is only an input: it does not have one flag for "
                 "each option of the actions."
             )
+        elif runner.refuses_masks and (name := masks.similar_attribute(runner.env)):
+            notices.append(f"The env's {name} masks nothing. rlx calls a method action_masks().")
         if not self._config.preprocess and not hasattr(runner.env.unwrapped, "ale"):
             notices.append("env.preprocess has no effect: this env is no Atari game.")
         return notices
@@ -101,13 +95,12 @@ class TrainingEnv:
         return masks.other_source(self._runner.env) is not None
 
     def start(self) -> list[Array]:
-        self._episode += 1
-        self._begin_episode(self._seed_of(self._episode))
+        self.episodes.begin_next()
         return self._runner.obs
 
     def step(self, action: Array) -> Step:
         runner = self._runner
-        reward, terminated, truncated = self._logged_step(action)
+        reward, terminated, truncated = self.episodes.step(action)
         obs, ending = runner.obs, None
         info = picked(runner.info, self._info_keys) if self._info_keys else None
         if terminated or truncated:
@@ -118,7 +111,7 @@ class TrainingEnv:
         """Begin a single episode for `play`, unless there is no seed."""
         if seed is None:
             return []
-        self._begin_episode(seed)
+        self.episodes.begin(seed)
         self._fitness = 0.0
         return self._runner.obs
 
@@ -127,7 +120,7 @@ class TrainingEnv:
         if action is None:
             return [], None, None, 0.0
         runner = self._runner
-        reward, *ends = self._logged_step(action)
+        reward, *ends = self.episodes.step(action)
         has_ended = any(ends)
         self._fitness += self.clip_reward(reward)
         is_cut = runner.length == DEFAULT_CAP and not (has_ended or has_time_limit(runner.env))
@@ -159,59 +152,10 @@ class TrainingEnv:
         return [name for name in saved if now.get(name) != saved[name]]
 
     def state_dict(self) -> dict[str, Any]:
-        size = self._runner.adapter.writer.spec.size
-        return self._trace.state_dict(size) | {
-            "episode": self._episode,
-            "previous": self._previous and self._previous.state_dict(size),
-            "obs": self._runner.obs,
-            "return": self._runner.episode_return,
-            "now": self._state_between_episodes(),
-        }
+        return self.episodes.state_dict()
 
     def resume(self, state: Mapping[str, Any]) -> Restored:
-        """Rebuild the saved episode, or else begin the next one.
-
-        The episode before it is replayed too. State that outlives an episode shows there, even if
-        the run was saved at an episode's first step.
-        """
-        previous, name = state.get("previous"), self._runner.name
-        can_replay = self._config.resume == "replay"
-        repeats = not (can_replay and previous) or self._replay(previous) is not False
-        if state["episode"] < 0:  # It has played only single episodes, or none.
-            if can_replay and "seed" in state:
-                repeats &= self._replay(state) is not False
-            self._restore(state["now"])
-            obs, is_first, reason = list[Array](), True, None
-        else:
-            obs, is_first, reason = self._rebuild_episode(state)
-        if reason:
-            notice = f"{reason}. Its episode ends as truncated, and a new one begins."
-            return obs, is_first, f"The resume is not exact for {name}: {notice}"
-        self._previous = previous and EpisodeTrace.from_state(previous)
-        if not repeats:
-            notice = f"an earlier episode came out differently in its replay. {_KEEP_STATE}"
-            return obs, is_first, f"The resume is not exact for {name}: {notice}"
-        return obs, is_first, None
-
-    @contextmanager
-    def lent(self, restored: list[Restored]) -> Iterator[Env]:
-        """The env, in the state that it was made with. How it came back is added to `restored`."""
-        state, previous, is_idle = self.state_dict(), self._previous, self._episode < 0
-        is_at_start = self._runner.length == 0
-        self.load_persistent_state(self._initial_state)
-        try:
-            yield self._runner.env
-        finally:
-            if is_idle:
-                self._restore(state["now"])
-            elif is_at_start:  # No step is lost, whatever this reset gives.
-                self._restore(state["at_start"])
-                self._begin_episode(state["seed"])
-                restored.append((self._runner.obs, True, None))
-            else:
-                restored.append(self._rebuild_episode(state))
-            if self._episode == state["episode"]:
-                self._previous = previous
+        return self.episodes.resume(state)
 
     def close(self) -> None:
         self._runner.close()
@@ -231,69 +175,12 @@ class TrainingEnv:
 
     def _offers_mask(self) -> bool:
         """Whether `reset` returns a mask. This extra reset leaves no persistent state."""
-        before = self._state_between_episodes()
+        state, draws = self.persistent_state(), self._runner.global_draws.state()
         self._runner.reset(self._seed_of(0))
-        self._restore(before)
+        self.load_persistent_state(state)
+        self._runner.global_draws.load_state(draws)
         return self._runner.info.get(masks.INFO_KEY) is not None
 
     def _seed_of(self, episode: int) -> int:
         place = Stream.TRAIN_EPISODE, self._index, episode
         return derive_seed(self._seed, *place, scheme=self._config.seed_scheme)
-
-    def _begin_episode(self, seed: int) -> None:
-        self._previous = self._trace if self._trace.actions is not None else None
-        actions: list[bytes] | None = [] if self._config.resume == "replay" else None
-        self._trace = EpisodeTrace(seed, self._state_between_episodes(), actions)
-        self._runner.reset(seed)
-        self._trace.add(self._runner.adapter.reader.newest, 0.0, False)
-
-    def _logged_step(self, action: Array) -> tuple[float, bool, bool]:
-        runner, trace = self._runner, self._trace
-        if trace.actions is None:
-            return runner.step(action)
-        trace.actions.append(action.tobytes())
-        reward, terminated, truncated = result = runner.step(action)
-        trace.add(runner.adapter.reader.newest, reward, terminated or truncated)
-        if len(trace.actions) > MAX_LOGGED_ACTIONS:
-            trace.actions = None
-        return result
-
-    def _rebuild_episode(self, state: Mapping[str, Any]) -> Restored:
-        """Replay the saved episode. If that fails, begin the next one, and give the reason."""
-        runner, self._episode = self._runner, state["episode"]
-        if self._config.resume != "replay":
-            reason = "env.resume is reset"
-        elif (repeats := self._replay({"seed": self._seed_of(self._episode), **state})) is None:
-            reason = f"its actions were not kept (the limit is {MAX_LOGGED_ACTIONS:,} an episode)"
-        elif (
-            repeats
-            and all(map(np.array_equal, runner.obs, state["obs"]))
-            and runner.episode_return == state["return"]
-        ):
-            return runner.obs, runner.length == 0, None
-        else:
-            reason = "the same seed and actions gave another episode"
-        self._restore(state["now"])
-        obs, self._previous = self.start(), None
-        return obs, True, reason
-
-    def _replay(self, trace: Mapping[str, Any]) -> bool | None:
-        """Whether a saved episode comes out the same again. None if its actions were not kept."""
-        if trace["actions"] is None:
-            return None
-        self._restore(trace["at_start"])
-        self._begin_episode(trace["seed"])
-        has_ended = False
-        for action in trace["actions"]:
-            if has_ended:
-                return False
-            has_ended = any(self._logged_step(action)[1:])
-        # rlx 0.1 saved no checksum, and only the episode in progress.
-        return self._trace.checksum == trace["checksum"] if "checksum" in trace else not has_ended
-
-    def _state_between_episodes(self) -> dict[str, Any]:
-        return {"layers": self.persistent_state(), "watch": self._runner.global_draws.state()}
-
-    def _restore(self, state: Mapping[str, Any]) -> None:
-        self.load_persistent_state(state["layers"])
-        self._runner.global_draws.load_state(state["watch"])

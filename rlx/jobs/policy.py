@@ -79,6 +79,8 @@ class SavedAgent:
             return evaluation.score(request, in_window)
 
     def record(self, settings: EvalConfig, seed: int, skill: int | None) -> EpisodeLog:
+        if self.standardization:
+            say("The observations are recorded as NormalizeObservation gives them, not raw.")
         with torch_settings(_CPU):
             return record_demonstrations(self._evaluation(settings), self._request(seed, skill))
 
@@ -91,9 +93,11 @@ class SavedAgent:
         config = self.config
         if self._code:
             user_code.announce_changes(self._code, user_code.checksums(self._values))
-        return Evaluation(
+        evaluation = Evaluation(
             config.env, settings, config.seed, self.adapter, config.log.info, config.total_envs
         )
+        evaluation.has_typed_env = settings.env != self.eval_settings.env
+        return evaluation
 
 
 def record_demonstrations(

@@ -10,7 +10,6 @@ from gymnasium.envs.registration import load_env_creator
 from rlx.config.overrides import unquoted_env_words
 from rlx.envs.names import creator_of
 from rlx.utils.errors import UsageError, say
-from rlx.utils.nested import dotted
 
 _MEANINGS = {"yes": "true", "on": "true", "no": "false", "off": "false", "none": "null"}
 _ALSO_NAMES = ("on", "off", "none")  # Often the name of a mode, in just this spelling.
@@ -18,20 +17,23 @@ _ALSO_NAMES = ("on", "off", "none")  # Often the name of a mode, in just this sp
 
 def check_spellings(env: Mapping[str, Any], typed: Sequence[str]) -> None:
     """`env` is the section that the overrides in `typed` have set."""
-    words = {key: word for key, word in unquoted_env_words(typed) if word.lower() in _MEANINGS}
-    in_files = {k: v for k, v in dotted(env["kwargs"], "env.kwargs.").items() if v == "None"}
+    words = dict(unquoted_env_words(typed))
+    in_files = {f"env.kwargs.{k}": v for k, v in env["kwargs"].items() if isinstance(v, str)}
     for key, word in (in_files | words).items():
-        takes_text = _takes_text(str(env["id"]), key)
+        if key not in words and any(f"'{word}'" in text for text in typed):
+            continue
+        takes_text, meaning = _takes_text(str(env["id"]), key), _MEANINGS.get(word.lower())
+        problem = f"{key}={word} gives the env the text '{word}'."
+        if meaning is None and takes_text is False:
+            say(f"{problem} That parameter's default is no text, so this may be a typo.")
+        if meaning is None or takes_text:
+            continue
         message = (
-            f"{key}={word} gives the env the text '{word}'. Write {_MEANINGS[word.lower()]}, or if "
-            f"you mean that text, quote it: \"{key}='{word}'\""
+            f"{problem} Write {meaning}, or if you mean that text, quote it: \"{key}='{word}'\""
         )
-        if key in words and (
-            takes_text is False or (takes_text is None and word not in _ALSO_NAMES)
-        ):
+        if takes_text is False or (key in words and word not in _ALSO_NAMES):
             raise UsageError(message)
-        if not takes_text and not any(f"'{word}'" in text for text in typed):
-            say(message)
+        say(message)
 
 
 def _takes_text(env_id: str, key: str) -> bool | None:
@@ -43,6 +45,6 @@ def _takes_text(env_id: str, key: str) -> bool | None:
         parameter = inspect.signature(creator).parameters[name]
         if isinstance(parameter.default, str) or str(parameter.annotation) in ("str", str(str)):
             return True
-        if parameter.default not in (None, parameter.empty) or "bool" in str(parameter.annotation):
+        if isinstance(parameter.default, int | float) or "bool" in str(parameter.annotation):
             return False
     return None

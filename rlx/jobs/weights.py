@@ -13,6 +13,7 @@ from rlx.core.addon import Addon
 from rlx.core.agent import Agent
 from rlx.core.run_config import RunConfig
 from rlx.core.spec import EnvSpec
+from rlx.envs.normalizers import Standardization, require_same_standardization
 from rlx.envs.persistent import wrappers_only
 from rlx.envs.spaces import at
 from rlx.jobs import user_code
@@ -48,6 +49,7 @@ def init_from(config: RunConfig, parts: RunParts) -> None:
             "init_skill has no effect: no network here is loaded from a run with skills."
         )
     adapter.require_saved(state["spaces"], "This env", "init_from's", with_actions=whole)
+    require_same_standardization(state["env"], parts.envs.persistent_state(), "init_from's run")
     _check_model(state["config"]["model"], config.model, agent.spec, is_trunk)
     if whole:
         _check_algorithm(RunConfig.parse(state["config"]), config, agent)
@@ -58,7 +60,6 @@ def init_from(config: RunConfig, parts: RunParts) -> None:
 
     if whole:
         left_out = _load_all(agent, state, config) + _load_addons(parts.learner.addons, state)
-        parts.envs.load_persistent_state(wrappers_only(state["env"]))
         parts.collector.random_until = 0
     else:
         _load_encoder(agent, state["agent"]["policy"], is_trunk)
@@ -68,6 +69,8 @@ def init_from(config: RunConfig, parts: RunParts) -> None:
             *others,
             *(f"addon.{k}" for k in parts.learner.addons),
         ]
+    if whole or Standardization.saved_in(state["env"]):
+        parts.envs.load_persistent_state(wrappers_only(state["env"]))
     if "env#0" in state["env"]:
         left_out.append("the env's own state_dict")
     say(f"Starting from the {'weights' if whole else 'encoder'} of {checkpoint.path}.")

@@ -32,7 +32,7 @@ _INCIDENTAL |= {
 }
 _INCIDENTAL_SECTIONS = ("log.", "checkpoint.", "wandb.")
 # These tell runs apart only on an env where they matter, so that older runs stay in their group.
-_FOR_SOME_ENVS = {"eval.env_state", "env.mask_from", "env.build_targets"}
+_FOR_SOME_ENVS = {"eval.env_state", "env.mask_from", "env.build_targets", "buffer.other_rewards"}
 _LAST_PART = 0.75
 
 
@@ -94,6 +94,9 @@ def _read(folder: RunFolder, record: Mapping[str, Any], metric: str) -> RunData:
     itemgetter("env.id", "algo.name")(settings)
     wrappers = [without(w, "_target_") for w in env.get("wrappers") or () if isinstance(w, dict)]
     has_targets = any(targets_in([without(env, "wrappers"), wrappers]))
+    depends_on = {*record.get("env_depends_on", ()), *["env.build_targets"] * has_targets}
+    if settings.get("buffer.other_rewards") in ("keep", "drop"):
+        depends_on.add("buffer.other_rewards")
     return RunData(
         folder.path,
         seed,
@@ -103,9 +106,7 @@ def _read(folder: RunFolder, record: Mapping[str, Any], metric: str) -> RunData:
         at_end,
         curve,
         scores_training_state=settings.get("eval.env_state") == "train",
-        depends_on=frozenset(
-            [*record.get("env_depends_on", ()), *["env.build_targets"] * has_targets]
-        ),
+        depends_on=frozenset(depends_on),
         code=record.get("code", {}),
         warnings=tuple(_warnings(folder, record)),
     )

@@ -34,7 +34,7 @@ def find_checkpoint(path: Path, which: int | str = "latest") -> Checkpoint:
             )
         return _open(path)
     folder = RunFolder(path)
-    if not folder.holds_run():
+    if not (folder.holds_run() or is_checkpoint(folder.best)):
         raise not_a_run(path)
     if which == "latest":
         if latest := folder.latest_weights():
@@ -42,12 +42,17 @@ def find_checkpoint(path: Path, which: int | str = "latest") -> Checkpoint:
         best = f" It has a best policy: rlx eval {shlex.quote(str(path))} checkpoint=best"
         raise UsageError(f"{path} has no checkpoint yet.{best * folder.best.exists()}")
     choices = {str(step): folder.checkpoint_path(step) for step in folder.steps()}
-    choices |= {"best": folder.best} if folder.best.exists() else {}
+    if folder.best.exists() or (which == "best" and choices and _has_evaluated(folder)):
+        choices["best"] = folder.best
     if str(which) not in choices:
         names = ["latest", *choices]
         hint = "" if str(which).isdigit() else nearest(str(which), names)
         raise UsageError(f"{path} has no checkpoint '{which}'; it has {', '.join(names)}.{hint}")
     return _open(choices[str(which)])
+
+
+def _has_evaluated(folder: RunFolder) -> bool:
+    return any(folder.metrics.rows(having="eval/return"))
 
 
 def _open(path: Path) -> Checkpoint:

@@ -12,7 +12,8 @@ from typing import Any
 from rlx.config import launchers, overrides
 from rlx.config.compose import Grid
 from rlx.core.run_config import Parallelism
-from rlx.jobs import launch, user_code
+from rlx.jobs import checking, launch, user_code
+from rlx.jobs.stored_config import require_same_config
 from rlx.report.comparison import compare
 from rlx.report.terminal import print_tables
 from rlx.runs.checkpoints import FORMAT_VERSION
@@ -151,7 +152,7 @@ def _require_unused_or_same(folder: RunFolder, task: Task) -> None:
     """A job's run may be there already, if the sweep has lost its record."""
     if folder.has_intact_record():
         began_with = folder.record()["started_with"]
-        launch.require_same_config(began_with, task.values, folder, task.overrides)
+        require_same_config(began_with, task.values, folder, task.overrides)
     else:
         folder.require_unused()
 
@@ -164,7 +165,7 @@ def _same_sweep(folder: SweepFolder, record: dict[str, Any]) -> dict[str, Any]:
             f"{folder.path} holds a sweep of other jobs. Choose another hydra.sweep.dir."
         )
     for before, now in zip(tasks_of(saved), tasks_of(record), strict=True):
-        launch.require_same_config(before.values, now.values, folder, now.overrides)
+        require_same_config(before.values, now.values, folder, now.overrides)
     return saved | {key: record[key] for key in ("jobs", "launcher")}
 
 
@@ -178,5 +179,5 @@ def _check(folder: SweepFolder, record: dict[str, Any]) -> None:
     for task in tasks:
         task.budget()
     new = [task for task in tasks if not RunFolder(folder.path / task.name).exists()]
-    launch.check([task.job(folder.path) for task in new], runs_here=not launcher)
+    checking.check([task.job(folder.path) for task in new], runs_here=not launcher)
     record["module_folders"] = list(dict.fromkeys([*record["module_folders"], *module_folders()]))

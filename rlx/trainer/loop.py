@@ -80,6 +80,8 @@ class Trainer:
     def restore(self, checkpoint: Checkpoint, state: dict[str, Any]) -> None:
         """Load a checkpoint into memory. Nothing on disk changes until `rewind_folder`."""
         has_buffer, is_whole = self._restore_buffer(checkpoint)
+        if not is_whole:
+            state = state | {"buffer": state["buffer"] | {"rows_moved": True}}
         self.learner.load_state_dict(state, with_buffer=has_buffer)
         own = state["trainer"]
         self._log.last, self._eval.last = own["logged_at"], own["evaluated_at"]

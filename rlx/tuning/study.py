@@ -17,7 +17,8 @@ from rlx.config.files import write_config
 from rlx.config.ranges import Range, split_ranges
 from rlx.core.limits import MOST_JOBS
 from rlx.core.run_config import RunConfig
-from rlx.jobs import launch, user_code
+from rlx.jobs import checking, launch, user_code
+from rlx.jobs.stored_config import require_same_config
 from rlx.report.comparison import compare
 from rlx.report.terminal import print_tables
 from rlx.runs.checkpoints import FORMAT_VERSION
@@ -127,7 +128,7 @@ def resume(folder: StudyFolder, changes: Sequence[str], is_dry_run: bool) -> Non
     record["settings"] = overrides.apply(record["settings"], own)
     study = Study(folder, record)
     # Trials are composed from the config files, which must still say what they said.
-    launch.require_same_config(record["base"], launch.pinned(study.job([]).values), folder, ())
+    require_same_config(record["base"], launch.pinned(study.job([]).values), folder, ())
     _run_checked(study, is_dry_run)
 
 
@@ -157,7 +158,7 @@ def _is_repeated(folder: StudyFolder, command: TrainCommand) -> bool:
 
 def _require_same_study(folder: StudyFolder, record: dict[str, Any]) -> None:
     saved = folder.record()
-    launch.require_same_config(saved["base"], record["base"], folder, record["fixed"])
+    require_same_config(saved["base"], record["base"], folder, record["fixed"])
     fixed = [key for key in StudySettings.model_fields if key not in _MAY_CHANGE]
     differs = any(saved["settings"][key] != record["settings"][key] for key in fixed)
     if differs or saved["ranges"] != record["ranges"]:
@@ -176,7 +177,7 @@ def _run_checked(study: Study, is_dry_run: bool) -> None:
         if (inner := searched.fraction()) and _needs_whole_numbers(study, inner):
             raise UsageError(f"{searched.key} is a whole number: write int(interval(LOW,HIGH)).")
     ends = [[override] for searched in study.ranges for override in searched.extremes()]
-    launch.check(study.job(chosen) for chosen in [[], *ends])
+    checking.check(study.job(chosen) for chosen in [[], *ends])
     folder, settings = study.folder, study.settings
     say(f"Searching {shlex.join(study.record['ranges'])}")
     if is_dry_run:
@@ -212,7 +213,7 @@ def _run_checked(study: Study, is_dry_run: bool) -> None:
 
 def _needs_whole_numbers(study: Study, override: str) -> bool:
     try:
-        launch.check([study.job([override])])
+        checking.check([study.job([override])])
     except UsageError as error:
         return "valid integer" in str(error)
     return False

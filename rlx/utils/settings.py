@@ -87,6 +87,10 @@ def _describe(settings: type[BaseModel], fault: Mapping[str, Any], section: str)
     if isinstance(value, Mapping):  # A check across several keys, which names them itself.
         return f"{key}: {reason}" if key else reason
     choices = re.findall(r"'([^']+)'", reason) if fault["type"] == "literal_error" else []
-    if str(value).lower() in ("none", "nil", "~") and fault["type"] != "literal_error":
-        reason += " For no value, write null."
+    if value is None:
+        value = "null"
+    elif str(value).lower() in ("none", "nil", "~") and fault["type"] != "literal_error":
+        reason += " If the key can be left unset, write null."
+    if path[-1:] == ["[key]"]:
+        return f"{key.rsplit('.', 2)[0]} has the key {value!r}. Quote a name such as on or no."
     return f"{key}={value}: {reason}{nearest(str(value), choices)}"

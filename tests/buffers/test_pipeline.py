@@ -174,6 +174,11 @@ def test_a_rule_that_mistakes_batches_is_asked_row_by_row():
     ("algo", "options", "message"),
     [
         ("dqn", "buffer=her", "needs a goal env"),
+        (
+            "dqn",
+            f"buffer=her {BITS} env.kwargs.bonus=1",
+            "does not give the rewards that step returned",
+        ),
         ("dqn", "buffer.alpha=0.5", "It comes with buffer=prioritized"),
         ("dqn", f"buffer=her env={__name__}:Informed", "asks for the key 'cost'"),
         ("dqn", "+buffer.alpha=0.5", "buffer=prioritized sets both"),

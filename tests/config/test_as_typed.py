@@ -94,6 +94,11 @@ def test_an_env_argument_that_would_be_text_by_mistake_is_refused(typed, spellin
         train("ppo", awkward("Typed", f"env.kwargs.{typed}"))
 
 
+def test_other_text_for_a_flag_is_pointed_out(capsys):
+    train("ppo", awkward("Typed", "env.kwargs.flag=flase"))
+    assert "gives the env the text 'flase'" in capsys.readouterr().err
+
+
 def test_a_number_that_training_would_round_to_zero_is_refused():
     with pytest.raises(rlx.UsageError, match="round to 0"):
         train("ppo", awkward("Typed", "env.kwargs.size=1e-320"))

@@ -123,3 +123,9 @@ def test_a_job_made_from_another_is_what_hydra_composes(monkeypatch):
     assert quick[3].values["env"]["kwargs"] == {"a": [0.2]}
     monkeypatch.setattr(expansion.Template, "__bool__", lambda _: False, raising=False)
     assert quick == TrainCommand(command).grid().jobs
+
+
+def test_a_sweeps_folders_keep_hydras_spelling():
+    command = ["algo.lr=1e-3", "seed=0,1", "hydra.sweep.subdir=${hydra.job.override_dirname}"]
+    names = [job.folder.name for job in TrainCommand(command).grid().jobs]
+    assert names == ["algo.lr=0.001,seed=0", "algo.lr=0.001,seed=1"]

@@ -95,6 +95,18 @@ def test_their_statistics_are_frozen_in_evaluation_and_part_of_the_policy(export
     assert score == pytest.approx(total, abs=1e-4)
 
 
+def test_a_run_that_would_lose_their_statistics_is_refused(cli):
+    train("sac", awkward("normalized", "steps=30"), folder="source")
+    assert "not raw" in cli("collect source episodes=1")[2]
+    for algo, options in [
+        ("sac", awkward("Drifting", "init_from=source")),
+        ("distill", awkward("Drifting", "teacher=source")),
+        ("bc", awkward("normalized", "demos=demos.npz")),
+    ]:
+        with pytest.raises(rlx.UsageError, match="NormalizeObservation"):
+            train(algo, options)
+
+
 def test_a_wrapper_that_a_policy_could_not_repeat_after_them_is_refused():
     with pytest.raises(rlx.UsageError, match="Apply NormalizeObservation last"):
         train("ppo", awkward("normalized", "env.kwargs.outer=tanh"))

@@ -1,6 +1,7 @@
 """A score means the same for every run, and at every evaluation."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -38,12 +39,18 @@ def test_so_is_one_in_the_config_except_in_a_run_from_before_that(scheme, score,
 
 @pytest.mark.parametrize(
     ("wrapper", "counts"),
-    [("Toll", [1.5] * 3), ("Centred", [6, 10, 14]), ("DeclaredToll", [6, 10, 14])],
+    [
+        ("Toll", [1.5] * 3),
+        ("HeadStart", [1.5] * 3),
+        ("Centred", [6, 10, 14]),
+        ("DeclaredToll", [6, 10, 14]),
+    ],
 )
 def test_only_a_wrapper_that_normalises_takes_its_state_from_training(wrapper, counts, capsys):
     train("ppo", awkward("Steps", f"env.wrappers=[tests.awkward:{wrapper}] log.info=[count]"))
     assert column("run", "eval/info/count") == counts
-    assert capsys.readouterr().err.count("normalizes = True") == (wrapper == "Toll")
+    guess = {"Centred": ["False"], "DeclaredToll": []}.get(wrapper, ["True"])
+    assert re.findall(r"set `normalizes = (\w+)", capsys.readouterr().err) == guess
 
 
 def test_a_report_compares_curricula_on_equal_terms_or_warns(cli):

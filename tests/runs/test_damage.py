@@ -13,11 +13,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import rlx
 from rlx.runs import checkpoints
 from rlx.runs.checkpoints import Checkpoint
 from tests.helpers import (
     assert_identical,
     assert_same_run,
+    awkward,
     built,
     column,
     record,
@@ -203,13 +205,15 @@ def test_a_run_that_starts_again_sets_its_best_policy_aside(originals):
     assert_identical(saved("run/best.abandoned-1"), saved(originals / "stopped", "best"))
 
 
-def test_a_best_policy_later_than_the_checkpoint_is_kept_until_it_is_reached_again():
-    train("sac", "eval.every=20 algo.lr=0.05 checkpoint.every=2 checkpoint.keep=null steps=120")
-    best = saved("run", "best")
-    for folder in Path("run/checkpoints").iterdir():
-        shutil.rmtree(folder) if int(folder.name) > best["step"] - 10 else None
-    resume("run", "steps=122", "log.every=2", stop_at=1)
-    assert_identical(saved("run/best.abandoned-1")["agent"], best["agent"])
+@pytest.mark.parametrize("change", ["algo.lr=0.03", "algo.lr=0.01"])
+def test_a_best_policy_later_than_the_checkpoint_is_kept_unless_it_is_reached_again(change):
+    train("dqn", awkward("Steps", "algo.lr=0.03 eval.every=60 checkpoint.every=40"))
+    best = saved("run", "best")  # Any policy ties with it.
+    shutil.rmtree("run/checkpoints/60")
+    resume("run", change)
+    kept = "run/best" if change == "algo.lr=0.03" else "run/best.abandoned-1"
+    assert_identical(saved(kept)["agent"], best["agent"])
+    assert Path("run/best.abandoned-1").exists() == (kept != "run/best")
 
 
 @pytest.mark.parametrize(
@@ -280,3 +284,14 @@ def test_a_run_forks_elsewhere_and_is_left_untouched(source, originals):
     resume(source, "hydra.run.dir=else where/é", stop_at=150)
     assert_same_run(resume(source, "hydra.run.dir=else where/é").path, originals / "finished")
     assert before == {path: path.stat().st_mtime_ns for path in Path("run").rglob("*")}
+    with pytest.raises(rlx.UsageError, match="already holds"):
+        resume(
+            "run/checkpoints/120" if source != "run" else "run/checkpoints/60",
+            "hydra.run.dir=else where/é",
+        )
+
+
+def test_a_deleted_best_folder_is_read_from_the_checkpoint(originals):
+    copy(originals)
+    shutil.rmtree("run/best")
+    assert_identical(saved("run", "best"), saved(originals / "stopped", "best"))
