@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlx.compiler.steps import without_copy
+from rlx.compiler.steps import for_acting
 from rlx.core.agent import Agent
 from rlx.core.batch import obs_from
 from rlx.core.spec import Array, all_finite
@@ -35,22 +35,16 @@ class ActionSelector:
         obs = self._obs
         if self._uploads:
             obs = obs_from(all_to_device(self._uploads, self._agent.device))
-        # Off for this call alone, since an env may need gradients. `no_grad` takes thrice as long.
-        torch.set_grad_enabled(False)
-        try:
-            action, carry = self._act(obs, carry)
-            carry = carry if carry is None else carry.clone()
-        finally:
-            torch.set_grad_enabled(True)
+        action, carry = self._act(obs, carry)
         if action is not self._action or not all_finite(self._actions):
             self._actions = checked_actions(action, self._shape)
             self._action = action if action.is_cpu else None  # Then the array is a view of it.
-        return self._actions, carry
+        return self._actions, carry if carry is None else carry.detach().clone()
 
     @cached_property
     def _act(self) -> Callable[..., tuple[Tensor, Tensor | None]]:
         """Looked up at first use, since compiling replaces the method."""
-        return without_copy(self._agent.act)
+        return for_acting(self._agent.act)
 
 
 def checked_actions(action: Tensor, shape: tuple[int, int]) -> Array:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, TypeVar, cast
 
+import torch
 from torch import Tensor
 
 from rlx.compiler.capture import Backend, capture
@@ -112,6 +113,13 @@ def without_copy(method: Method) -> Method:
     return cast(Method, method.call_without_copy) if isinstance(method, _CapturedStep) else method
 
 
+def for_acting(method: Method) -> Method:
+    """As `without_copy`, and with gradients off for this call alone: an env may need them."""
+    if isinstance(method, _CapturedStep):
+        return cast(Method, method.call_for_acting)
+    return torch.no_grad()(method)
+
+
 class _Version:
     """A step as captured for one layout of its arguments."""
 
@@ -149,6 +157,13 @@ class _CapturedStep:
     def call_without_copy(self, *args: Any) -> Any:
         version, tensors = self._find(args, {})
         return version.call_without_copy(tensors) if version else self._method(*args)
+
+    def call_for_acting(self, *args: Any) -> Any:
+        # Compiled code records no gradients, and switching them off takes a few microseconds.
+        if known := self._known.get(tuple(map(id, args))):
+            return known[0].call_without_copy(known[1])
+        with torch.no_grad():
+            return self.call_without_copy(*args)
 
     def forget(self) -> None:
         for held in (self._versions, self._known, self._first_arguments):

@@ -15,6 +15,7 @@ from rlx.envs.adapter import ObsSettings, SpaceAdapter
 from rlx.envs.global_draws import GlobalDraws
 from rlx.envs.masks import INFO_KEY
 from rlx.envs.normalizers import RawReturn
+from rlx.envs.packages import is_known_module
 from rlx.envs.persistent import PersistentState
 from rlx.envs.precision import PrecisionWatch
 from rlx.envs.sampling import SpaceSeeder
@@ -48,6 +49,7 @@ class EpisodeRunner:
         self._raw = next((layer for layer in all_layers if isinstance(layer, RawReturn)), None)
         # A wrapper may have an action space of its own.
         owners = [x for x in all_layers if getattr(x, "_action_space", "own") is not None]
+        owners = [owner for owner in owners if not is_known_module(type(owner).__module__)]
         self._action_bounds = [(owner, bounds_of(owner.action_space)) for owner in owners]
 
     @property

@@ -47,7 +47,7 @@ def _test(first: EnvConfig, second: EnvConfig, second_index: int) -> str | None:
         steps = _STEPS if first.resume == "replay" else 0
         initial, failures = ours.persistent.read(), list[Exception]()
 
-        def play(meanwhile: Callable[[], None]) -> int:
+        def play(meanwhile: Callable[[], None]) -> list[int]:
             ours.persistent.load(initial)
             return _play(ours, 1, steps, meanwhile)
 
@@ -92,7 +92,7 @@ def _open(config: EnvConfig, index: int) -> Iterator[EpisodeRunner]:
             runner.close()
 
 
-def _play(runner: EpisodeRunner, seed: int, steps: int, meanwhile: Callable[[], None]) -> int:
+def _play(runner: EpisodeRunner, seed: int, steps: int, meanwhile: Callable[[], None]) -> list[int]:
     """The checksum of some random steps. `meanwhile` is called after the first reset."""
     trace, rng = EpisodeTrace(seed, {}, None), np.random.default_rng(seed)
     spec = runner.adapter.writer.spec

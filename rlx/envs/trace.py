@@ -1,30 +1,47 @@
 """The record of one episode, from which a resumed run replays it and checks the result."""
 
-import struct
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from rlx.core.spec import Array
 
-_pack_outcome = struct.Struct("<d?").pack
+# Steps are hashed some at a time, which is quicker. These bound the memory that they take so long.
+_MOST_WAITING_STEPS, _MOST_WAITING_BYTES = 128, 32_000
 
 
-@dataclass(slots=True)
 class EpisodeTrace:
-    seed: int
-    at_start: dict[str, Any]  # The env's state before the reset.
-    actions: list[bytes] | None  # None if they are not kept.
-    checksum: int = 0  # Of every observation, reward and end so far.
+    """`at_start` is the env's state before the reset. `actions` is None if they are not kept."""
+
+    def __init__(self, seed: int, at_start: dict[str, Any], actions: list[bytes] | None) -> None:
+        self.seed, self.at_start, self.actions = seed, at_start, actions
+        self._arrays: list[Array] = []
+        self._rewards: list[float] = []
+        self._hashed, self._has_ended, self._most_waiting = [0, 0], False, 0
 
     def add(self, obs: Sequence[Array], reward: float, has_ended: bool) -> None:
-        checksum = zlib.crc32(_pack_outcome(reward, has_ended), self.checksum)
-        for array in obs:
-            checksum = zlib.crc32(array.tobytes(), checksum)
-        self.checksum = checksum
+        """The arrays must not change afterwards."""
+        self._arrays += obs
+        self._rewards.append(reward)
+        self._has_ended = has_ended
+        if len(self._rewards) > self._most_waiting:
+            size = sum(array.nbytes for array in obs)
+            self._most_waiting = min(_MOST_WAITING_STEPS, _MOST_WAITING_BYTES // size)
+            if len(self._rewards) > self._most_waiting:
+                self._hash_waiting()
+
+    @property
+    def checksum(self) -> list[int]:
+        """Of every observation and every reward so far, and whether the episode has ended."""
+        self._hash_waiting()
+        return [*self._hashed, int(self._has_ended)]
+
+    def _hash_waiting(self) -> None:
+        parts = b"".join(map(np.ndarray.tobytes, self._arrays)), np.array(self._rewards).tobytes()
+        self._hashed = list(map(zlib.crc32, parts, self._hashed))
+        self._arrays, self._rewards = [], []
 
     def state_dict(self, action_size: int) -> dict[str, Any]:
         actions = None
@@ -36,4 +53,7 @@ class EpisodeTrace:
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         actions = None if state["actions"] is None else [a.tobytes() for a in state["actions"]]
-        return cls(state["seed"], state["at_start"], actions, state["checksum"])
+        trace = cls(state["seed"], state["at_start"], actions)
+        *trace._hashed, has_ended = state["checksum"]
+        trace._has_ended = bool(has_ended)
+        return trace
