@@ -48,6 +48,9 @@ env:
 
 model:
   hidden: [256, 256]
+  actor_hidden: null # These two follow hidden.
+  critic_hidden: null
+  extractor: null # module:Name, before the hidden layers.
   activation: relu
   layer_norm: false
   normalize_obs: false

@@ -24,6 +24,7 @@ class A2C(PPO):
     def update(self, rollout: Rollout) -> None:
         self.learn(self.compute_advantages(rollout), None)
         self.updates += 1
+        self.after_update()
 
     def policy_loss(self, pi: Distribution, batch: Samples) -> tuple[Tensor, None]:
         """-log pi(a|s) * A."""

@@ -61,7 +61,9 @@ class ACER(Agent):
         super().__init__(config, spec, model)
         self.policy = SoftmaxPolicy(spec, model)
         self.policy.network.initialize_orthogonally(head_gain=0.01)
-        self.critic = Network(model, self.policy.features.size, len(self.policy.combinations))
+        self.critic = Network(
+            model.for_critic(), self.policy.features.size, len(self.policy.combinations)
+        )
         self.target_average = Target(self.policy.network)
         self.actor_optimizer = self.optimizer(
             "actor", self.policy.parameters(), config.actor_lr, config.actor_max_grad_norm
@@ -132,3 +134,9 @@ class ACER(Agent):
             + correction
             - self.entropy_coef * (log_pi + 1)
         )
+
+    def q_values(self, obs: Obs, action: Tensor | None = None) -> Tensor:
+        return self.policy.at(self.critic(self.policy.features(obs)), action)
+
+    def log_prob(self, obs: Obs, action: Tensor) -> Tensor:
+        return self.policy.log_prob(obs, action)

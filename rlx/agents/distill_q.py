@@ -73,6 +73,18 @@ class DistillQ(Student):
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
         return self.student.act(obs, carry)
 
+    def q_values(self, obs: Obs, action: Tensor | None = None) -> Tensor:
+        return self.student.q_values(obs, action)
+
+    def state_value(self, obs: Obs) -> Tensor:
+        return self.student.state_value(obs)
+
+    def log_prob(self, obs: Obs, action: Tensor) -> Tensor:
+        return self.student.log_prob(obs, action)
+
+    def value_unit(self) -> float:
+        return self.student.value_unit()
+
     def update(self, batch: Transitions) -> None:
         self.updates += 1
         self.learn(batch)

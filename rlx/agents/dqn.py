@@ -11,10 +11,11 @@ import math
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlx.agents.demos import MarginConfig, margin_loss
 from rlx.agents.dqn_options import QNetworkConfig, warn_of_overflow
+from rlx.agents.variants import as_target, plus_extra
 from rlx.compiler.steps import step, without_copy
 from rlx.core.agent import Agent, Model, OffPolicyConfig
 from rlx.core.batch import Batch, Obs
@@ -82,13 +83,17 @@ class DQN(Agent):
             self.policy.features.update_target(self.config.tau)
         if not self.has_warned:
             self.has_warned = warn_of_overflow(self.policy, self.updates)
+        self.after_update()
         return td_error
 
     @step
     def learn(self, batch: Batch) -> Tensor:
         """One update, compiled as a whole. Returns the error for prioritised replay: [batch]."""
         loss, td_error, q = self.td_loss(batch)
-        self.descend("critic", self.critic_optimizer, (batch.weight * loss).mean())
+        loss = plus_extra(
+            self, "critic", (batch.weight * loss).mean(), self.extra_critic_loss(batch, q)
+        )
+        self.descend("critic", self.critic_optimizer, loss)
         self.metrics.add("q", q)
         return td_error
 
@@ -96,41 +101,58 @@ class DQN(Agent):
         """The loss, the TD error and Q(s, a), each [batch].
 
         With the scalar head, the loss is Huber(Q(s, a) - y). The other heads compare distributions.
-        `bellman` maps Q'(s', a*) to y; `batch.discount` is gamma^n, or 0 at a termination.
         """
         config, policy, head = self.config, self.policy, self.policy.head
         # `one_step` is usually None. DQfD's n-step batch has it: the same rows, with n = 1.
-        steps = batch.one_step or batch
-        next_outputs = self.next_outputs(steps.next_obs)
-        n_step_outputs = self.next_outputs(batch.next_obs) if batch.one_step else None
+        y = self.td_target(batch.one_step or batch)
+        n_step_y = self.td_target(batch).detach() if batch.one_step else None
 
         features, action = policy.features(batch.obs), policy.index_of(batch.action)
         fractions = head.fractions(features, "learn")  # Only IQN has these.
         all_outputs = policy.network(features, fractions, with_noise=True)
         outputs = select_row(all_outputs, action)  # [batch, actions, outputs] to [batch, outputs]
-        backup = bellman(steps.reward, steps.discount)
-        loss, td_error = head.loss(outputs, fractions, next_outputs, backup)
+        y = as_target(y, like=batch.reward if config.head == "scalar" else outputs)
+        loss, td_error = head.loss(outputs, fractions, y)
 
-        if n_step_outputs is not None:
-            backup = bellman(batch.reward, batch.discount)
-            n_step_loss, _ = head.loss(outputs, fractions, n_step_outputs, backup)
-            loss = loss + config.n_step_weight * n_step_loss
+        if n_step_y is not None:
+            loss = loss + config.n_step_weight * head.loss(outputs, fractions, n_step_y)[0]
         if config.margin_coef and batch.is_demo is not None:
             all_q, allowed = head.mean(all_outputs), policy.allowed(batch.obs)
             margin = batch.is_demo * margin_loss(all_q, action, allowed, config.margin)
             self.metrics.add("loss/margin", margin)
             loss = loss + self.margin_coef * margin
-        return loss, td_error.detach(), head.mean(outputs).detach()
+        return loss, td_error.detach(), head.mean(outputs)
 
     @torch.no_grad()
-    def next_outputs(self, next_obs: Obs) -> Tensor:
-        """Q'(s', a*): [batch, outputs]."""
-        features, allowed = self.policy.features, self.policy.allowed(next_obs)
+    def td_target(self, batch: Batch) -> Tensor:
+        """y = r + discount * Q'(s', a*): [batch], or for a distribution [batch, outputs].
+
+        `batch.discount` is gamma (gamma^n with n-step returns), or 0 where the episode terminated.
+        """
+        features, allowed = self.policy.features, self.policy.allowed(batch.next_obs)
         if self.config.double:
-            online, target = features.online_and_target(next_obs)
+            online, target = features.online_and_target(batch.next_obs)
         else:
-            online, target = None, features.target_features(next_obs)
-        return best_action_outputs(self.policy, self.target, target, online, allowed)
+            online, target = None, features.target_features(batch.next_obs)
+        next_outputs = best_action_outputs(self.policy, self.target, target, online, allowed)
+        return self.policy.head.target(next_outputs, bellman(batch.reward, batch.discount))
+
+    # A variant overrides these, or `td_target`. The manual's "Changing an algorithm" has examples.
+
+    def extra_critic_loss(self, batch: Batch, q: Tensor) -> Tensor | None:
+        """Its mean is added to the loss. `q` is Q(s, a): [batch]."""
+        return None
+
+    def after_update(self) -> None:
+        """Called after each update. It is never compiled."""
+
+    @property
+    def critic(self) -> nn.Module:
+        return self.policy.network
+
+    def q_values(self, obs: Obs, action: Tensor | None = None) -> Tensor:
+        """[batch], or without `action` [batch, actions]. Noisy layers have no noise here."""
+        return self.policy.at(self.policy.q_values(self.policy.features(obs), "exploit"), action)
 
     @torch.no_grad()
     def initial_td_errors(self, batch: Batch) -> Tensor:

@@ -50,6 +50,9 @@ class ImitationAgent(OfflineAgent):
     def distribution(self, obs: Obs) -> Distribution:
         return self.policy.distribution(self.policy.features(obs), self.policy.features.mask(obs))
 
+    def log_prob(self, obs: Obs, action: Tensor) -> Tensor:
+        return self.distribution(obs).log_prob(action)
+
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
         return self.distribution(obs).sample(), None
 

@@ -81,7 +81,7 @@ class OptionCritic(Agent):
             size = config.rollout_steps * spec.num_envs
             config.require_two_rows(size // config.minibatches(spec.num_envs))
         self.policy = OptionPolicy(spec, model, config, config.options)
-        self.critic = Network(model, self.policy.features.size, config.options)
+        self.critic = Network(model.for_critic(), self.policy.features.size, config.options)
         self.policy.network.initialize_orthogonally(head_gain=0.01)
         self.critic.initialize_orthogonally(head_gain=1.0)
         self.actor_optimizer = self.optimizer(
@@ -177,3 +177,11 @@ class OptionCritic(Agent):
         self.descend("actor", self.actor_optimizer, loss.mean())
         self.metrics.add("entropy", entropy)
         self.metrics.add("option_entropy", option_entropy)
+
+    def state_value(self, obs: Obs) -> Tensor:
+        """Q(s, option), averaged by the policy over options."""
+        features = self.policy.features(obs)
+        return (self.policy.options(features).log_probs.exp() * self.critic(features)).sum(-1)
+
+    def value_unit(self) -> float:
+        return self.reward_scale.moments.std().item() if self.config.normalize_reward else 1.0

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from rlx.agents import on_policy
 from rlx.agents.on_policy import Minibatches, PolicyGradientConfig, Samples
+from rlx.agents.variants import as_target, plus_extra
 from rlx.compiler.steps import step, without_copy
 from rlx.core.agent import Agent, Model, OnPolicyConfig
 from rlx.core.batch import Obs, Rollout
@@ -91,17 +92,14 @@ class PPO(Agent):
             for rows in self.minibatches.shuffled_rows(samples):
                 kl = without_copy(self.learn)(samples, rows)
                 self.updates += 1
+                self.after_update()
                 if config.target_kl and kl is not None and kl > 1.5 * config.target_kl:
                     return
 
     @step
     @torch.no_grad()
     def compute_advantages(self, rollout: Rollout) -> Samples:
-        """Generalised advantage estimation (Schulman et al. 2016), and log pi_old(a|s).
-
-        A_t = delta_t + gamma * lambda * A_{t+1}, with delta_t = r + gamma * V(s') - V(s). The
-        critic's target is V(s) + A_t.
-        """
+        """The advantages A, the critic's targets V(s) + A, and log pi_old(a|s)."""
         config, policy, critic = self.config, self.policy, self.critic
         obs, mask = policy.features.preprocess(rollout.obs), policy.features.mask(rollout.obs)
         inputs, carry = step_cores(policy, critic, policy.features.apply_trunk(obs), rollout.carry)
@@ -109,11 +107,10 @@ class PPO(Agent):
         next_inputs, _ = step_cores(policy, critic, policy.features(rollout.next_obs), carry)
         next_value = critic.value(policy, next_inputs)
 
-        reward, ends = rollout.reward, (rollout.terminated, rollout.truncated)
         if config.normalize_reward:
-            reward = self.reward_scale(reward, rollout.first)
+            rollout = rollout._replace(reward=self.reward_scale(rollout.reward, rollout.first))
         values = value[..., 0], next_value[..., 0]
-        advantages = [gae(reward, *values, *ends, config.gamma, config.gae_lambda)]
+        advantages = [as_target(self.advantage(rollout, *values), like=rollout.reward)]
         if rollout.bonus is not None:
             values = value[..., 1], next_value[..., 1]
             advantages.append(on_policy.bonus_advantage(config, rollout, *values))
@@ -127,6 +124,14 @@ class PPO(Agent):
         fields = obs, mask, first, rollout.carry, rollout.action, *old_pi, *estimates
         return Samples._make(None if x is None else self.minibatches.arrange(x) for x in fields)
 
+    def advantage(self, rollout: Rollout, value: Tensor, next_value: Tensor) -> Tensor:
+        """Generalised advantage estimation (Schulman et al. 2016). All are [time, env].
+
+        A_t = delta_t + gamma * lambda * A_{t+1}, with delta_t = r + gamma * V(s') - V(s).
+        """
+        config, ends = self.config, (rollout.terminated, rollout.truncated)
+        return gae(rollout.reward, value, next_value, *ends, config.gamma, config.gae_lambda)
+
     @step
     def learn(self, samples: Samples, rows: Tensor | None) -> Tensor | None:
         """One gradient step on `rows`, or on all samples. Returns the KL from `policy_loss`."""
@@ -137,7 +142,9 @@ class PPO(Agent):
         policy_loss, kl = self.policy_loss(pi, batch)
         entropy = pi.entropy().mean()
         actor_loss = policy_loss - self.entropy_coef * entropy
-        critic_loss = self.value_loss(value, batch)
+        actor_loss = plus_extra(self, "actor", actor_loss, self.extra_actor_loss(batch, pi))
+        extra = self.extra_critic_loss(batch, value)
+        critic_loss = plus_extra(self, "critic", self.value_loss(value, batch), extra)
         self.metrics.add("entropy", entropy)
         if config.share_layers:
             self.metrics.add("loss/actor", actor_loss)
@@ -176,6 +183,31 @@ class PPO(Agent):
             clipped = batch.value + (value - batch.value).clamp(-limit, limit)
             loss = torch.maximum(loss, (clipped - batch.value_target).square())
         return loss.sum(-1).mean()
+
+    # A variant overrides these, or `advantage`. The manual's "Changing an algorithm" has examples.
+
+    def extra_actor_loss(self, batch: Samples, pi: Distribution) -> Tensor | None:
+        """Its mean is added to the actor's loss."""
+        return None
+
+    def extra_critic_loss(self, batch: Samples, value: Tensor) -> Tensor | None:
+        """Its mean is added to the critic's loss. `value` has the shape of `batch.value_target`."""
+        return None
+
+    def after_update(self) -> None:
+        """Called after each gradient step. It is never compiled."""
+
+    def state_value(self, obs: Obs, carry: Tensor | None = None) -> Tensor:
+        inputs, _ = step_cores(self.policy, self.critic, self.policy.features(obs), carry)
+        return self.critic.value(self.policy, inputs)[..., 0]
+
+    def log_prob(self, obs: Obs, action: Tensor, carry: Tensor | None = None) -> Tensor:
+        features = self.policy.features
+        (inputs, _), _ = step_cores(self.policy, self.critic, features(obs), carry)
+        return self.policy.distribution(inputs, features.mask(obs)).log_prob(action)
+
+    def value_unit(self) -> float:
+        return self.reward_scale.moments.std().item() if self.config.normalize_reward else 1.0
 
     def unused_settings(self) -> list[str]:
         unused = self.config.unused_keys(self.spec, self.policy.core is not None)

@@ -39,6 +39,7 @@ class PPOKL(PPO):
             for rows in self.minibatches.shuffled_rows(samples):
                 self.learn(samples, rows)
                 self.updates += 1
+                self.after_update()
             kl = self.rollout_kl(samples)
             if not kl.is_meta and kl > 4 * self.config.target_kl:
                 break

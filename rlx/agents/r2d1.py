@@ -113,13 +113,21 @@ class R2D1(Agent):
         learned, action = states[: len(inside)].flatten(0, 1), batch.action.flatten(0, 1)
         fractions = policy.head.fractions(learned, "learn")
         outputs = select_row(policy.network(learned, fractions, True), policy.index_of(action))
-        loss, errors = policy.head.loss(outputs, fractions, next_outputs, scaled)
+        loss, errors = policy.head.loss(
+            outputs, fractions, policy.head.target(next_outputs, scaled)
+        )
         results = loss, errors.detach(), policy.head.mean(outputs).detach()
         loss, errors, q = (inside * result.view_as(inside) for result in results)
         self.descend("critic", self.critic_optimizer, (batch.weight * loss).sum() / inside.sum())
         self.metrics.add("q", (unrescale(q) if config.rescale else q).sum() / inside.sum())
         mean = errors.abs().sum(0) / inside.sum(0)
         return mean + config.priority_max_share * (errors.abs().amax(0) - mean)
+
+    def q_values(
+        self, obs: Obs, action: Tensor | None = None, carry: Tensor | None = None
+    ) -> Tensor:
+        q = self.policy.q_values(self.policy.step_core(obs, carry)[0], "exploit")
+        return self.policy.at(unrescale(q) if self.config.rescale else q, action)
 
 
 def _replayed(core: torch.nn.Module | None, features: Tensor, batch: Sequences) -> Tensor:

@@ -19,6 +19,7 @@ from torch import Tensor
 from rlx.agents import sac_options
 from rlx.agents.demos import CloningConfig, filtered_cloning_loss
 from rlx.agents.off_policy import make_optimizers
+from rlx.agents.variants import as_target, plus_extra
 from rlx.compiler.steps import step, without_copy
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Batch, Obs
@@ -92,7 +93,9 @@ class SAC(Agent):
         actor_is_due = self.updates % self.config.actor_every == 0
         target_is_due = self.updates % self.config.target_every == 0
         # The caller uses the errors at once, so they need not be copied out of compiled code.
-        return without_copy(self.learn)(batch, actor_is_due, target_is_due)
+        td_error = without_copy(self.learn)(batch, actor_is_due, target_is_due)
+        self.after_update()
+        return td_error
 
     @step
     def learn(self, batch: Batch, actor_is_due: bool, target_is_due: bool) -> Tensor:
@@ -130,11 +133,12 @@ class SAC(Agent):
         action = encoded(batch.action, self.spec.action)  # Discrete choices become one-hot.
         q = self.critic(features, action)  # [critics, batch]
         # `one_step` is usually None. SACfD's n-step batch has it: the same rows, with n = 1.
-        y = self.td_target(batch.one_step or batch)
+        y = as_target(self.td_target(batch.one_step or batch), like=batch.reward)
         loss = (batch.weight * (q - y).square()).mean()
         if batch.one_step is not None:
-            n_step_loss = (batch.weight * (q - self.td_target(batch)).square()).mean()
+            n_step_loss = (batch.weight * (q - self.td_target(batch).detach()).square()).mean()
             loss = loss + self.config.n_step_weight * n_step_loss
+        loss = plus_extra(self, "critic", loss, self.extra_critic_loss(batch, q))
         self.descend("critic", self.critic_optimizer, loss)
         self.metrics.add("q", q)
         return (q.detach() - y).abs().mean(0)
@@ -162,6 +166,7 @@ class SAC(Agent):
             self.metrics.add("loss/bc", cloning)
             loss = loss + self.bc_coef * cloning
         loss = sac_options.add_output_penalty(loss.mean(), pi, config)
+        loss = plus_extra(self, "actor", loss, self.extra_actor_loss(batch, sample.action))
         self.descend("actor", self.actor_optimizer, loss)
         return -sample.expectation(sample.log_prob).detach()
 
@@ -172,6 +177,30 @@ class SAC(Agent):
         """
         target = sac_options.target_entropy(self.config, self.spec.action, self.policy, obs)
         self.temperature.update(self, entropy, target)
+
+    # A variant overrides these, or `td_target`. The manual's "Changing an algorithm" has examples.
+
+    def extra_critic_loss(self, batch: Batch, q: Tensor) -> Tensor | None:
+        """Its mean is added to the critics' loss. `q` is Q(s, a): [critics, batch]."""
+        return None
+
+    def extra_actor_loss(self, batch: Batch, action: Tensor) -> Tensor | None:
+        """Its mean is added to the actor's loss. `action` is the actor's own, with its gradient."""
+        return None
+
+    def after_update(self) -> None:
+        """Called after each update. It is never compiled."""
+
+    def q_values(self, obs: Obs, action: Tensor | None = None) -> Tensor:
+        """[critics, batch]."""
+        assert action is not None
+        return self.critic(self.policy.features(obs), encoded(action, self.spec.action))
+
+    def log_prob(self, obs: Obs, action: Tensor) -> Tensor:
+        return self.policy.distribution(self.policy.features(obs), obs).log_prob(action)
+
+    def value_unit(self) -> float:
+        return 1 / self.config.reward_scale
 
     def critic_values(self, features: Tensor, action: Tensor) -> Tensor:
         """For `algo=distill_q`: [batch, critics]."""

@@ -45,7 +45,9 @@ class DiscreteSAC(Agent):
         super().__init__(config, spec, model)
         self.policy = SoftmaxPolicy(spec, model)
         inputs, actions = self.policy.features.size, len(self.policy.combinations)
-        self.critic = Ensemble(Network(model, inputs, actions) for _ in range(config.critics))
+        self.critic = Ensemble(
+            Network(model.for_critic(), inputs, actions) for _ in range(config.critics)
+        )
         self.target = Target(self.critic)
         self.policy.features.make_target()
         optimizers = make_optimizers(self, config, self.policy, self.critic)
@@ -104,6 +106,15 @@ class DiscreteSAC(Agent):
         entropy = -(log_probs.exp() * log_probs).sum(-1).detach()
         highest = math.log(q.shape[-1]) if allowed is None else allowed.sum(-1).log().mean()
         self.temperature.update(self, entropy, self.config.entropy_ratio * highest)
+
+    def q_values(self, obs: Obs, action: Tensor | None = None) -> Tensor:
+        return self.policy.at(self.critic(self.policy.features(obs)), action)
+
+    def log_prob(self, obs: Obs, action: Tensor) -> Tensor:
+        return self.policy.log_prob(obs, action)
+
+    def value_unit(self) -> float:
+        return 1 / self.config.reward_scale
 
     def critic_values(self, features: Tensor, action: Tensor) -> Tensor:
         """For `algo=distill_q`: [batch, critics * actions]."""

@@ -52,7 +52,7 @@ class SACV(Agent):
         optimizers = make_optimizers(self, config, self.policy, self.critic)
         self.actor_optimizer, self.critic_optimizer = optimizers
         self.temperature = Temperature(self, config)
-        self.value = Network(model, self.policy.features.size, 1)
+        self.value = Network(model.for_critic(), self.policy.features.size, 1)
         self.target = Target(self.value)
         self.policy.features.make_target()
         self.value_optimizer = self.optimizer(
@@ -119,6 +119,19 @@ class SACV(Agent):
         self.descend("actor", self.actor_optimizer, loss)
         target = sac_options.target_entropy(config, self.spec.action, self.policy, batch.obs)
         self.temperature.update(self, -sample.expectation(sample.log_prob).detach(), target)
+
+    def q_values(self, obs: Obs, action: Tensor | None = None) -> Tensor:
+        assert action is not None
+        return self.critic(self.policy.features(obs), encoded(action, self.spec.action))
+
+    def state_value(self, obs: Obs) -> Tensor:
+        return self.value(self.policy.features(obs)).squeeze(-1)
+
+    def log_prob(self, obs: Obs, action: Tensor) -> Tensor:
+        return self.policy.distribution(self.policy.features(obs), obs).log_prob(action)
+
+    def value_unit(self) -> float:
+        return 1 / self.config.reward_scale
 
     def critic_values(self, features: Tensor, action: Tensor) -> Tensor:
         """For `algo=distill_q`: each critic's Q, and then V."""

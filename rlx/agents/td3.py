@@ -22,6 +22,7 @@ from rlx.agents.off_policy import (
     initial_noise,
     make_optimizers,
 )
+from rlx.agents.variants import as_target, plus_extra
 from rlx.compiler.steps import step, without_copy
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Batch, Obs
@@ -73,7 +74,9 @@ class TD3(Agent):
         """Updates are counted here, because a compiled method cannot change a Python number."""
         self.updates += 1
         # The caller uses the errors at once, so they need not be copied out of compiled code.
-        return without_copy(self.learn)(batch, self.updates % self.config.actor_every == 0)
+        td_error = without_copy(self.learn)(batch, self.updates % self.config.actor_every == 0)
+        self.after_update()
+        return td_error
 
     @step
     def learn(self, batch: Batch, actor_is_due: bool) -> Tensor:
@@ -107,11 +110,12 @@ class TD3(Agent):
         """
         q = self.critic(features, batch.action)  # [critics, batch]
         # `one_step` is usually None. DDPGfD's n-step batch has it: the same rows, with n = 1.
-        y = self.td_target(batch.one_step or batch)
+        y = as_target(self.td_target(batch.one_step or batch), like=batch.reward)
         loss = (batch.weight * (q - y).square()).mean()
         if batch.one_step is not None:
-            n_step_loss = (batch.weight * (q - self.td_target(batch)).square()).mean()
+            n_step_loss = (batch.weight * (q - self.td_target(batch).detach()).square()).mean()
             loss = loss + self.config.n_step_weight * n_step_loss
+        loss = plus_extra(self, "critic", loss, self.extra_critic_loss(batch, q))
         self.descend("critic", self.critic_optimizer, loss)
         self.metrics.add("q", q)
         return (q.detach() - y).abs().mean(0)
@@ -126,7 +130,26 @@ class TD3(Agent):
             cloning = filtered_cloning_loss(self, action, q, q_of, batch)
             self.metrics.add("loss/bc", cloning)
             loss = loss + self.bc_coef * cloning
-        self.descend("actor", self.actor_optimizer, loss.mean())
+        loss = plus_extra(self, "actor", loss.mean(), self.extra_actor_loss(batch, action))
+        self.descend("actor", self.actor_optimizer, loss)
+
+    # A variant overrides these, or `td_target`. The manual's "Changing an algorithm" has examples.
+
+    def extra_critic_loss(self, batch: Batch, q: Tensor) -> Tensor | None:
+        """Its mean is added to the critics' loss. `q` is Q(s, a): [critics, batch]."""
+        return None
+
+    def extra_actor_loss(self, batch: Batch, action: Tensor) -> Tensor | None:
+        """Its mean is added to the actor's loss. `action` is the actor's own, with its gradient."""
+        return None
+
+    def after_update(self) -> None:
+        """Called after each update. It is never compiled."""
+
+    def q_values(self, obs: Obs, action: Tensor | None = None) -> Tensor:
+        """[critics, batch]."""
+        assert action is not None
+        return self.critic(self.policy.features(obs), action)
 
     def critic_values(self, features: Tensor, action: Tensor) -> Tensor:
         """For `algo=distill_q`: [batch, critics]."""

@@ -130,7 +130,7 @@ class TD7(Agent):
         loss = mse_loss(embedder.predict(embedder(features), batch.action), next_zs)
         self.descend("embedding", self.embedding_optimizer, loss)
 
-    def q_values(self, features: Tensor, zs: Tensor, action: Tensor) -> Tensor:
+    def embedded_q(self, features: Tensor, zs: Tensor, action: Tensor) -> Tensor:
         """Q(s, a, zs, zsa): [critics, batch]."""
         return self.critic(features, action, zs, self.policy.settled.copy.predict(zs, action))
 
@@ -150,7 +150,7 @@ class TD7(Agent):
 
     def update_critic(self, features: Tensor, zs: Tensor, batch: Batch) -> Tensor:
         """Minimise Huber(Q - y). Returns max(|Q - y|, huber_delta), over the critics: [batch]."""
-        q, delta = self.q_values(features, zs, batch.action), self.config.huber_delta
+        q, delta = self.embedded_q(features, zs, batch.action), self.config.huber_delta
 
         def loss_against(y: Tensor) -> Tensor:
             losses = huber_loss(q, y.expand_as(q), reduction="none", delta=delta)
@@ -168,8 +168,13 @@ class TD7(Agent):
 
     def update_actor(self, features: Tensor, zs: Tensor) -> None:
         """Maximise the mean over the critics of Q(s, pi(s, zs))."""
-        q = self.q_values(features, zs, self.policy.network(features, zs).tanh())
+        q = self.embedded_q(features, zs, self.policy.network(features, zs).tanh())
         self.descend("actor", self.actor_optimizer, -q.mean())
+
+    def q_values(self, obs: Obs, action: Tensor | None = None) -> Tensor:
+        assert action is not None
+        features = self.policy.features(obs)
+        return self.embedded_q(features, self.policy.settled(features), action)
 
     def unused_settings(self) -> list[str]:
         unused = [] if self.assessment else ["assessment_starts", "assessment_slack"]

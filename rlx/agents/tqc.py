@@ -11,6 +11,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from rlx.agents.sac import SAC, SACConfig
+from rlx.agents.variants import plus_extra
 from rlx.core.batch import Batch
 from rlx.nn.actions import encoded
 from rlx.ops.distributional import quantile_huber
@@ -71,6 +72,7 @@ class TQC(SAC):
         loss = loss_against(y)
         if batch.one_step is not None:
             loss = loss + self.config.n_step_weight * loss_against(self.td_target(batch))
+        loss = plus_extra(self, "critic", loss, self.extra_critic_loss(batch, z.mean(-1)))
         self.descend("critic", self.critic_optimizer, loss)
         self.metrics.add("q", z)
         return (z.detach().mean(-1) - y.mean(-1)).abs().mean(0)

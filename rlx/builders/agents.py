@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from rlx.agents.variants import OVERRIDABLE
 from rlx.builders.addons import addon_classes, has_bonus
 from rlx.compiler.steps import is_compilable
 from rlx.core.agent import Agent
@@ -14,7 +15,7 @@ from rlx.core.run_config import RayConfig, RunConfig
 from rlx.core.spec import MASK, ActionSpec, EnvSpec
 from rlx.nn import Policy, models
 from rlx.utils.device import RandomStreams
-from rlx.utils.errors import UsageError
+from rlx.utils.errors import UsageError, closest
 from rlx.utils.imports import locate_target, require_extra
 from rlx.utils.nested import without
 from rlx.utils.processes import require_posix
@@ -32,6 +33,23 @@ def agent_class(algo: Mapping[str, Any]) -> type[Agent]:
     if lacking:
         raise UsageError(f"{found.__name__} must define {', '.join(sorted(lacking))}.")
     return found
+
+
+def algorithm_of(kind: type[Agent]) -> type[Agent]:
+    """The class of which `kind` is a variant: the first whole algorithm among its ancestors."""
+    agents = [base for base in kind.__mro__ if issubclass(base, Agent)]
+    return [base for base in agents if hasattr(base, "Config") and not base.__abstractmethods__][-1]
+
+
+def uncalled_methods(kind: type[Agent]) -> list[str]:
+    """Notices about the methods of a variant that look like overrides, and override nothing."""
+    base, notices = algorithm_of(kind), []
+    known = [name for name in OVERRIDABLE if hasattr(base, name)]
+    for name in sorted(set(dir(kind)) - set(dir(base))):
+        if callable(getattr(kind, name)) and closest(name, OVERRIDABLE, cutoff=0.85):
+            choices = f" It calls {', '.join(known)}." if known else ""
+            notices.append(f"{base.__name__} never calls {kind.__name__}.{name}.{choices}")
+    return notices
 
 
 def agent_config(config: RunConfig) -> Any:
@@ -134,6 +152,7 @@ def unused_keys(config: RunConfig, agent: Agent, data_spec: DataSpec) -> list[st
         keys.append("buffer.demo_bonus")
     if config.demos is not None and data_spec.needs_teacher:
         keys.append("algo.teacher_steps")
+    keys += [f"model.{role}_hidden" for role in agent.unused_widths()]
     return keys + [f"model.{key}" for key in models.unused_keys(config.model, agent.spec)]
 
 

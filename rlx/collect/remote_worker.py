@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from rlx.utils.breakpoints import refusing_breakpoints
 from rlx.utils.errors import RunError, UsageError
 from rlx.utils.imports import module_folders, search_folder
 from rlx.utils.local_ray import restore_home
@@ -56,10 +57,11 @@ class RemoteWorker:
         self._actor: Any = None
 
     def serve(self, request: dict[str, Any], weights: Any) -> Any:
-        if self._actor is None:
-            self._install()
-            self._actor = pickle.loads(self._make)(*copy.deepcopy(self._arguments))
-        return self._actor.serve(request, weights)
+        with refusing_breakpoints("a Ray actor", "Set ray.actors=0."):
+            if self._actor is None:
+                self._install()
+                self._actor = pickle.loads(self._make)(*copy.deepcopy(self._arguments))
+            return self._actor.serve(request, weights)
 
     def _install(self) -> None:
         if self._version != __version__:

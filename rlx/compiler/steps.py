@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rlx.compiler.capture import Backend, capture
+from rlx.compiler.guards import ReadAttributes, no_output, no_rebinding
 from rlx.compiler.tracing import Flat, Trace
 from rlx.utils.errors import RunError, say
 
@@ -82,11 +83,22 @@ class Compiler:
             raise
         except Exception as error:  # Private torch APIs can fail in any way, and eager still works.
             reason = " ".join(traceback.format_exception_only(error)[0].split())[:400]
-            say(f"The step '{name}' runs eagerly, as it could not be compiled: {reason}")
-            self.eager.add(name)
-            run = None
+            self.keep_eager(name, reason.removeprefix("ValueError: "))
+            return None
         self.uses_torch_kernels |= getattr(run, "uses_torch_kernels", True)
         return run
+
+    def keep_eager(self, name: str, reason: str) -> None:
+        if name not in self.eager:
+            say(f"The step '{name}' runs eagerly, as it could not be compiled: {reason}")
+        self.eager.add(name)
+        self.uses_torch_kernels = True
+
+    def eager_steps(self) -> list[str]:
+        """For a checkpoint. It has the steps whose next call would find them stale, too."""
+        for captured in self._steps:
+            captured.drop_if_stale()
+        return sorted(self.eager)
 
     def close(self) -> None:
         """Free all that was compiled now, and not in the middle of some later run."""
@@ -146,6 +158,7 @@ class _CapturedStep:
         self._method = getattr(owner, name)
         self._versions: dict[Hashable, _Version | None] = {}
         self._prepared: set[Hashable] = set()
+        self._reads = ReadAttributes(owner)
         # Acting and replay pass the same objects each time, which need no flattening again.
         self._known: dict[tuple[int, ...], tuple[_Version, list[Tensor]]] = {}
         self._first_arguments: list[Any] = []  # Of each version. Holding them reserves their ids.
@@ -160,18 +173,27 @@ class _CapturedStep:
 
     def call_for_acting(self, *args: Any) -> Any:
         # Compiled code records no gradients, and switching them off takes a few microseconds.
+        self.drop_if_stale()
         if known := self._known.get(tuple(map(id, args))):
             return known[0].call_without_copy(known[1])
         with torch.no_grad():
             return self.call_without_copy(*args)
 
+    def drop_if_stale(self) -> None:
+        if name := self._reads.first_changed():
+            self.forget()
+            reason = f"it reads self.{name}, which has changed; change a tensor in place instead"
+            self._compiler.keep_eager(self._name, reason)
+
     def forget(self) -> None:
+        self._reads = ReadAttributes(self._owner)
         for held in (self._versions, self._known, self._first_arguments):
             held.clear()
 
     def _find(self, args: Any, kwargs: Any) -> tuple[_Version | None, list[Tensor]]:
         if _CapturedStep.capturing:
             return None, []
+        self.drop_if_stale()
         if not kwargs and (known := self._known.get(tuple(map(id, args)))):
             return known
         tensors: list[Tensor] = []
@@ -179,10 +201,14 @@ class _CapturedStep:
         if self._compiler.is_early():
             if layout not in self._prepared:
                 self._prepared.add(layout)
-                self._capture(layout, tensors, self._compiler.prepare)
+                self._capture(layout, tensors, self._compiler.prepare, ReadAttributes(self._owner))
+            return None, []
+        if self._name in self._compiler.eager:
             return None, []
         if layout not in self._versions:
-            version = self._capture(layout, tensors, self._compiler.compile)
+            version = self._capture(layout, tensors, self._compiler.compile, self._reads)
+            if version is None:  # All of its versions are eager then, as they are after a resume.
+                self.forget()
             self._versions[layout] = version
             if version and not kwargs and _is_fixed(args):
                 self._known[tuple(map(id, args))] = version, tensors
@@ -190,7 +216,11 @@ class _CapturedStep:
         return self._versions[layout], tensors
 
     def _capture(
-        self, layout: Any, example: list[Tensor], compile_: Callable[..., Flat | None]
+        self,
+        layout: Any,
+        example: list[Tensor],
+        compile_: Callable[..., Flat | None],
+        reads: ReadAttributes,
     ) -> _Version | None:
         result_layout: Any = None
 
@@ -198,7 +228,7 @@ class _CapturedStep:
             nonlocal result_layout
             source, results = iter(tensors), list[Tensor]()
             args, kwargs = _unflatten(layout[0], source), _unflatten(layout[1], source)
-            with _no_rebinding(self._owner):
+            with no_rebinding(self._owner), no_output(), reads.recording():
                 result_layout = _flatten(self._method(*args, **kwargs), results)
             return [result.detach() for result in results]
 
@@ -215,30 +245,6 @@ def _is_fixed(tree: Any) -> bool:
     if isinstance(tree, tuple):
         return all(map(_is_fixed, tree))
     return tree.is_contiguous() if isinstance(tree, Tensor) else not isinstance(tree, list | dict)
-
-
-@contextmanager
-def _no_rebinding(owner: object) -> Iterator[None]:
-    """`self.count += 1` on a Python number would happen while tracing, and never again."""
-    before = dict(vars(owner))
-    contents = {k: v.copy() for k, v in before.items() if type(v) in (list, dict)}
-    try:
-        yield
-    finally:
-        rebound = [k for k, v in vars(owner).items() if k not in before or before[k] is not v]
-        vars(owner).clear()
-        vars(owner).update(before)
-        for name, content in contents.items():
-            if _identities(container := before[name]) != _identities(content):
-                rebound.append(name)
-                container.clear()
-                (container.extend if isinstance(container, list) else container.update)(content)
-    if rebound:
-        raise ValueError(f"it assigns to self.{rebound[0]}; change a tensor in place instead")
-
-
-def _identities(container: list[Any] | dict[Any, Any]) -> list[int]:
-    return list(map(id, container.values() if isinstance(container, dict) else container))
 
 
 def _flatten(tree: Any, tensors: list[Tensor]) -> Any:

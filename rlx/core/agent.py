@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal, Protocol, runtime_checkable
 
 import torch
@@ -14,6 +14,7 @@ from rlx.core.data_spec import DataSpec
 from rlx.core.meters import Metrics, Rates
 from rlx.core.optim import Optimizer, OptimizerConfig
 from rlx.core.protocols import Assessment, MetricsRow
+from rlx.core.reset import reset_networks
 from rlx.core.schedule import Rate, Schedule
 from rlx.core.spec import NEXT_CARRY, Array, EnvSpec
 from rlx.core.state import Stateful
@@ -150,9 +151,24 @@ class Model:
     trunk: Callable[[], nn.Module] | None = None  # Given only to an agent that `shares_trunk`.
     # The same model with other arguments for its hidden layers.
     variant: "Callable[..., Model] | None" = None
-    # If `encoder` begins with image trunks: functions for the layers after them, and for them
-    # alone.
+    # If `encoder` begins with image trunks or an extractor: functions for the layers after those,
+    # and for those alone.
     halves: tuple[Callable[[int], nn.Module], Callable[[int], nn.Module]] | None = None
+    # The widths for `actor` and for `critic`, where they are not `model.hidden`.
+    widths: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    roles_built: set[str] = field(default_factory=set)  # Shared with its variants.
+
+    def for_actor(self) -> "Model":
+        return self._for("actor")
+
+    def for_critic(self) -> "Model":
+        return self._for("critic")
+
+    def _for(self, role: str) -> "Model":
+        self.roles_built.add(role)
+        if self.variant is None or role not in self.widths:
+            return self
+        return self.variant(hidden=self.widths[role])
 
     def without_vision(self) -> "Model":
         """For a network whose input has no images."""
@@ -197,6 +213,7 @@ class Agent(Stateful, ABC):
     def __init__(self, config: Any, spec: EnvSpec, model: Model) -> None:
         self.config = config
         self.spec = spec
+        self.__model = model
         self.device = torch.get_default_device()
         self.metrics = Metrics(self.device)
         self.rates = Rates(self.device)
@@ -239,6 +256,42 @@ class Agent(Stateful, ABC):
         """Take one gradient step on `loss`. Logs `loss/<name>` and `grad_norm/<name>`."""
         self.metrics.add(f"loss/{name}", loss)
         self.metrics.add(f"grad_norm/{name}", optimizer.minimize(loss))
+
+    def reset_network(self, *networks: Any) -> None:
+        """Give `networks` new initial weights, copy those to their targets, and reset their
+        optimisers. The weights are drawn as `__init__` draws them.
+        """
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # Initial weights must not depend on the machine's cores.
+        try:
+            with self.device, torch.enable_grad():
+                new_agent = type(self)(self.config, self.spec, self.__model)
+        finally:
+            torch.set_num_threads(threads)
+        reset_networks(self, networks, new_agent)
+
+    # An agent defines those of the next three that it has. `rlx.load` offers them. For a recurrent
+    # agent, each also takes the `carry` from before the observation.
+
+    def q_values(self, obs: Obs, action: Tensor | None = None) -> Tensor:
+        """Q(s, a): [critics, batch] or [batch]. Without `action`, a last axis has every action."""
+        raise NotImplementedError
+
+    def state_value(self, obs: Obs) -> Tensor:
+        """V(s): [batch]."""
+        raise NotImplementedError
+
+    def log_prob(self, obs: Obs, action: Tensor) -> Tensor:
+        """log pi(a|s): [batch]."""
+        raise NotImplementedError
+
+    def value_unit(self) -> float:
+        """The return that a Q or V of 1 stands for, if the agent scales its rewards."""
+        return 1.0
+
+    def unused_widths(self) -> list[str]:
+        """Those of `actor` and `critic` for which this agent has built no hidden layers."""
+        return sorted({"actor", "critic"} - self.__model.roles_built)
 
     def unused_settings(self) -> list[str]:
         """The config's keys that have no effect on this agent."""

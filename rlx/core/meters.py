@@ -29,6 +29,10 @@ class Metrics:
         broken = [name for name, mean in self._means().items() if not math.isfinite(mean)]
         return min(broken, key=lambda name: (not name.startswith("loss/"), name), default=None)
 
+    def totals(self) -> dict[str, list[float]]:
+        """The sum and the count of each name."""
+        return {name: total.tolist() for name, total in self._sum_and_count.items()}
+
     def report(self) -> MetricsRow:
         """Return the means and reset them. A name with no new value is left out."""
         means = self._means()
@@ -53,8 +57,7 @@ class Metrics:
         return self._sum_and_count[name]
 
     def _means(self) -> MetricsRow:
-        totals = {name: total.tolist() for name, total in self._sum_and_count.items()}
-        return {name: total / count for name, (total, count) in totals.items() if count}
+        return {name: total / count for name, (total, count) in self.totals().items() if count}
 
 
 class Rates:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rlx.core.schedule import Rate
 from rlx.core.state import Stateful
+from rlx.utils.errors import UsageError
 from rlx.utils.settings import AnyCase, NonNegative, Positive, Real, Settings
 
 Decay = Annotated[Real, Field(ge=0, lt=1)]
@@ -90,6 +91,11 @@ class Optimizer(Stateful):
 
     def minimize(self, loss: Tensor) -> Tensor:
         """Take one gradient step on `loss`. Returns the gradient's norm before clipping."""
+        if not loss.requires_grad:
+            raise UsageError(
+                "A loss has no gradient. Look for a detach(), a torch.no_grad() or an argmax "
+                "between the weights and the loss."
+            )
         grads: Sequence[Tensor] = torch.autograd.grad(loss, self.params, materialize_grads=True)
         with torch.no_grad():
             norm = torch.stack([torch.linalg.vector_norm(grad) for grad in grads]).norm()
@@ -104,6 +110,11 @@ class Optimizer(Stateful):
             rule = self._adam if "betas" in self._settings else self._descent
             torch._foreach_sub_(self.params, rule(list(grads)))
         return norm
+
+    def reset(self) -> None:
+        """Forget all gradients so far."""
+        for tensor in (*self.corrections, *self.mean, *self.square):
+            tensor.zero_()
 
     def _adam(self, grads: list[Tensor]) -> list[Tensor]:
         beta1, beta2 = self._settings["betas"]

@@ -23,7 +23,7 @@ def _auto_or_flag(value: Any) -> Any:
     return value
 
 
-def _wrapper(value: Any) -> dict[str, Any]:
+def _with_target(value: Any) -> dict[str, Any]:
     entry = {"_target_": value} if isinstance(value, str) else value
     if not isinstance(entry, dict) or not isinstance(entry.get("_target_"), str):
         raise ValueError("should be module:Name, or a mapping with _target_ and the arguments")
@@ -58,6 +58,8 @@ def _not_blank(value: Any) -> Any:
 
 
 PathName = Annotated[str | None, BeforeValidator(_not_blank)]
+# A class and its arguments, as a mapping with `_target_`.
+Constructor = Annotated[dict[str, Any], PlainValidator(_with_target)]
 _IMAGE_LAYOUTS = ("auto", "channels_first", "channels_last", "none")
 AutoCount = Annotated[int | Literal["auto"], word_or_whole("auto", least=1)]
 AutoFlag = Annotated[bool | Literal["auto"], PlainValidator(_auto_or_flag)]
@@ -70,9 +72,7 @@ class EnvConfig(Settings):
     """Copies of the env. With Ray actors, each actor has this many."""
     kwargs: dict[str, Any]
     """Arguments of the env's constructor, as in `env.kwargs.g=3.7`."""
-    wrappers: Annotated[
-        tuple[Annotated[dict[str, Any], PlainValidator(_wrapper)], ...], BeforeValidator(_as_list)
-    ]
+    wrappers: Annotated[tuple[Constructor, ...], BeforeValidator(_as_list)]
     """Applied in order. Each is `module:Name`, or a mapping with `_target_` and the arguments."""
     build_targets: bool
     """Whether a mapping with `_target_` among the arguments is replaced by what that call returns.

@@ -11,6 +11,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
+from rlx.utils.breakpoints import refusing_breakpoints
 from rlx.utils.hangs import killed_if_orphaned, printing_stack_on_request, tracing_crashes
 from rlx.utils.output import surviving_closed_output
 from rlx.utils.processes import STOP_SIGNALS
@@ -32,6 +33,7 @@ def main() -> None:
         killed_if_orphaned(CLOSING_SECONDS),  # An env that is stuck in a step would never notice.
         surviving_closed_output(),
         tracing_crashes(),
+        refusing_breakpoints("an env's worker process", "Set env.workers=0."),
         Connection(int(sys.argv[1])) as connection,
         suppress(EOFError, ConnectionError),
     ):

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from rlx.builders.agents import data_spec_of, unused_keys
+from rlx.builders.agents import data_spec_of, uncalled_methods, unused_keys
 from rlx.builders.run import build
 from rlx.config.files import require_storable, write_config
 from rlx.core.limits import largest_sizes
@@ -30,6 +30,7 @@ from rlx.runs.checkpoints import Checkpoint
 from rlx.runs.folder import RunFolder
 from rlx.runs.upgrade import upgraded_runtime
 from rlx.trainer.loop import Trainer
+from rlx.utils.breakpoints import instead_of_debugger
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import RlxError, RunError, UsageError, say
 from rlx.utils.files import link_or_copy, replace_file, replacing_folder, reporting_disk_errors
@@ -74,6 +75,7 @@ def dry_run(plan: Plan, runs_here: bool) -> None:
     values = merged(plan.values, {"device": "cpu", "compile": False, "env": {"workers": 0}})
     values = merged(values, elsewhere)
     with ExitStack() as cleanup, redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()):
+        cleanup.enter_context(instead_of_debugger(lambda: None))  # The job itself will stop there.
         try:
             with explaining_memory_errors(largest_sizes(values), UsageError):
                 _Execution(replace(plan, values=values), Caller("", StopRequest()), cleanup)
@@ -113,6 +115,8 @@ class _Execution:
             plan.typed.intersection(unused_keys(config, learner.agent, parts.data_spec))
         ):
             say(f"{key} has no effect with this env and these settings.")
+        for notice in uncalled_methods(type(learner.agent)):
+            say(notice)
         self._compiler = runtime.choose_compiler(config, self._device, parts.data_spec, previous)
         self._trainer = Trainer(
             learner,
@@ -270,7 +274,7 @@ class _Execution:
     def _runtime_now(self) -> dict[str, Any]:
         """A step that fails to compile does so at its first call, well after the start."""
         return self._runtime | {
-            "eager_steps": sorted(self._compiler.eager if self._compiler else ())
+            "eager_steps": self._compiler.eager_steps() if self._compiler else []
         }
 
     def _provenance(self) -> dict[str, Any]:

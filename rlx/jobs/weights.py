@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from rlx.builders.addons import has_bonus
-from rlx.builders.agents import agent_class
+from rlx.builders.agents import agent_class, algorithm_of
 from rlx.builders.run import RunParts
 from rlx.core.addon import Addon
 from rlx.core.agent import Agent
@@ -19,7 +19,7 @@ from rlx.envs.spaces import at
 from rlx.jobs import user_code
 from rlx.jobs.skills import choose_skill, fold_skill
 from rlx.nn import Policy
-from rlx.nn.models import describe_trunks
+from rlx.nn.models import describe_trunks, extractor_of
 from rlx.nn.networks import copy_to_targets
 from rlx.runs.lookup import find_checkpoint
 from rlx.utils.errors import UsageError, say
@@ -53,6 +53,8 @@ def init_from(config: RunConfig, parts: RunParts) -> None:
     _check_model(state["config"]["model"], config.model, agent.spec, is_trunk)
     if whole:
         _check_algorithm(RunConfig.parse(state["config"]), config, agent)
+    if skills and extractor_of(config.model):
+        raise UsageError("With model.extractor, init_from cannot take one skill of a run.")
     if skills:
         fold_skill(
             state["agent"], agent, choose_skill(config, checkpoint.path, parts.lender), skills
@@ -109,13 +111,15 @@ def _check_model(
             "init_from has other image trunks, which model= and model.vision set.\n"
             f"  there: {there}\n  here: {here}"
         )
+    if not is_trunk_alone and (extractor := extractor_of(theirs)) != extractor_of(ours):
+        raise UsageError(f"init_from's networks were trained with model.extractor={extractor}.")
     if not is_trunk_alone and (activation := theirs.get("activation")) != ours.get("activation"):
         raise UsageError(f"init_from's networks were trained with model.activation={activation}.")
 
 
 def _check_algorithm(theirs: RunConfig, config: RunConfig, agent: Agent) -> None:
     source = agent_class(theirs.algo)
-    if (source.family or source) != (agent.family or type(agent)):
+    if (source.family or algorithm_of(source)) != (agent.family or algorithm_of(type(agent))):
         raise UsageError(
             f"init_from is a run of {theirs.algo['name']}, whose networks mean something else to "
             f"{config.algo['name']}. init_part=encoder takes its encoder."

@@ -4,6 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterable
+from contextlib import ExitStack
 from datetime import timedelta
 from itertools import pairwise
 from typing import Protocol
@@ -16,6 +17,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rlx.core.protocols import Clock, Logger, MetricsRow, RunOutcome
+from rlx.utils.breakpoints import before_debugger
 
 _SECONDS_BETWEEN_LINES = 5
 _CURVE_HEIGHT = 5
@@ -77,6 +79,7 @@ class PlainLines:
         if "eval/return" in row:
             parts.append(f"eval return {_evaluation(row)}")
         print("  ".join(parts), flush=True)
+        self._latest.pop("train/return", None)  # The next line shows one only if it is new.
         self._printed_at = time.monotonic()
 
     def close(self, outcome: RunOutcome) -> None:
@@ -102,6 +105,8 @@ class LiveDisplay:
             self.log(row)
         self._live = Live(get_renderable=self._render, console=console, refresh_per_second=2)
         self._live.start()
+        self._patches = ExitStack()  # The panel would be drawn over a debugger's prompt.
+        self._patches.enter_context(before_debugger(self._live.stop))
 
     def log(self, row: MetricsRow) -> None:
         self._latest = self._latest | row  # Replaced, not changed: the other thread reads it.
@@ -111,6 +116,7 @@ class LiveDisplay:
             self._bins[index] = total + row["train/return"], count + 1
 
     def close(self, outcome: RunOutcome) -> None:
+        self._patches.close()
         self._live.stop()
 
     def _render(self) -> RenderableType:

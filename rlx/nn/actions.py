@@ -10,8 +10,8 @@ from rlx.utils.errors import UsageError
 
 
 def encoded(action: Tensor, spec: ActionSpec) -> Tensor:
-    """`spec.encode`, with any leading dimensions."""
-    if not spec.choices:
+    """`spec.encode`, with any leading dimensions. An action that is encoded already stays so."""
+    if not spec.choices or action.shape[-1] > spec.size:
         return action
     flags = [
         (action[..., index : index + 1] == torch.arange(count, device=action.device)).float()

@@ -16,6 +16,7 @@ class ValueCritic(nn.Module):
     def __init__(self, policy: ProductPolicy, model: Model, outputs: int, is_head: bool) -> None:
         super().__init__()
         self.is_head = is_head
+        model = model if is_head else model.for_critic()
         self.core = RecurrentCore(model, policy.features) if model.core and not is_head else None
         self.state_size = self.core.state_size if self.core else 0
         if is_head or self.core:

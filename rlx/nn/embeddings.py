@@ -46,6 +46,7 @@ class EmbeddingNetwork(Network):
 
 class EmbeddingCritics(nn.ModuleList):
     def __init__(self, model: Model, inputs: int, size: int, count: int) -> None:
+        model = model.for_critic()
         super().__init__(EmbeddingNetwork(model, inputs, size, 2, 1) for _ in range(count))
 
     def forward(

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 import torch
@@ -126,7 +126,7 @@ class Critics(nn.Module):
         self, model: Model, features: int, action_size: int, count: int, outputs: int = 1
     ) -> None:
         super().__init__()
-        inputs = features + action_size
+        inputs, model = features + action_size, model.for_critic()
         self.members = Ensemble(Network(model, inputs, outputs) for _ in range(count))
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
@@ -161,3 +161,8 @@ class Target(nn.Module):
         torch._foreach_lerp_(list(self.copy.parameters()), list(source.parameters()), tau)
         for own, theirs in zip(self.copy.buffers(), source.buffers(), strict=True):
             own.copy_(theirs)
+
+    def pairs_with_source(self) -> Iterator[tuple[Tensor, Tensor]]:
+        (source,) = self._source
+        yield from zip(self.copy.parameters(), source.parameters(), strict=True)
+        yield from zip(self.copy.buffers(), source.buffers(), strict=True)

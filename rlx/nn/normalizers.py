@@ -13,6 +13,7 @@ class RunningMoments(nn.Module):
     mean: Tensor
     variance: Tensor
     count: Tensor
+    kept_by_reset = True  # They describe the data, and are not learned.
 
     def __init__(self, *shape: int) -> None:
         super().__init__()

@@ -22,6 +22,7 @@ class Features(nn.Module):
 
     positions: Tensor
     values: Tensor
+    kept_by_reset = True  # When the policy is reset. The critics use these features too.
 
     def __init__(
         self, leaves: tuple[ObsLeaf, ...], normalize: bool, trunk: Callable[[], Any] | None = None

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -12,7 +12,7 @@ from rlx.core.agent import Model
 from rlx.core.batch import Obs
 from rlx.core.spec import EnvSpec
 from rlx.nn.actions import Combinations
-from rlx.nn.distributions import Distribution, masked
+from rlx.nn.distributions import Distribution, masked, select
 from rlx.nn.hybrid import (
     Autoregressive,
     ConditionalHead,
@@ -38,10 +38,13 @@ class Policy(nn.Module):
     Critics take the same features. With a recurrent model, a `core` comes before the network.
     """
 
+    is_critic: ClassVar[bool] = False  # Whether its network is a Q function, as in DQN.
+
     def __init__(
         self, spec: EnvSpec, model: Model, outputs: int, network: MakeNetwork = Network
     ) -> None:
         super().__init__()
+        model = model.for_critic() if self.is_critic else model.for_actor()
         self.features = Features(spec.obs, model.normalize_obs, model.trunk)
         self.core = RecurrentCore(model, self.features) if model.core else None
         if self.core is None:
@@ -165,16 +168,25 @@ class EnumeratingPolicy(RecurrentPolicy):
         """Which row of `combinations`, and so which output, each action is."""
         return self.joint.index_of(action)
 
+    def at(self, outputs: Tensor, action: Tensor | None) -> Tensor:
+        """Of `outputs`, [..., combinations], the one for each action; or all, without any."""
+        return outputs if action is None else select(outputs, self.index_of(action))
+
 
 class SoftmaxPolicy(EnumeratingPolicy):
     def log_probs(self, inputs: Tensor, allowed: Tensor | None = None) -> Tensor:
         return masked(self.network(inputs), allowed).log_softmax(-1)
+
+    def log_prob(self, obs: Obs, action: Tensor) -> Tensor:
+        return self.at(self.log_probs(self.features(obs), self.allowed(obs)), action)
 
     def greedy_action(self, inputs: Tensor, obs: Obs) -> Tensor:
         return self.combinations[masked(self.network(inputs), self.allowed(obs)).argmax(-1)]
 
 
 class GreedyPolicy(EnumeratingPolicy):
+    is_critic = True
+
     def __init__(self, spec: EnvSpec, model: Model, head: ScalarHead, layout: QLayout) -> None:
         super().__init__(spec, model, partial(QNetwork, layout=layout))
         self.head = head

@@ -33,11 +33,15 @@ class ScalarHead(nn.Module):
         """[..., outputs] to Q values, [...]."""
         return outputs.mean(-1)
 
+    def target(self, next_outputs: Tensor, backup: Backup) -> Tensor:
+        """The TD target: [batch], or for a distribution [batch, outputs]."""
+        return backup(next_outputs).squeeze(-1)
+
     def loss(
-        self, outputs: Tensor, fractions: Tensor | None, next_outputs: Tensor, backup: Backup
+        self, outputs: Tensor, fractions: Tensor | None, target: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Each row's loss and error. `backup(next_outputs)` is the TD target."""
-        q, target = outputs.squeeze(-1), backup(next_outputs).squeeze(-1)
+        """Each row's loss and error."""
+        q = outputs.squeeze(-1)
         return huber_loss(q, target, reduction="none", delta=self.huber_delta), q - target
 
 
@@ -56,14 +60,16 @@ class CategoricalHead(ScalarHead):
     def mean(self, outputs: Tensor) -> Tensor:
         return (outputs.softmax(-1) * self.support).sum(-1)
 
-    def loss(
-        self, outputs: Tensor, fractions: Tensor | None, next_outputs: Tensor, backup: Backup
-    ) -> tuple[Tensor, Tensor]:
+    def target(self, next_outputs: Tensor, backup: Backup) -> Tensor:
         support, probs = self.support, next_outputs.softmax(-1)
         values, slack = backup(support), 1e-3 * (support[1] - support[0])
         is_outside = (values < support[0] - slack) | (values > support[-1] + slack)
         self.overflow.lerp_((probs * is_outside).sum(-1).mean(), 0.01)
-        target = project(values, probs, support)
+        return project(values, probs, support)
+
+    def loss(
+        self, outputs: Tensor, fractions: Tensor | None, target: Tensor
+    ) -> tuple[Tensor, Tensor]:
         # KL rather than cross-entropy: the gradient is the same, and a perfect fit has priority 0.
         loss = (target * (target.clamp(min=1e-12).log() - outputs.log_softmax(-1))).sum(-1)
         return loss, loss
@@ -72,11 +78,14 @@ class CategoricalHead(ScalarHead):
 class QuantileHead(ScalarHead):
     """Evenly spaced quantiles: QR-DQN (Dabney et al. 2018)."""
 
+    def target(self, next_outputs: Tensor, backup: Backup) -> Tensor:
+        return backup(next_outputs)
+
     def loss(
-        self, outputs: Tensor, fractions: Tensor | None, next_outputs: Tensor, backup: Backup
+        self, outputs: Tensor, fractions: Tensor | None, target: Tensor
     ) -> tuple[Tensor, Tensor]:
         fractions = _midpoints(outputs, self.outputs) if fractions is None else fractions
-        loss = quantile_huber(outputs, fractions, backup(next_outputs), self.huber_delta)
+        loss = quantile_huber(outputs, fractions, target, self.huber_delta)
         return loss, loss
 
 

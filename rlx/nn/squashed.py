@@ -36,6 +36,11 @@ def tanh_log_det(raw: Tensor) -> Tensor:
     return (2 * (math.log(2) - raw - softplus(-2 * raw))).sum(-1)
 
 
+def _before_tanh(action: Tensor) -> Tensor:
+    """An action at a bound counts as just inside it, where the density is defined."""
+    return action.clamp(-1 + 1e-6, 1 - 1e-6).atanh()
+
+
 @dataclass(frozen=True)
 class TanhGaussian:
     normal: Gaussian
@@ -47,6 +52,9 @@ class TanhGaussian:
     def log_density(self, raw: Tensor) -> Tensor:
         """At tanh(raw)."""
         return self.normal.log_prob(raw) - tanh_log_det(raw)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self.log_density(_before_tanh(action))
 
     def sample_with_log_prob(self) -> ActionSample:
         """One action for each row."""
@@ -92,6 +100,15 @@ class TanhMixture:
         each = Gaussian(self.normal.mean.unsqueeze(1), self.normal.log_std.unsqueeze(1))
         mixed = (self.log_weights.unsqueeze(1) + each.log_prob(raws.unsqueeze(2))).logsumexp(-1)
         return mixed - tanh_log_det(raws)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        """Of an action as `sample` gives it: [batch]."""
+        mean = self.normal.mean
+        size = mean.shape[-1]
+        each = self.log_density(_before_tanh(action[:, None, :size]).expand_as(mean))
+        if self.joint is None:
+            return each[:, 0]
+        return select(each, self.joint.index_of(action[:, size:]))
 
     def sample_with_log_prob(self) -> ActionSample:
         """One action for each row, for targets. No gradient reaches the mixture's weights."""

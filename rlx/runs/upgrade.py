@@ -26,6 +26,9 @@ ADDED_KEYS = [
     AddedKey("env.seed_scheme", 1),
     AddedKey("eval.env_state", "train"),
     AddedKey("eval.in_training_env", False),
+    AddedKey("model.extractor", None),
+    AddedKey("model.actor_hidden", None),
+    AddedKey("model.critic_hidden", None),
 ]
 
 # The `@step` methods of rlx 0.1 that have other names now.

@@ -15,7 +15,7 @@ def run_all(
 ) -> None:
     waiting = list(messages)
     # Sized by the whole sweep, so that a job has the same threads after a resume.
-    with closing(Pool(min(parallel, len(table.entries)))) as pool:
+    with closing(Pool(min(parallel, len(table.entries)), table.stop_refreshing)) as pool:
         while pool.is_busy() or (waiting and not stop.signal):
             while waiting and pool.has_room() and not stop.signal:
                 name = waiting.pop(0)

@@ -6,11 +6,12 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from rlx.sweeps.task import ERROR_FILE, Task, note_failure
+from rlx.utils.breakpoints import DEBUGGER_LINE
 from rlx.utils.errors import say
 from rlx.utils.machine import DEFAULT_GPU, granted_cpus
 from rlx.utils.processes import is_posix
@@ -20,18 +21,34 @@ POLL_SECONDS = 0.05
 
 
 class Worker:
-    """A job's process. What it prints is passed on at once, under the job's name."""
+    """A job's process. What it prints is passed on at once, under the job's name.
 
-    def __init__(self, name: str, message: Mapping[str, Any], share: Mapping[str, str]) -> None:
-        self.name, self.message = name, message
+    With `on_breakpoint`, a debugger in the job may take over this process's stdin and stdout.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        message: Mapping[str, Any],
+        share: Mapping[str, str],
+        on_breakpoint: Callable[[], None] | None = None,
+    ) -> None:
+        self.name, self.message, self._on_breakpoint = name, message, on_breakpoint
+        terminal = []
+        with suppress(OSError):  # stdin may be closed.
+            terminal = [os.dup(0), os.dup(1)] if on_breakpoint and is_posix() else []
         # It stays in this process group, so that a signal to the group reaches it.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "rlx.sweeps.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            pass_fds=terminal,
             env=os.environ | dict(share) | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
+        for descriptor in terminal:
+            os.close(descriptor)
+        message = {**message, "terminal": terminal or None}
         self._relay = threading.Thread(target=self._pass_on, daemon=True)
         self._relay.start()
         assert self._process.stdin is not None
@@ -77,15 +94,19 @@ class Worker:
         assert self._process.stdout is not None
         with self._process.stdout as lines:
             for line in lines:
-                text = line.decode(errors="replace").rstrip().removeprefix("rlx: ")
+                text = line.decode(errors="replace").rstrip()
+                if self._on_breakpoint and text.endswith(DEBUGGER_LINE):
+                    self._on_breakpoint()
+                text = text.removeprefix("rlx: ")
                 with suppress(OSError):  # Keep reading, or the job would block on its pipe.
                     sys.stderr.write(f"[{self.name}] {text}\n")
 
 
 class Pool:
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, on_breakpoint: Callable[[], None]) -> None:
         import torch
 
+        self._on_breakpoint = on_breakpoint if size == 1 else None
         self._shares = shares(size, granted_cpus(), torch.cuda.device_count())
         self._workers: dict[int, Worker] = {}  # By slot.
 
@@ -97,7 +118,7 @@ class Pool:
 
     def start(self, name: str, message: Mapping[str, Any]) -> Worker:
         slot = min(set(range(len(self._shares))) - self._workers.keys())
-        self._workers[slot] = Worker(name, message, self._shares[slot])
+        self._workers[slot] = Worker(name, message, self._shares[slot], self._on_breakpoint)
         return self._workers[slot]
 
     def reap(self) -> list[Worker]:

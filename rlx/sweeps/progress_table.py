@@ -1,5 +1,6 @@
 """The progress of many runs: one live table in a terminal, plain lines anywhere else."""
 
+import math
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -87,10 +88,16 @@ class ProgressTable:
         if self._live:
             self._live.update(self._table(), refresh=True)
 
+    def stop_refreshing(self) -> None:
+        """Leave the terminal to a debugger. There is still a line when a job starts or ends."""
+        self._shown_at = math.inf
+        self.close()
+
     def close(self) -> None:
-        if self._live:
-            self._live.update(self._table())
-            self._live.stop()
+        live, self._live = self._live, None
+        if live:
+            live.update(self._table())
+            live.stop()
 
     def _table(self) -> RenderableType:
         entries = list(self.entries.values())

@@ -15,6 +15,7 @@ from rlx.config import launchers
 from rlx.runs.folder import RunFolder
 from rlx.sweeps.progress_table import ProgressTable
 from rlx.sweeps.task import ERROR_FILE, Task, note_failure, run_task
+from rlx.utils.breakpoints import refusing_breakpoints
 from rlx.utils.errors import RunError, say
 from rlx.utils.local_ray import ray_running, restore_home
 from rlx.utils.signals import StopRequest, catching_signals
@@ -88,7 +89,8 @@ def _run_remotely(messages: list[dict[str, Any]], number: int) -> None:
         raise RunError(f"This node cannot see {message['parent']}. Use a shared file system.")
     _hide_gpus_not_granted(Task.read(message)[0])
     while True:
-        with catching_signals() as stop:
+        advice = "Run it here, with hydra/launcher=basic."
+        with catching_signals() as stop, refusing_breakpoints("a launcher's job", advice):
             status = run_task(message, stop, time.monotonic())
         if status <= 128:
             return

@@ -9,7 +9,9 @@ import signal
 import sys
 import threading
 import time
+from contextlib import AbstractContextManager
 
+from rlx.utils.breakpoints import DEBUGGER_LINE, before_debugger, refusing_breakpoints
 from rlx.utils.hangs import killed_if_orphaned
 from rlx.utils.output import discard
 from rlx.utils.signals import StopRequest, catching_signals
@@ -24,13 +26,30 @@ def main() -> int:
         from rlx.sweeps.task import run_task  # Slow, so it comes after the handlers.
 
         message = json.loads(sys.stdin.readline(), object_hook=untagged)
-        threading.Thread(target=_stop_with_parent, args=[stop], daemon=True).start()
-        with killed_if_orphaned(_SECONDS_TO_SAVE):
+        control = os.dup(0)
+        threading.Thread(target=_stop_with_parent, args=[control, stop], daemon=True).start()
+        with killed_if_orphaned(_SECONDS_TO_SAVE), _debugging(message.get("terminal")):
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # Or input() would wait for ever.
             return run_task(message, stop, began)
 
 
-def _stop_with_parent(stop: StopRequest) -> None:
-    if os.read(0, 1) == b"":  # The pipe has closed, as it does when the parent dies.
+def _debugging(terminal: list[int] | None) -> AbstractContextManager[None]:
+    """`terminal` has the sweep's own stdin and stdout, if this job is the only one running."""
+    if terminal is None:
+        return refusing_breakpoints("a job that runs beside others", "Set jobs=1.")
+
+    def take_over() -> None:
+        if not os.path.sameopenfile(1, terminal[1]):
+            print(DEBUGGER_LINE, flush=True)
+            time.sleep(0.3)  # For the sweep to stop drawing its table.
+            for theirs, own in zip([*terminal, terminal[1]], range(3), strict=True):
+                os.dup2(theirs, own)
+
+    return before_debugger(take_over)
+
+
+def _stop_with_parent(control: int, stop: StopRequest) -> None:
+    if os.read(control, 1) == b"":  # The pipe has closed, as it does when the parent dies.
         for descriptor in (1, 2):
             discard(descriptor)
     stop.received.append(signal.SIGTERM)

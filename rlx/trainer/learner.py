@@ -12,6 +12,7 @@ from rlx.core.agent import Agent, OfflineAgent
 from rlx.core.protocols import HoldoutBuffer, MetricsRow, ReplayBuffer
 from rlx.trainer.modes import TrainingMode
 from rlx.trainer.phases import PhaseContext, phases_of
+from rlx.trainer.zero_gradients import ZeroGradientWatch
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import RunError
 
@@ -30,6 +31,7 @@ class Learner:
         self._data_spec, self._make_new_agent = context.data_spec, make_new_agent
         self._sampling_addons = [addon for addon in self.addons.values() if addon.samples_buffer]
         self._training_mode = TrainingMode(self.agent)
+        self._watches = [ZeroGradientWatch(part.metrics) for part in self.agent_and_addons]
         self._phases = phases_of(context, self._update)
 
     @property
@@ -51,6 +53,8 @@ class Learner:
     def report(self) -> MetricsRow:
         """Everything measured since the last report."""
         row = self.collector.report()
+        for watch in self._watches:
+            watch.check(is_before_report=True)
         for part in self.agent_and_addons:
             row |= part.metrics.report() | part.rates.report()
         if self._data_spec.holdout:
@@ -65,6 +69,8 @@ class Learner:
             if name := part.metrics.first_not_finite():
                 key = "algo.lr" if part is self.agent else "the add-on's lr"
                 raise RunError(f"Training diverged: {name} is NaN or infinite. Lower {key}.")
+        for watch in self._watches:
+            watch.check()
 
     def check_weights(self) -> None:
         for owner, network in self.agent.networks().items():

@@ -65,7 +65,7 @@ class Search:
         """Trials that a signal cuts short stay open in the database, and go on after a resume."""
         settings, open_trials = self._study.settings, self._earlier_trials()
         asked = len(self._optuna.get_trials(deepcopy=False))
-        with closing(Pool(settings.jobs)) as self._pool:
+        with closing(Pool(settings.jobs, self._table.stop_refreshing)) as self._pool:
             while True:
                 while self._pool.has_room() and not stop.signal:
                     if open_trials:

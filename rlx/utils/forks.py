@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from rlx.utils.breakpoints import instead_of_debugger
+
 Result = TypeVar("Result")
 
 
@@ -31,7 +33,8 @@ def in_disposable_process(function: Callable[[], Result], seconds: int) -> Resul
             if child == 0:
                 try:
                     _detach(seconds)
-                    theirs.send(function())
+                    with instead_of_debugger(lambda: None):
+                        theirs.send(function())
                 finally:
                     os._exit(0)
         try:
