@@ -20,6 +20,7 @@ init_part: all
 init_skill: best # If init_from's run has skills.
 demos: null
 teacher: null # The run that distill and distill_q learn from.
+callbacks: [] # module:Name, each with on_log or on_eval.
 jobs: 1 # Runs at a time, in a sweep.
 
 env:
@@ -30,6 +31,7 @@ env:
   build_targets: true # Of mappings with _target_ among the arguments.
   index_kwarg: null # The argument that gets each copy's number.
   reset_options: null
+  schedules: {} # Attributes of the env, as in env.schedules.wind=linear:0:1:50%
   max_episode_steps: null
   action_repeat: 1
   pixels: null # A side length: the env's rendering replaces its observation.
@@ -83,6 +85,7 @@ eval:
   episodes: 10
   deterministic: true
   max_steps: null
+  stop_at: null # The return at which the run finishes.
   env: {}
   env_state: fresh # Or train: a curriculum is scored at the level that it has reached.
   in_training_env: auto

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts import config_reference
+from scripts import config_reference, migration_page
 from tests.helpers import RECIPES, ROOT, assert_same_run, record
 
 DOCS = ROOT / "docs"
@@ -50,6 +50,12 @@ def test_the_config_reference_is_current():
     )
 
 
+def test_the_migration_page_is_current():
+    assert migration_page.PAGE.read_text() == migration_page.page(), (
+        "Run python scripts/migration_page.py"
+    )
+
+
 @pytest.mark.parametrize("page", ["choosing.md", "reference.md"])
 def test_every_recipe_is_described(page):
     named = re.findall(r"`(?:algo=)?(\w+)`", (DOCS / page).read_text())
@@ -61,7 +67,9 @@ def test_every_key_that_a_page_names_is_in_the_reference(page):
     keys = re.findall(r"^\| `([\w.]+)` \|", config_reference.PAGE.read_text(), re.MULTILINE)
     sections = "algo|env|eval|log|model|buffer|checkpoint|wandb|ray|addon"
     for key in re.findall(rf"`((?:{sections})\.[\w.]*\w)[`=]", page.read_text()):
-        is_open = key.startswith(("env.kwargs.", "env.images.", "env.reset_options.", "eval.env."))
+        is_open = key.startswith(
+            ("env.kwargs.", "env.images.", "env.reset_options.", "env.schedules.", "eval.env.")
+        )
         is_known = any(f"{known}.".startswith(f"{key}.") for known in keys)
         assert is_known or is_open or key == "wandb.json", key
 

@@ -6,17 +6,19 @@ import inspect
 import pytest
 
 import rlx
-from rlx.agents import Agent
+from rlx.agents import DQN, PPO, SAC, TD3, Agent
 from rlx.demos.recorder import Recorder
 from rlx.jobs.plan import Run
-from rlx.jobs.policy import TrainedPolicy
+from rlx.jobs.trained_policy import TrainedPolicy
 from rlx.nn import Critics, Policy, Target
+from rlx.trainer.callbacks import LiveRun
 from rlx.utils.imports import locate
 from tests.helpers import ROOT
 
 EXPORTED = {
-    "rlx": "RlxError RunError UsageError __version__ load record train",
-    "rlx.agents": "Agent Batch EnvSpec Model Obs OffPolicyConfig OnPolicyConfig Rate Rollout step",
+    "rlx": "RlxError RunError UsageError __version__ evaluate load open_run record report train",
+    "rlx.agents": "Agent Batch EnvSpec Model Obs OffPolicyConfig OnPolicyConfig Rate Rollout step "
+    "DQN DQNConfig PPO PPOConfig SAC SACConfig TD3 TD3Config",
     "rlx.nn": "MLP Critics Network Policy Target",
 }
 TARGETS = """
@@ -58,6 +60,22 @@ def test_every_target_that_was_ever_shipped_names_a_class():
         (Run.metrics, "self"),
         (TrainedPolicy.act, "self observation deterministic action_mask reward skill"),
         (TrainedPolicy.reset, "self"),
+        (TrainedPolicy.act_batch, "self observations deterministic action_mask skill"),
+        (TrainedPolicy.value, "self observation action_mask skill"),
+        (TrainedPolicy.q_values, "self observation action action_mask skill"),
+        (TrainedPolicy.log_prob, "self observation action action_mask skill"),
+        (rlx.open_run, "path"),
+        (LiveRun.log, "self key value"),
+        (LiveRun.finish, "self"),
+        (Agent.reset_network, "self networks"),
+        *((kind.td_target, "self batch") for kind in (SAC, TD3, DQN)),
+        *((kind.extra_critic_loss, "self batch q") for kind in (SAC, TD3, DQN)),
+        *((kind.extra_actor_loss, "self batch action") for kind in (SAC, TD3)),
+        *((kind.after_update, "self") for kind in (SAC, TD3, DQN, PPO)),
+        (PPO.extra_actor_loss, "self batch pi"),
+        (PPO.extra_critic_loss, "self batch value"),
+        (PPO.advantage, "self rollout value next_value"),
+        (PPO.evaluate, "self batch"),
         (Recorder.play, "self controller episodes seed"),
         (Agent.optimizer, "self name params lr max_grad_norm"),
         (Agent.descend, "self name optimizer loss"),

@@ -62,6 +62,8 @@ def data_spec_of(config: RunConfig) -> DataSpec:
     for name, kind in addon_classes(config).items():
         if reason := kind.why_unsupported(agent_class(config.algo), data_spec):
             raise UsageError(f"{algo} {reason}, and takes no addon={name}.")
+    if config.env.parsed_schedules() and not data_spec.steps_envs:
+        raise UsageError(f"{algo} steps no env, so env.schedules would have no effect.")
     if not config.ray.actors:
         return data_spec
     if not data_spec.steps_envs:

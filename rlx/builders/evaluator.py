@@ -45,6 +45,14 @@ class RunEvaluator:
         is_unusual = config.eval.video or config.eval.env or config.eval.in_training_env is False
         if config.eval.every and (is_unusual or config.env.workers):
             self._check(config)
+        if config.eval.every and config.eval.env_state == "fresh":
+            own = evaluation_env(config.env, config.eval)
+            fixed = own.parsed_schedules().keys() | own.kwargs.keys()
+            for name in sorted(config.env.parsed_schedules().keys() - fixed):
+                say(
+                    f"Evaluation does not follow env.schedules.{name}: it has the value that the "
+                    f"env is made with. eval.env.schedules.{name}=VALUE gives it another."
+                )
 
     def would_cut_episode(self) -> bool:
         return self._shares_env and not self._envs.first[0]

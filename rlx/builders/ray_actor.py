@@ -23,8 +23,9 @@ from rlx.core.spec import Columns
 from rlx.core.state import snapshot
 from rlx.envs.definitions import adopt, unimportable
 from rlx.envs.persistent import wrappers_only
+from rlx.nn import models
 from rlx.utils.device import RandomStreams
-from rlx.utils.imports import module_folders
+from rlx.utils.imports import module_folders, targets_in
 from rlx.utils.randomness import Stream, derive_seed, global_state, isolated_rngs, set_global_state
 from rlx.utils.version import __version__
 
@@ -35,6 +36,7 @@ def worker_arguments(config: RunConfig, is_local: bool) -> tuple[Any, ...]:
     """The arguments of `RemoteWorker`. A cluster is sent the user's code, and a local Ray not."""
     sections = config.algo, config.model, config.model["vision"]
     targets = [str(part.get(key)) for part in sections for key in ("_target_", "kind")]
+    targets += targets_in(models.extractor_of(config.model))
     make = partial(RayActor, config.model_dump(), unimportable(config.env, targets))
     folders, files = (module_folders(), {}) if is_local else ([], user_files())
     return __version__, folders, files, cloudpickle.dumps(make)
@@ -112,4 +114,5 @@ class RayActor:
 
 
 def _play_members(runner: LocalPopulationRunner, request: Mapping[str, Any]) -> Columns:
-    return runner.play(request["members"], request["seeds"], Clock(0))
+    clock = Clock(request.get("budget", 0), request.get("step", 0))  # rlx 0.1 sent neither.
+    return runner.play(request["members"], request["seeds"], clock)

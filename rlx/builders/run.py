@@ -11,6 +11,7 @@ from rlx.buffers.uniform_sampler import UniformSampler
 from rlx.builders.addons import build_addons
 from rlx.builders.agents import build_agent, build_restarted_agent, data_spec_of
 from rlx.builders.buffers import buffer_context, build_buffer
+from rlx.builders.callbacks import build_callbacks
 from rlx.builders.envs import build_envs, check_instances
 from rlx.builders.evaluator import RunEvaluator
 from rlx.builders.ray_actor import worker_arguments
@@ -31,6 +32,7 @@ from rlx.core.spec import Columns
 from rlx.envs.evaluation import Lender
 from rlx.envs.vec_env import VecEnv
 from rlx.nn import Policy, models
+from rlx.trainer.callbacks import Callbacks
 from rlx.trainer.learner import Learner
 from rlx.trainer.phases import PhaseContext
 from rlx.utils.device import RandomStreams
@@ -43,6 +45,7 @@ from rlx.utils.transfers import all_to_device
 class RunParts:
     learner: Learner
     evaluator: RunEvaluator
+    callbacks: Callbacks
     envs: VecEnv
     lender: Lender | None  # If evaluation must use the training env.
     collector: Collector
@@ -92,7 +95,8 @@ def build(
         collector.start()
 
     evaluator = RunEvaluator(config, agent, envs, lender, isinstance(collector, LocalCollector))
-    return RunParts(learner, evaluator, envs, lender, collector, data_spec, start)
+    callbacks = build_callbacks(config, agent, clock, envs, data_spec, shares_env)
+    return RunParts(learner, evaluator, callbacks, envs, lender, collector, data_spec, start)
 
 
 def _build_collector(

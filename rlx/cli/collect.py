@@ -3,7 +3,7 @@
 import statistics
 from pathlib import Path
 
-from rlx.cli.evaluate import given_settings
+from rlx.cli.eval_options import given_settings
 from rlx.cli.usage import split_path
 from rlx.core.run_config import EvalConfig
 from rlx.utils.nested import merged

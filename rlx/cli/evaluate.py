@@ -2,47 +2,41 @@
 
 import json
 import sys
-from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from rlx.cli.usage import split_flag, split_path
-from rlx.config import overrides
-from rlx.core.run_config import EvalConfig
+from rlx.cli.eval_options import choose
+from rlx.cli.eval_variants import asks_for_many, evaluate_many
+from rlx.cli.usage import split_flag, split_paths
+from rlx.loggers.console import number
+from rlx.reports.comparison import Comparison
+from rlx.reports.data_files import as_json
+from rlx.reports.terminal import print_tables, say_warnings
 from rlx.utils.errors import UsageError, say
-from rlx.utils.nested import merged
-from rlx.utils.settings import Settings, Whole
-
-_KEYS = (
-    "checkpoint",
-    "seed",
-    "episodes",
-    "deterministic",
-    "max_steps",
-    "env_state",
-    "video",
-    "video_episodes",
-    "window",
-    "skill",
-    "out",
-)
 
 
-class _Choice(Settings):
-    checkpoint: Whole | str = "latest"
-    seed: Whole | None = None
-    window: bool = False
-    skill: Whole | None = None
-    out: str | None = None
+def evaluate(arguments: list[str]) -> None:
+    prints_json, arguments = split_flag(arguments, "--json")
+    document, shown = evaluated(arguments)
+    if prints_json:
+        print(json.dumps(document))
+        say_warnings(document.get("warnings", ()))
+    elif isinstance(shown, Comparison):
+        print_tables(shown)
+    else:
+        print(shown)
 
 
-def given_settings(changes: Sequence[str], keys: Sequence[str]) -> dict[str, Any]:
-    """Overrides of `keys`, and of the env to play in."""
-    changes = [change.removeprefix("eval.") for change in changes]  # As rlx train spells them.
-    changes = [f"++{change}" if change.startswith("env.") else change for change in changes]
-    values = overrides.apply(dict.fromkeys(keys), changes)
-    return {key: value for key, value in values.items() if value is not None}
+def evaluated(arguments: list[str]) -> tuple[dict[str, Any], Comparison | str]:
+    """What `--json` prints, and what is shown without it."""
+    paths, changes = split_paths(arguments)
+    if not paths:
+        raise UsageError("rlx eval needs a run's folder. `rlx list runs` shows them.")
+    if not asks_for_many(paths, changes):
+        return _evaluate_one(paths[0], changes)
+    comparison = evaluate_many(paths, changes)
+    return as_json(comparison), comparison
 
 
 def _videos(video: Path, skills: int, chosen: int | None) -> dict[int | None, Path]:
@@ -51,21 +45,15 @@ def _videos(video: Path, skills: int, chosen: int | None) -> dict[int | None, Pa
     return {skill: video.with_stem(f"{video.stem}-skill{skill}") for skill in range(skills)}
 
 
-def evaluate(arguments: list[str]) -> None:
-    as_json, arguments = split_flag(arguments, "--json")
-    path, changes = split_path(arguments, "eval")
-    given = given_settings(changes, _KEYS)
-    choice = _Choice.parse({key: given.pop(key) for key in _Choice.model_fields if key in given})
+def _evaluate_one(path: Path, changes: list[str]) -> tuple[dict[str, Any], str]:
+    choice, given = choose(changes)
 
     from rlx.jobs.policy import SavedAgent  # Imports torch.
-    from rlx.loggers.console import number
 
     with redirect_stdout(sys.stderr):  # An env may print.
         saved = SavedAgent(path, choice.checkpoint)
         saved.check_spellings(changes)
-        settings = EvalConfig.parse(
-            merged(saved.eval_settings.model_dump(), {"video": False} | given)
-        )
+        settings = saved.settings_with(given)
         seed = saved.config.seed if choice.seed is None else choice.seed
         suffix = "" if choice.skill is None else f"-skill{choice.skill}"
         usual = saved.run / "videos" / f"eval-{saved.step}-seed{seed}{suffix}.mp4"
@@ -74,43 +62,38 @@ def evaluate(arguments: list[str]) -> None:
             raise UsageError("out= and video_episodes= have no effect without video=true.")
         if video.suffix != ".mp4":
             raise UsageError(f"out={video} must end in .mp4.")
-        videos = (
-            _videos(video, saved.adapter.obs_settings.skills, choice.skill)
-            if settings.video
-            else {}
-        )
+        skills = saved.adapter.obs_settings.skills
+        videos = _videos(video, skills, choice.skill) if settings.video else {}
         scores = saved.score(settings, seed, videos, choice.window, choice.skill)
     for written in videos.values():
         say(f"Wrote {written}")
     summary, by_skill = scores.summary(), scores.by_skill()
-    if as_json:
-        document: dict[str, Any] = {
-            "checkpoint": str(saved.path),
-            "step": saved.step,
-            "seed": seed,
-            "deterministic": settings.deterministic,
-            "return_mean": summary["return"],
-            "return_std": summary["return_std"],
-            "returns": scores.returns,
-            "lengths": scores.lengths,
-            "success": summary.get("success"),
-            "capped": scores.capped,
-            "info": {key: summary[key] for key in scores.info},
-            "video": str(video) if video in videos.values() else None,
-        }
-        if by_skill:
-            document["best_skill"] = summary["best_skill"]
-            document["skills"] = [
-                {"skill": k, "return_mean": mean, "video": str(videos[k]) if videos else None}
-                for k, mean in by_skill.items()
-            ]
-        print(json.dumps(document))
-        return
+    document: dict[str, Any] = {
+        "checkpoint": str(saved.path),
+        "step": saved.step,
+        "seed": seed,
+        "deterministic": settings.deterministic,
+        "return_mean": summary["return"],
+        "return_std": summary["return_std"],
+        "returns": scores.returns,
+        "lengths": scores.lengths,
+        "success": summary.get("success"),
+        "capped": scores.capped,
+        "info": scores.info_means(),
+        "video": str(video) if video in videos.values() else None,
+    }
+    if by_skill:
+        document["best_skill"] = summary["best_skill"]
+        document["skills"] = [
+            {"skill": k, "return_mean": mean, "video": str(videos[k]) if videos else None}
+            for k, mean in by_skill.items()
+        ]
     success = f", success {summary['success']:.0%}" if "success" in summary else ""
-    print(
+    lines = [
         f"{saved.config.algo['name']} on {saved.config.env.id} at step {saved.step:,}: return "
         f"{number(summary['return'])} ± {number(summary['return_std'])} over "
         f"{len(scores.returns)} episodes of {number(summary['length'])} steps{success}"
-    )
+    ]
     for skill in sorted(by_skill, key=lambda skill: -by_skill[skill]):
-        print(f"  skill {skill}: {number(by_skill[skill])}")
+        lines.append(f"  skill {skill}: {number(by_skill[skill])}")
+    return document, "\n".join(lines)

@@ -1,5 +1,6 @@
 """Help texts, and the argument handling that commands share."""
 
+import os
 from pathlib import Path
 
 from rlx.utils.errors import UsageError, nearest
@@ -10,7 +11,7 @@ rlx trains deep reinforcement learning agents on Gymnasium envs.
   rlx train algo=sac env=HalfCheetah    train one run
   rlx train -m algo=sac,td3 seed=0,1    train a sweep
   rlx resume PATH [KEY=VALUE...]        continue a run, sweep or study, exactly where it was
-  rlx eval RUN [KEY=VALUE...]           score a policy, record a video, or watch it
+  rlx eval RUN... [KEY=VALUE...]        score policies, record a video, or watch one
   rlx report PATH...                    compare runs across seeds
   rlx tune algo=ppo env=CartPole        search hyperparameters
   rlx export RUN out=policy.onnx        write a standalone policy
@@ -35,10 +36,15 @@ rlx train [KEY=VALUE...] [FLAGS]
   init_from=RUN              start from another run's weights
   demos=PATH                 demonstrations: an npz file, a folder of them, or a Minari dataset
   teacher=RUN                the run that algo=distill or distill_q learns from
+  eval.stop_at=RETURN        finish once an evaluation reaches it
+  env.schedules.NAME=linear:0:1:50%
+                             a curriculum for an attribute of the env
+  callbacks=[module:Name]    classes with on_log or on_eval
   hydra.run.dir=DIR          the run's folder, instead of one under outputs/
 
   --cfg job                  print every key with its value, and exit
-  -m, --multirun             sweep over comma-separated values, in hydra.sweep.dir
+  -m, --multirun             sweep over comma-separated values, in hydra.sweep.dir. In an
+                             existing sweep, only the new jobs run
       jobs=2                 how many run at a time
       hydra/launcher=slurm   or ray: run them on a cluster
       --dry-run              check and list them, and exit
@@ -59,8 +65,16 @@ rlx report PATH... [KEY=VALUE...] [--json]
 Finds the runs under each PATH, groups them by the settings that differ, and gives each group's mean
 and IQM over seeds, with bootstrap intervals.
 
-  out=DIR                    for report.html, curves.png and results.csv; by default PATH/report
-  metric=eval/return         any logged key; higher counts as better
+  out=DIR                    for report.html, the figures and the tables; by default PATH/report
+  metric=eval/return         any logged key, or several with commas; higher counts as better
+  group_by=algo,algo.lr      group by these keys alone
+  ignore=steps,model         let runs of one group differ in these keys
+  format=pdf                 or svg or png: curves.pdf, for a paper
+  width=3.25                 of that figure, in inches
+  'labels={sac: SAC}'        other names for groups and tasks
+  title=  xlabel=  ylabel=
+  x=steps                    or updates, time or training_time
+  smooth=5                   average the last 5 points; 0.9 is an exponential average
   --json                     print one JSON document alone""",
     "tune": """\
 rlx tune algo=ALGO env=ENV [KEY=VALUE...] [KEY=RANGE...]
@@ -92,7 +106,10 @@ rlx collect RUN [KEY=VALUE...]
                              each defaults to the run's own setting for evaluation
   env.kwargs.NAME=VALUE      env settings that differ from training's""",
     "eval": """\
-rlx eval RUN [KEY=VALUE...] [--json]
+rlx eval RUN... [KEY=VALUE...] [--json]
+
+With a sweep, several runs, or several values such as env.kwargs.g=8,10,12, it scores each run on
+each variant, stores the scores with the runs, and prints a table. rlx report shows it too.
 
   checkpoint=latest          or best, or a step
   episodes=10  seed=0  deterministic=true  max_steps=1000  env_state=fresh
@@ -120,7 +137,8 @@ COMMANDS |= {name: COMMANDS[name] + _TRUST for name in ("resume", "eval", "expor
 
 def split_paths(arguments: list[str]) -> tuple[list[Path], list[str]]:
     """The folders that a command names, wherever they stand, and the other arguments."""
-    paths = [a for a in arguments if not a.startswith("-") and ("=" not in a or Path(a).is_dir())]
+    is_folder = os.path.isdir  # Unlike pathlib's, it takes a text of any length.
+    paths = [a for a in arguments if not a.startswith("-") and ("=" not in a or is_folder(a))]
     return [Path(a).expanduser() for a in paths], [a for a in arguments if a not in paths]
 
 

@@ -34,6 +34,7 @@ class LocalCollector:
     def collect(self, clock: Clock) -> Columns:
         """The chunk's arrays are reused by the next call."""
         envs, spec = self._envs, self._envs.spec
+        envs.clock = clock
         for time in range(len(self._chunk["reward"])):
             if clock.between_episodes and envs.first[0]:
                 clock.between_episodes()

@@ -83,6 +83,7 @@ class LocalPopulationRunner:
 
     def play(self, members: Array, seeds: Sequence[int], clock: Clock) -> Columns:
         weights, seen, calls = torch.tensor(members, device=self._device), [], 0
+        self._envs.clock = clock
         carry, carried = weights, np.zeros(0)
 
         def act(episodes: Array) -> Array:

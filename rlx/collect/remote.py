@@ -120,8 +120,9 @@ class RemotePopulationRunner(_Remote):
     def play(self, members: Array, seeds: Sequence[int], clock: Clock) -> Columns | None:
         if not self._pool.queued(0):  # Or this generation was asked for before a signal came.
             self._pool.publish(self._agent.weights())
+            moment = {"step": clock.step, "budget": clock.budget}
             for index, share in enumerate(np.array_split(members, self._config.actors)):
-                self._pool.ask(index, {"members": share, "seeds": list(seeds)})
+                self._pool.ask(index, {"members": share, "seeds": list(seeds)} | moment)
         shares = [played for _, played in self._take(True, clock)]
         if not shares:
             return None

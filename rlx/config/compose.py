@@ -74,6 +74,7 @@ class TrainCommand:
         self._hydra = create_hydra(self._folders)
         self._options: dict[str, list[str]] = {}
         self.overrides = [self._in_own_case(override) for override in self.overrides]
+        self.overrides = self.overrides if paths else overrides.with_own_keys(self.overrides)
         if not flags.shell_completion:
             self._parse(self.overrides)
         self._expanded = [overrides.expand(override) for override in self.overrides]

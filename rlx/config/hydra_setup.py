@@ -22,6 +22,7 @@ from omegaconf import ListConfig, OmegaConf
 from rlx.config.user_folder import UserFolder
 from rlx.utils.errors import UsageError, nearest
 from rlx.utils.imports import search_folder
+from rlx.utils.other_libraries import hint_for
 
 
 def create_hydra(folders: Sequence[Path]) -> Hydra:
@@ -52,6 +53,7 @@ def argument_parser(command: str) -> argparse.ArgumentParser:
         flag = re.search(r"--[\w-]+", message)
         is_unknown = flag and message.startswith("unrecognized")
         hint = nearest(flag[0], parser._option_string_actions) if flag and is_unknown else ""
+        hint = (flag and is_unknown and hint_for(flag[0])) or hint
         raise UsageError(
             f"{message}.{hint}\nSettings are written key=value; see {parser.prog} --help."
         )

@@ -19,10 +19,11 @@ from rlx.config.files import escaped, to_values
 from rlx.core.limits import MOST_JOBS, MOST_NESTING
 from rlx.utils.errors import UsageError, closest
 from rlx.utils.nested import merged, native_key, nested
+from rlx.utils.other_libraries import hint_for
 
 # Mappings that take any key, so that adding one needs no plus sign.
-OPEN_MAPPINGS = ("env.kwargs", "env.reset_options", "eval.env")
-_OPEN = re.compile(r"(env\.kwargs|env\.reset_options|env\.images|eval\.env)[.=]")
+OPEN_MAPPINGS = ("env.kwargs", "env.reset_options", "env.schedules", "eval.env")
+_OPEN = re.compile(r"(env\.kwargs|env\.reset_options|env\.schedules|env\.images|eval\.env)[.=]")
 # A path that Hydra's grammar would trip over, and that is no list, sweep or quotation.
 _PATH = re.compile(r"(demos|teacher|init_from|out)=([^,'\"\\\[(][^,'\"\\(]*)")
 _FOLDER = re.compile(r"(hydra\.(?:run|sweep)\.dir)=([^'\"\\]+)")
@@ -52,6 +53,13 @@ def expand(override: str) -> str:
     if _OPEN.match(override):
         return f"++{override}"
     return re.sub(r"^algo\.optimizer=(?!\{)", "algo.optimizer.name=", override)
+
+
+def with_own_keys(texts: Sequence[str]) -> list[str]:
+    """Where a command names a class of its own, that class's keys need no plus sign."""
+    sections = [name for name in ("algo", "model") if f"{name}._target_" in keys_of(texts)]
+    own = re.compile(rf"({'|'.join(sections)})\.(?!_target_=|optimizer=)\w+=")
+    return [f"++{text}" if sections and own.match(text) else text for text in texts]
 
 
 def _quoted(is_in_mapping: bool, item: re.Match[str]) -> str:
@@ -198,6 +206,13 @@ def no_such_key(key: str, values: Mapping[str, Any], choice: str = "") -> UsageE
     moved = by_name.get(closest(key.rpartition(".")[2], by_name, cutoff=0.8) or "")
     match = closest(key, keys, cutoff=0.85) or moved or closest(key, keys)
     hint = f" Did you mean '{match}'?" if match else ""
+    if "algo" in values:  # A run's config, and not a command's options.
+        hint = (
+            hint_for(
+                key, lambda own: has_key(values, own) or not own.startswith(("algo.", "buffer.n_"))
+            )
+            or hint
+        )
     return UsageError(f"There is no key {key}{choice and f' with {choice}'}.{hint}")
 
 

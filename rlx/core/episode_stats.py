@@ -23,8 +23,10 @@ class EpisodeStats(Stateful):
 
     def report(self) -> MetricsRow:
         row = {f"train/{name}": total / count for name, (total, count) in self.totals.items()}
-        if "success" in self.totals:  # Some envs write the flag only on success.
-            row["train/success"] = self.totals["success"][0] / self.totals["return"][1]
+        # An env may write these only in some episodes. They count as 0 in the others.
+        for name, (total, _) in self.totals.items():
+            if name == "success" or name.startswith("info_sum/"):
+                row[f"train/{name}"] = total / self.totals["return"][1]
         self.totals = {}
         return row | {"train/episodes": self.episodes}
 

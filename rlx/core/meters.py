@@ -9,6 +9,9 @@ from torch import Tensor
 
 from rlx.core.protocols import Clock, MetricsRow
 from rlx.core.schedule import Schedule, parse_schedule
+from rlx.utils.errors import UsageError, nearest
+
+_HELD = "__held__"
 
 
 class Metrics:
@@ -68,6 +71,7 @@ class Rates:
         self._tensors: dict[str, Tensor] = {}
         self._schedules: dict[str, Schedule] = {}
         self._written: dict[str, float] = {}
+        self._held = set[str]()  # These no longer follow their schedules.
 
     def add(self, name: str, schedule: Schedule | float) -> Tensor:
         """A scalar that follows `schedule`, and is logged as `rate/<name>`."""
@@ -77,9 +81,17 @@ class Rates:
         self._tensors[name] = torch.tensor(schedule.start, device=self._device)
         return self._tensors[name]
 
+    def set(self, name: str, value: float) -> None:
+        """From now on, this rate has `value` in place of its schedule."""
+        if name not in self._tensors:
+            hint = nearest(name, self._tensors) or f" There are {', '.join(self._tensors)}."
+            raise UsageError(f"There is no rate '{name}'.{hint}")
+        self._held.add(name)
+        self._tensors[name].fill_(value)
+
     def update(self, clock: Clock) -> None:
         for name, schedule in self._schedules.items():
-            if schedule.constant and name in self._written:
+            if (schedule.constant and name in self._written) or name in self._held:
                 continue
             value = clock.read(schedule)
             if value != self._written.get(name):
@@ -87,21 +99,22 @@ class Rates:
                 self._tensors[name].fill_(value)
 
     def uses(self, schedule: Schedule) -> bool:
-        return any(schedule is own for own in self._schedules.values())
+        return any(schedule is own and k not in self._held for k, own in self._schedules.items())
 
     def tied_to_budget(self) -> list[str]:
         """The names of the schedules whose length is a share of `steps`."""
-        return [k for k, s in self._schedules.items() if not s.constant and s.steps is None]
+        return [k for k, s in self._schedules.items() if s.is_tied_to_budget]
 
     def report(self) -> MetricsRow:
         # Seven digits are all that a float32 has; more would log 3e-4 as 0.00030000001.
         return {f"rate/{k}": float(f"{rate.item():.7g}") for k, rate in self._tensors.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(self._tensors)
+        return self._tensors | ({_HELD: sorted(self._held)} if self._held else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._written.clear()
+        self._held = {*state.get(_HELD, ())}
         for name, tensor in self._tensors.items():
             if name in state:  # One that is newer than the checkpoint follows its schedule.
                 tensor.copy_(state[name])

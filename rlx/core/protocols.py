@@ -28,10 +28,11 @@ class Clock:
     is_stopping: Callable[[], bool] = bool  # Whether a signal has come, which ends a long wait.
     # If set, the collector calls it when the first env is about to take an episode's first step.
     between_episodes: Callable[[], object] | None = None
+    finished_by: str | None = None  # `eval.stop_at` or `callback`, if one has ended the run.
 
     @property
     def done(self) -> bool:
-        return self.step >= self.budget
+        return self.step >= self.budget or self.finished_by is not None
 
     def read(self, schedule: Schedule) -> float:
         return schedule.at(self.step - self.origin, self.budget - self.origin)
@@ -62,6 +63,15 @@ class EvalPolicy(Protocol):
         """Begin an episode. `seed` reseeds the random streams that actions are sampled from."""
 
     def act(self, obs: Columns, deterministic: bool) -> Array: ...
+
+
+class EnvControl(Protocol):
+    """The training envs, as a callback sees them."""
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
+        """Each env's result of its method `name`, or the value of its attribute."""
+
+    def set_attr(self, name: str, value: Any) -> None: ...
 
 
 class Collector(Savable, Protocol):

@@ -1,14 +1,16 @@
 """The settings that every run has. Algorithms, models and buffers declare their own."""
 
+import math
 import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from rlx.core.limits import MOST_JOBS, check_limits
+from rlx.core.schedule import Schedule, parse_schedule
 from rlx.utils.errors import nearest
 from rlx.utils.nested import dotted
-from rlx.utils.settings import AnyCase, Count, Positive, Settings, Whole, word_or_whole
+from rlx.utils.settings import AnyCase, Count, Positive, Real, Settings, Whole, word_or_whole
 
 
 def _device(value: Any) -> str:
@@ -81,6 +83,8 @@ class EnvConfig(Settings):
     """The constructor argument that gets each copy's own number, as for a port."""
     reset_options: dict[Any, Any] | None
     """The `options` of every `reset`, as in `env.reset_options.level=3`."""
+    schedules: dict[str, Any]
+    """Attributes of the env that follow a schedule, as in `env.schedules.wind=linear:0:1:50%`."""
     max_episode_steps: Count | None
     """The time limit of an episode. `null` is the env's own."""
     action_repeat: Count
@@ -121,7 +125,18 @@ class EnvConfig(Settings):
             )
         if self.index_kwarg in self.kwargs:
             raise ValueError(f"index_kwarg sets {self.index_kwarg}, so env.kwargs cannot")
+        self.parsed_schedules()
         return self
+
+    def parsed_schedules(self) -> dict[str, Schedule]:
+        """By the attributes' dotted names, in a fixed order. One that is `null` is left out."""
+        parsed: dict[str, Schedule] = {}
+        for name, value in sorted(dotted(self.schedules).items()):
+            try:
+                parsed |= {} if value is None else {name: parse_schedule(value, lowest=-math.inf)}
+            except ValueError as error:
+                raise ValueError(f"schedules.{name}={value}: {error}") from None
+        return parsed
 
 
 class EvalConfig(Settings):
@@ -133,6 +148,8 @@ class EvalConfig(Settings):
     """Whether the policy takes its best action. Otherwise it explores as in training."""
     max_steps: Count | None
     """Cuts evaluation episodes off. `null` is the env's time limit, or 10,000 if it has none."""
+    stop_at: Real | None
+    """The run finishes at the first evaluation whose return is at least this."""
     env: dict[str, Any]
     """The `env` settings that differ in evaluation, as in `eval.env.kwargs.g=12`."""
     env_state: Annotated[Literal["fresh", "train"], AnyCase]
@@ -149,7 +166,7 @@ class LogConfig(Settings):
     every: Whole
     """Env steps between rows of training metrics. With 0, only the last is written."""
     info: Annotated[tuple[str, ...], BeforeValidator(_as_list)]
-    """Keys of the env's `info` whose means are logged."""
+    """Numbers in the env's `info`, or whole dicts of them, whose means and sums are logged."""
     tensorboard: bool
     """Whether the metrics are also written for TensorBoard."""
 
@@ -242,6 +259,8 @@ class RunConfig(Settings):
     """Demonstrations: an npz or HDF5 file, a folder of them, or a Minari dataset."""
     teacher: PathName
     """The run that `algo=distill` or `algo=distill_q` learns from."""
+    callbacks: Annotated[tuple[Constructor, ...], BeforeValidator(_as_list)]
+    """Classes with `on_log` or `on_eval`: each `module:Name`, or a mapping with `_target_`."""
     eval: EvalConfig
     log: LogConfig
     checkpoint: CheckpointConfig
@@ -268,6 +287,8 @@ class RunConfig(Settings):
             raise ValueError("env.workers cannot combine with ray.actors; use more actors")
         if self.wandb.upload_best and not self.eval.every:
             raise ValueError("wandb.upload_best needs evaluations, and eval.every is 0")
+        if self.eval.stop_at is not None and not self.eval.every:
+            raise ValueError("eval.stop_at needs evaluations, and eval.every is 0")
         if self.eval.video and not self.eval.every:
             raise ValueError("eval.video has no effect with eval.every=0")
         return self

@@ -37,9 +37,13 @@ class Schedule:
     def constant(self) -> bool:
         return self.start == self.end
 
+    @property
+    def is_tied_to_budget(self) -> bool:
+        return not self.constant and self.steps is None
 
-def parse_schedule(value: Any, highest: float = math.inf) -> Schedule:
-    """Read a number or a schedule whose values lie between 0 and `highest`."""
+
+def parse_schedule(value: Any, highest: float = math.inf, lowest: float = 0) -> Schedule:
+    """Read a number or a schedule whose values lie between `lowest` and `highest`."""
     if isinstance(value, Schedule):
         return value
     if isinstance(value, bool) or not isinstance(value, int | float | str):
@@ -53,11 +57,13 @@ def parse_schedule(value: Any, highest: float = math.inf) -> Schedule:
         raise ValueError(_SYNTAX) from None
     if kind not in _CURVES:
         raise ValueError(f"the kinds of schedule are {', '.join(_CURVES)}.{nearest(kind, _CURVES)}")
-    if not all(math.isfinite(number) and 0 <= number <= highest for number in (first, last)):
-        limit = "0 or more" if highest == math.inf else f"between 0 and {highest:g}"
-        raise ValueError(f"should be {limit}")
-    if kind == "exp" and 0 in (first, last):
-        raise ValueError("an exp schedule cannot start or end at 0")
+    if not all(math.isfinite(number) and lowest <= number <= highest for number in (first, last)):
+        limit = (
+            f"{lowest:g} or more" if highest == math.inf else f"between {lowest:g} and {highest:g}"
+        )
+        raise ValueError(f"should be {'finite' if lowest == -math.inf else limit}")
+    if kind == "exp" and (0 in (first, last) or (first < 0) != (last < 0)):
+        raise ValueError("an exp schedule cannot start or end at 0, or pass through it")
     if length.endswith("%") and 0 < amount < math.inf:
         return Schedule(first, last, kind, share=amount / 100)
     if not 1 < amount < math.inf:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import is_dataclass
 from enum import Enum
 from functools import partial
+from pathlib import PurePath
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,8 +25,8 @@ _ON_HOST = "__host__"
 class Stateful:
     """Saves every attribute that can change, so that subclasses keep no lists of keys.
 
-    Settings, frozen dataclasses and functions are taken as fixed. Any other attribute that cannot
-    be saved is an error, unless a class names it in `transient`.
+    Settings, frozen dataclasses, paths and functions are taken as fixed. Any other attribute that
+    cannot be saved is an error, unless a class names it in `transient`.
 
     A saved tensor with no live one to go into is put on torch's default device, unless it was on
     the CPU when that was another. So save and load with the run's device as the default.
@@ -36,39 +37,53 @@ class Stateful:
     added: ClassVar[tuple[str, ...]] = ()
 
     def state_dict(self) -> dict[str, Any]:
-        owner, parts = type(self).__name__, self.parts()
-        state = {name: _state_of(value, f"{owner}.{name}") for name, value in parts.items()}
-        # An object's state is a dict too, so the dicts that are only dicts are named.
-        plain = [name for name, value in parts.items() if type(value) is dict and _is_data(value)]
-        is_on_cpu = torch.get_default_device().type == "cpu"
-        on_host = [] if is_on_cpu else list(_cpu_tensors(parts, ""))
-        notes = {_PLAIN_DICTS: plain, _ON_HOST: on_host}
-        return state | {key: names for key, names in notes.items() if names}
+        return state_of_attributes(self)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        owner, parts = type(self).__name__, self.parts()
-        if missing := parts.keys() - state.keys() - self._named_in("added"):
-            raise UsageError(f"The checkpoint has no {owner}.{min(missing)}; the code has changed.")
-        state = dict(state)
-        plain = state.pop(_PLAIN_DICTS, ())
-        on_host = {owner + path for path in state.pop(_ON_HOST, ())}
-        for name, saved in state.items():
-            if parts.get(name) is None and isinstance(saved, Mapping) and name not in plain:
-                raise UsageError(
-                    f"The checkpoint's {owner}.{name} is gone: either the code has changed, or "
-                    "it is an object that __init__ must make."
-                )
-            setattr(self, name, _load(parts.get(name), saved, f"{owner}.{name}", on_host))
+        load_attributes(self, state)
 
     def parts(self) -> dict[str, Any]:
         """The attributes that are saved."""
-        skipped = self._named_in("transient")
-        return {k: v for k, v in vars(self).items() if k not in skipped and not _is_fixed(v)}
+        return _parts(self)
 
-    def _named_in(self, declaration: str) -> set[str]:
-        """By this class or any base. A user's class may use such a name for something else."""
-        declared = (vars(cls).get(declaration) for cls in type(self).__mro__)
-        return {name for names in declared if isinstance(names, Collection) for name in names}
+
+def state_of_attributes(instance: object) -> dict[str, Any]:
+    """What `Stateful` saves, for an object of any class."""
+    owner, parts = type(instance).__name__, _parts(instance)
+    state = {name: _state_of(value, f"{owner}.{name}") for name, value in parts.items()}
+    # An object's state is a dict too, so the dicts that are only dicts are named.
+    plain = [name for name, value in parts.items() if type(value) is dict and _is_data(value)]
+    is_on_cpu = torch.get_default_device().type == "cpu"
+    on_host = [] if is_on_cpu else list(_cpu_tensors(parts, ""))
+    notes = {_PLAIN_DICTS: plain, _ON_HOST: on_host}
+    return state | {key: names for key, names in notes.items() if names}
+
+
+def load_attributes(instance: object, state: Mapping[str, Any]) -> None:
+    owner, parts = type(instance).__name__, _parts(instance)
+    if missing := parts.keys() - state.keys() - _named_in(instance, "added"):
+        raise UsageError(f"The checkpoint has no {owner}.{min(missing)}; the code has changed.")
+    state = dict(state)
+    plain = state.pop(_PLAIN_DICTS, ())
+    on_host = {owner + path for path in state.pop(_ON_HOST, ())}
+    for name, saved in state.items():
+        if parts.get(name) is None and isinstance(saved, Mapping) and name not in plain:
+            raise UsageError(
+                f"The checkpoint's {owner}.{name} is gone: either the code has changed, or "
+                "it is an object that __init__ must make."
+            )
+        setattr(instance, name, _load(parts.get(name), saved, f"{owner}.{name}", on_host))
+
+
+def _parts(instance: object) -> dict[str, Any]:
+    skipped = _named_in(instance, "transient")
+    return {k: v for k, v in vars(instance).items() if k not in skipped and not _is_fixed(v)}
+
+
+def _named_in(instance: object, declaration: str) -> set[str]:
+    """By its class or any base. A user's class may use such a name for something else."""
+    declared = (vars(cls).get(declaration) for cls in type(instance).__mro__)
+    return {name for names in declared if isinstance(names, Collection) for name in names}
 
 
 def _is_fixed(value: Any) -> bool:
@@ -79,7 +94,7 @@ def _is_fixed(value: Any) -> bool:
     return (
         frozen
         or is_code
-        or isinstance(value, (type, partial, Settings, Enum, torch.device, torch.dtype))
+        or isinstance(value, (type, partial, Settings, Enum, PurePath, torch.device, torch.dtype))
     )
 
 

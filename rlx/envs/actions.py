@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlx.core.spec import ActionSpec, Array
-from rlx.envs.spaces import Leaf, Path, categories, label, leaves, nest
+from rlx.envs.spaces import Leaf, Path, at, categories, label, leaves, nest
 from rlx.utils.errors import UsageError
 
 _PRACTICALLY_INFINITE = 1e30  # Envs often write "no bound" as the largest float.
@@ -41,6 +41,12 @@ class Scaled:
         clipped = np.minimum(np.maximum(values, bounds[0]), bounds[1])
         return clipped.astype(self.dtype, copy=False).reshape(self.shape)
 
+    def encode(self, values: Array) -> Array:
+        slack = 1e-6 * np.maximum(self.radius, abs(values))  # For a bound rounded to float32.
+        if not ((values >= self.low - slack) & (values <= self.high + slack)).all():
+            raise ValueError
+        return (values - self.centre) / np.where(self.radius, self.radius, 1)
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -59,6 +65,11 @@ class Choices:
         values = action[self.columns].astype(np.int64) + self.start
         values = values.astype(self.dtype).reshape(self.shape)
         return values[()] if self.is_scalar else values
+
+    def encode(self, values: Array) -> Array:
+        if not ((values >= self.start) & (values == np.floor(values))).all():
+            raise ValueError
+        return values - self.start
 
 
 class ActionWriter:
@@ -85,6 +96,27 @@ class ActionWriter:
             return nest(space, lambda path: self.parts[path].decode(action))
 
         self.decode = self.parts[()].decode if () in self.parts else decode_nested
+        self._space = space
+
+    def encode(self, action: Any) -> Array:
+        """The inverse of `decode`. It refuses an action that is not in the space."""
+        vector = np.zeros(self.spec.size, np.float32)
+        try:
+            for path, part in self.parts.items():
+                values = np.asarray(at(action, path), np.float64)
+                vector[part.columns] = part.encode(values.reshape(vector[part.columns].shape))
+            if (vector[self._continuous :] >= self._choices).any():
+                raise ValueError
+        except (KeyError, IndexError, TypeError, ValueError):
+            raise UsageError(
+                f"The action {action!r} is not in the env's space, {self._space}."
+            ) from None
+        return vector
+
+    def log_scale(self) -> float:
+        """What a log density over the vector loses when it is one over the env's own actions."""
+        radii = [part.radius for part in self.parts.values() if isinstance(part, Scaled)]
+        return float(sum(np.log(radius[radius > 0]).sum() for radius in radii))
 
     def _scaled(self, path: Path, space: spaces.Box) -> Scaled:
         low, high = (bound.astype(np.float64).ravel() for bound in (space.low, space.high))

@@ -17,7 +17,8 @@ _MOST_COPIES_THAT_ALL_WATCH = 4
 class EnvContainer(Protocol):
     """Calls the methods of `TrainingEnv`s. Answers come in the envs' order."""
 
-    def step(self, actions: Array) -> list[Step]: ...
+    def step(self, actions: Array, scheduled: tuple[float, ...]) -> list[Step]:
+        """`scheduled` has the values of `env.schedules` for this step."""
 
     def each(self, method: str, arguments: Sequence[Any] | None = None) -> list[Any]:
         """Call `method` of every env, with its own one of `arguments` if there are any."""
@@ -42,7 +43,10 @@ class InProcessEnvs:
             self.envs.append(TrainingEnv(config, seed, index, info, draws))
             growth.count_one()
 
-    def step(self, actions: Array) -> list[Step]:
+    def step(self, actions: Array, scheduled: tuple[float, ...]) -> list[Step]:
+        if scheduled:
+            for env in self.envs:
+                env.schedule(scheduled)
         if self._guarded_steps:
             return self._guarded_step(actions)
         return [env.step(actions[index]) for index, env in enumerate(self.envs)]

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,10 +13,12 @@ from rlx.core.spec import Array
 from rlx.envs import success
 from rlx.envs.adapter import ObsSettings, SpaceAdapter
 from rlx.envs.global_draws import GlobalDraws
+from rlx.envs.info import InfoSums
 from rlx.envs.masks import INFO_KEY
 from rlx.envs.normalizers import RawReturn
 from rlx.envs.packages import is_known_module
 from rlx.envs.persistent import PersistentState
+from rlx.envs.pixels import Repeat
 from rlx.envs.precision import PrecisionWatch
 from rlx.envs.sampling import SpaceSeeder
 from rlx.envs.spaces import Env, bounds_of, layers
@@ -30,7 +32,12 @@ class EpisodeRunner:
     """Plays episodes that depend on nothing but their seed and their actions."""
 
     def __init__(
-        self, env: Env, obs_settings: ObsSettings, name: str, reset_options: Any = None
+        self,
+        env: Env,
+        obs_settings: ObsSettings,
+        name: str,
+        reset_options: Any = None,
+        info: Sequence[str] = (),
     ) -> None:
         self.env, self.name, self._reset_options = env, name, reset_options
         self.adapter = SpaceAdapter(env.observation_space, env.action_space, obs_settings)
@@ -45,6 +52,9 @@ class EpisodeRunner:
         self.precision = PrecisionWatch(())
 
         all_layers = list(layers(env))
+        self._info_sums = InfoSums(info) if info else None
+        for repeat in (layer for layer in all_layers if isinstance(layer, Repeat)):
+            repeat.on_skipped_info = self._info_sums.add if self._info_sums else None
         self._spaces = SpaceSeeder(all_layers)
         self._raw = next((layer for layer in all_layers if isinstance(layer, RawReturn)), None)
         # A wrapper may have an action space of its own.
@@ -55,6 +65,10 @@ class EpisodeRunner:
     @property
     def episode_return(self) -> float:
         return self._rewards if self._raw is None else self._raw.total
+
+    def info_sums(self) -> dict[str, float]:
+        """Over the episode so far, for the keys of `log.info`."""
+        return dict(self._info_sums.sums) if self._info_sums else {}
 
     def reset(self, seed: int, skill: int | None = None) -> None:
         if skills := self.adapter.obs_settings.skills:  # The seed's lowest bit is not random.
@@ -71,6 +85,8 @@ class EpisodeRunner:
             result = self.global_draws.call(reset, seed, 0)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
                 raise UsageError("reset must return (observation, info), as in Gymnasium's API.")
+            if self._info_sums:  # After the reset, in which a wrapper may take steps.
+                self._info_sums.sums = {}
             self._reader.reset()
             self.obs, self.info = self._reader.read(result[0]), result[1]
             self._read_info(None, 0.0, False)
@@ -110,6 +126,8 @@ class EpisodeRunner:
                 self.has_succeeded |= success.WITHIN_REPEAT in info or bool(
                     success.success_flag(info)
                 )
+            if self._info_sums:
+                self._info_sums.add(info)
             if self.adapter.adds_leaves or (self.refuses_masks and self.info):
                 self._read_info(action, reward, terminated)
             return reward, terminated, truncated

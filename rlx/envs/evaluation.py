@@ -17,7 +17,7 @@ from rlx.envs.episodes import EpisodeRunner
 from rlx.envs.info import InfoReader
 from rlx.envs.make import DEFAULT_CAP, has_time_limit, make_env
 from rlx.envs.normalizers import frozen, lacks_state_dict
-from rlx.envs.persistent import wrappers_only
+from rlx.envs.persistent import SET_ATTRIBUTES, wrappers_only
 from rlx.envs.scores import Scores
 from rlx.envs.spaces import Env, layers
 from rlx.envs.success import ONLY_MID_EPISODE
@@ -40,10 +40,14 @@ def evaluation_env(env: EnvConfig, config: EvalConfig) -> EnvConfig:
     """`env`, with the changes of `eval.env`."""
     if fixed := config.env.keys() & _FIXED_BY_TRAINING:
         raise UsageError(f"eval.env.{min(fixed)} cannot be set: training decides it.")
-    base = env.model_dump() | {"wrappers": list(env.wrappers)}
+    base = env.model_dump() | {"wrappers": list(env.wrappers), "schedules": {}}
     if config.env.get("id", env.id) != env.id:  # These were another env's.
         base |= {"kwargs": {}, "reset_options": None, "index_kwarg": None}
-    return EnvConfig.parse(merged(base, config.env), "eval.env")
+    own = EnvConfig.parse(merged(base, config.env), "eval.env")
+    for name, schedule in own.parsed_schedules().items():
+        if not schedule.constant:
+            raise UsageError(f"eval.env.schedules.{name} must be a number, so that scores compare.")
+    return own
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,7 @@ class Evaluation:
         self._env, self._config, self._seed = evaluation_env(env, config), config, seed
         self._trained, self._index, self._lender = trained, index, lender
         self._info = InfoReader(info)
+        self._attributes = {k: own.start for k, own in self._env.parsed_schedules().items()}
         self._said: set[str] = set()
         self.has_typed_env = False  # Whether a command has changed `eval.env` since the run.
 
@@ -89,6 +94,7 @@ class Evaluation:
             rendering.require_video()
         mode = "rgb_array" if self._config.video else None
         with self._runner(self._seed, Stream.EVAL_EPISODE, mode) as runner:
+            runner.persistent.load({SET_ATTRIBUTES: self._attributes})
             if self._config.video:
                 runner.reset(self._episode_seed(self._seed, Stream.EVAL_EPISODE, 0))
                 rendering.frame_of(runner.env)
@@ -149,6 +155,8 @@ class Evaluation:
                 for name, value in self._info.read(runner.info, has_ended).items():
                     scores.info[name].append(value)
         scores.returns.append(runner.episode_return)
+        for name, total in runner.info_sums().items():
+            scores.info_sums[name] += total
         scores.lengths.append(runner.length)
         scores.skills += [] if request.skill is None else [request.skill]
         scores.capped += not has_ended
@@ -182,7 +190,11 @@ class Evaluation:
         state, overridden = request.env_state, self._config.env.keys()
         is_fresh = self._config.env_state == "fresh"
         # A saved state could undo the settings that were chosen for evaluation.
-        if not is_fresh and overridden & {"id", "kwargs"} and "env#0" in state:
+        if (
+            not is_fresh
+            and overridden & {"id", "kwargs"}
+            and len(wrappers_only(state)) < len(state)
+        ):
             state = wrappers_only(state)
             self._say_once(
                 "state",
@@ -206,6 +218,8 @@ class Evaluation:
                     and (is_fresh or not is_kept)
                 ):
                     self._say_once(key, _about_wrapper(name, is_kept))
+        if self._attributes:
+            state = {**state, SET_ATTRIBUTES: state.get(SET_ATTRIBUTES, {}) | self._attributes}
         return replace(request, env_state=state)
 
     def _wrappers_with_own_arguments(self) -> set[str]:
@@ -235,7 +249,9 @@ class Evaluation:
             else closing(make_env(config, seed, self._index, stream, render_mode))
         ) as env:
             options = prepared(config.reset_options, "env.reset_options", config.build_targets)
-            runner = EpisodeRunner(wrap(env), self._trained.obs_settings, name, options)
+            runner = EpisodeRunner(
+                wrap(env), self._trained.obs_settings, name, options, self._info.keys
+            )
             trained = "the policy was made for"
             self._trained.require_same(runner.adapter, "The evaluation env", trained)
             is_fresh = self._config.env_state == "fresh"

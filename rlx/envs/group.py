@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from rlx.core.episode_stats import EpisodeStats
+from rlx.core.protocols import Clock
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array, Columns
+from rlx.core.state import snapshot
 from rlx.envs.adapter import SpaceAdapter
+from rlx.envs.changes import Command
 from rlx.envs.containers import EnvContainer, InProcessEnvs
 from rlx.envs.info import InfoReader
 from rlx.envs.replay import Restored
@@ -19,7 +22,7 @@ from rlx.envs.spaces import Env
 from rlx.envs.success import ONLY_MID_EPISODE
 from rlx.envs.training_env import Outcome
 from rlx.envs.workers import SubprocessEnvs
-from rlx.utils.errors import say
+from rlx.utils.errors import UsageError, say
 
 
 class EnvGroup:
@@ -55,6 +58,9 @@ class EnvGroup:
         self.first = blank["first"]
         self._fields = [(name, f"next_{name}", array) for name, array in self.obs.items()]
         self.stats = EpisodeStats()
+        self.clock: Clock | None = None
+        self._schedules = config.parsed_schedules()
+        self._commands: list[Command] = []  # All that callbacks have given.
         self._watches_success, self._has_cut_for_evaluation = True, False
         self._inexact: set[int] = set()  # The envs whose resume was announced as not exact.
 
@@ -67,7 +73,8 @@ class EnvGroup:
         into["first"][time] = self.first
         for name, _, current in self._fields:
             into[name][time] = current
-        for index, step in enumerate(self._container.step(actions)):
+        scheduled = self._scheduled_now() if self._schedules else ()
+        for index, step in enumerate(self._container.step(actions, scheduled)):
             cell = time, index
             reward, terminated, truncated, obs, info, ending = step
             into["reward"][cell] = reward
@@ -86,6 +93,8 @@ class EnvGroup:
     def play(self, seeds: Sequence[int], act: Callable[[Array], Array]) -> tuple[Array, Array]:
         returns, lengths = np.zeros(len(seeds)), np.zeros(len(seeds), np.int64)
         waiting, playing = deque(range(len(seeds))), np.full(self.spec.num_envs, -1)
+        if self._schedules:  # All members of a generation meet the same values.
+            self._container.each("schedule", [self._scheduled_now()] * self.spec.num_envs)
         while waiting or playing.max() >= 0:
             if len(free := np.flatnonzero(playing < 0)[: len(waiting)]):
                 playing[free] = [waiting.popleft() for _ in free]
@@ -105,6 +114,21 @@ class EnvGroup:
                     returns[episode], lengths[episode] = total, outcome["length"]
         return returns, lengths
 
+    def command(self, command: Command) -> list[Any]:
+        (kind, name, args, kwargs), count = command, self.spec.num_envs
+        if kind == "set" and name in self._schedules:
+            raise UsageError(f"envs.set_attr: env.schedules sets '{name}' already.")
+        if kind == "call" and not (args or kwargs or self._container.first("is_method", name)):
+            return self._container.each("attribute", [name] * count)
+        try:
+            self._commands.append(snapshot(command))
+        except UsageError:
+            raise UsageError(
+                f"Checkpoints must hold what a callback gives to the env's {name}. Give it "
+                "numbers, strings and arrays, alone or in lists, tuples and dicts."
+            ) from None
+        return self._container.each("command", [command] * count)
+
     def reward_limit(self) -> float:
         """The size to which rewards are clipped for learning; infinite if they are not."""
         return float(self._container.first("clip_reward", math.inf))
@@ -120,13 +144,14 @@ class EnvGroup:
         self._container.each("load_persistent_state", [state] * self.spec.num_envs)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"envs": self._container.each("state_dict"), "tally": self.stats.state_dict()}
+        state = {"envs": self._container.each("state_dict"), "tally": self.stats.state_dict()}
+        return state | ({"commands": self._commands} if self._commands else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.stats.load_state_dict(state["tally"])
-        for index, (obs, is_first, notice) in enumerate(
-            self._container.each("resume", state["envs"])
-        ):
+        self._commands = list(state.get("commands", ()))
+        states = [own | {"commands": self._commands} for own in state["envs"]]
+        for index, (obs, is_first, notice) in enumerate(self._container.each("resume", states)):
             self._set_obs(index, obs, is_first)
             if notice:
                 self._inexact.add(index)
@@ -164,6 +189,11 @@ class EnvGroup:
 
     def close(self) -> None:
         self._container.close()
+
+    def _scheduled_now(self) -> tuple[float, ...]:
+        clock = self.clock
+        assert clock is not None
+        return tuple(own.at(clock.step, clock.budget) for own in self._schedules.values())
 
     def _announce(self) -> None:
         obs_settings = self.adapter.obs_settings

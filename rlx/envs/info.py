@@ -1,4 +1,4 @@
-"""Means of the `info` values that `log.info` names."""
+"""Means and episode sums of the `info` values that `log.info` names."""
 
 import copy
 import math
@@ -10,37 +10,79 @@ import numpy as np
 from rlx.utils.errors import UsageError, nearest, say
 from rlx.utils.nested import dotted
 
+_WHOLE_INFO = "*"
+
 
 class InfoReader:
     def __init__(self, keys: Sequence[str]) -> None:
         self.keys = keys
-        self._unseen = set(keys)
+        self._unseen, self._skipped = set(keys), set[str]()
 
     def read(self, info: Any, is_last: bool) -> dict[str, float]:
         """One step's values as `info/<key>`; at an episode's end, also as `final_info/<key>`."""
-        flat, values = dotted(info) if isinstance(info, Mapping) else {}, {}
-        for key in self.keys:
-            if flat.get(key) is not None:
-                self._unseen.discard(key)
-                if math.isfinite(value := _number(flat[key], key)):
-                    values[f"info/{key}"] = value
-                    if is_last:
-                        values[f"final_info/{key}"] = value
+        flat, values = _flat(info), {}
+        for name, value in flat.items():
+            if value is None or not (keys := _keys_for(name, self.keys)):
+                continue
+            self._unseen.difference_update(keys)
+            if (number := _number(value)) is None:
+                self._refuse_or_skip(name, value)
+            elif math.isfinite(number):
+                values[f"info/{name}"] = number
+                if is_last:
+                    values[f"final_info/{name}"] = number
         while is_last and self._unseen:
             key = self._unseen.pop()
-            hint = nearest(key, flat) or f" It has {', '.join(flat) or 'no keys'}."
+            known = [*flat, *(name.rpartition(".")[0] for name in flat if "." in name)]
+            hint = nearest(key, known) or f" It has {', '.join(flat) or 'no keys'}."
             say(f"log.info: '{key}' was not in the info of the first episode.{hint}")
         return values
+
+    def _refuse_or_skip(self, name: str, value: Any) -> None:
+        if isinstance(value, Mapping):  # An empty one.
+            return
+        if name in self.keys:
+            raise UsageError(
+                f"log.info: '{name}' must be a single number or a dict, not {value!r}."
+            )
+        if name not in self._skipped:
+            self._skipped.add(name)
+            say(f"log.info leaves out '{name}', which is not a single number.")
+
+
+class InfoSums:
+    """Each value's sum over the episode so far, as `info_sum/<key>`."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self._keys = keys
+        self.sums: dict[str, float] = {}
+
+    def add(self, info: Any) -> None:
+        for name, value in _flat(info).items():
+            number = _number(value) if _keys_for(name, self._keys) else None
+            if number is not None and math.isfinite(number):
+                self.sums[f"info_sum/{name}"] = self.sums.get(f"info_sum/{name}", 0.0) + number
 
 
 def picked(info: Any, keys: Sequence[str]) -> dict[str, Any]:
     """What `InfoReader` needs of `info`: the values of `keys`, and the names of the others."""
-    flat = dotted(info) if isinstance(info, Mapping) else {}
-    return {key: copy.copy(value) if key in keys else None for key, value in flat.items()}
+    return {k: copy.copy(v) if _keys_for(k, keys) else None for k, v in _flat(info).items()}
 
 
-def _number(value: Any, key: str) -> float:
-    array = np.asarray(value)
-    if array.size != 1 or array.dtype.kind not in "biuf":
-        raise UsageError(f"log.info: '{key}' must be a single number, and is {value!r}.")
-    return float(array.item())
+def _flat(info: Any) -> dict[str, Any]:
+    return dotted(info) if isinstance(info, Mapping) else {}
+
+
+def _keys_for(name: str, keys: Sequence[str]) -> list[str]:
+    """Those that name this value, or a dict that holds it."""
+    return [key for key in keys if key in (name, _WHOLE_INFO) or name.startswith(f"{key}.")]
+
+
+def _number(value: Any) -> float | None:
+    if isinstance(value, float | int):
+        return float(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:  # A ragged list.
+        return None
+    return float(array.item()) if array.size == 1 and array.dtype.kind in "biuf" else None

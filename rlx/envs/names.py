@@ -8,7 +8,7 @@ from gymnasium.envs.registration import parse_env_id
 
 from rlx.envs import packages
 from rlx.utils.errors import UsageError, nearest
-from rlx.utils.imports import import_module
+from rlx.utils.imports import import_module, refuse_if_from_main
 
 
 def resolve(name: str) -> tuple[str, Callable[..., Any] | None]:
@@ -25,6 +25,7 @@ def resolve(name: str) -> tuple[str, Callable[..., Any] | None]:
 
     known = [*gym.registry, *(_without_version(env_id) for env_id in gym.registry)]
     if module:
+        refuse_if_from_main(module_name, env_name, "env")
         own = [key for key, value in vars(module).items() if callable(value)]
         hint = nearest(env_name, [*known, *own])
         raise UsageError(f"env: '{module_name}' neither defines nor registers '{env_name}'.{hint}")

@@ -11,9 +11,13 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from rlx.core.state import snapshot
 from rlx.envs.attributes import checksums_of
+from rlx.envs.changes import set_attribute
 from rlx.envs.normalizers import SavedStatistics, lacks_state_dict
 from rlx.envs.spaces import Env, layers
 from rlx.utils.errors import UsageError
+
+# In a persistent state: the attributes that schedules and callbacks have set, by their names.
+SET_ATTRIBUTES = "env#set"
 
 
 class Role(NamedTuple):
@@ -25,6 +29,7 @@ class PersistentState:
     """The `state_dict` of each layer that has one, under keys such as `env#0` and `Wrapper#0`."""
 
     def __init__(self, env: Env) -> None:
+        self._env = env
         self._parts: dict[str, Any] = {}
         all_layers, seen = list(layers(env)), Counter[str]()
         for depth, layer in enumerate(all_layers):
@@ -47,6 +52,8 @@ class PersistentState:
         for key, part in self._parts.items():
             if key in state:
                 part.load_state_dict(snapshot(state[key]))
+        for name, value in state.get(SET_ATTRIBUTES, {}).items():
+            set_attribute(self._env, name, snapshot(value), "eval.env.schedules")
 
     def roles(self, reset: Callable[[], None]) -> dict[str, Role]:
         """Of each wrapper with a state. Where its class does not tell, this calls `reset`."""

@@ -1,6 +1,6 @@
 """Wrappers for learning from what an env draws."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -21,16 +21,19 @@ class Repeat(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, count: int) -> None:
         super().__init__(env)
         self._count = count
+        self.on_skipped_info: Callable[[Any], None] | None = None  # For each but the last.
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         total: Any = 0.0
         has_succeeded = False
-        for _ in range(self._count):
+        for left in reversed(range(self._count)):
             obs, reward, terminated, truncated, info = self.env.step(action)
             total = total + reward
             has_succeeded = has_succeeded or bool(success_flag(info))
             if terminated or truncated:
                 break
+            if left and self.on_skipped_info:
+                self.on_skipped_info(info)
         if has_succeeded and not success_flag(info):
             info = {**info, WITHIN_REPEAT: True}
         return obs, total, terminated, truncated, info

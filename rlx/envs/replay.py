@@ -1,5 +1,6 @@
 """Records an env's latest two episodes, and rebuilds the env by playing them again."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from rlx.core.spec import Array
+from rlx.envs.changes import Command, Commands, ScheduledAttributes
 from rlx.envs.episodes import EpisodeRunner
 from rlx.envs.spaces import Env
-from rlx.envs.trace import EpisodeTrace
+from rlx.envs.trace import EpisodeTrace, scheduled_in
 
 _KEEP_STATE = "If it keeps state between episodes, give it state_dict and load_state_dict."
 
@@ -21,8 +23,14 @@ class ReplayableEpisodes:
     """`seed_of` gives each episode's seed by its number. With no `most_actions`, none is kept."""
 
     def __init__(
-        self, runner: EpisodeRunner, seed_of: Callable[[int], int], most_actions: int
+        self,
+        runner: EpisodeRunner,
+        seed_of: Callable[[int], int],
+        most_actions: int,
+        scheduled: ScheduledAttributes | None,
+        commands: Commands,
     ) -> None:
+        self._scheduled, self._commands = scheduled, commands
         self._runner, self._seed_of, self._most_actions = runner, seed_of, most_actions
         self._replays, self._episode = most_actions > 0, -1
         self._trace = EpisodeTrace(0, {}, None)
@@ -37,11 +45,17 @@ class ReplayableEpisodes:
         self._previous = self._trace if self._trace.actions is not None else None
         actions: list[bytes] | None = [] if self._replays else None
         self._trace = EpisodeTrace(seed, self._state_between_episodes(), actions)
+        self._trace.commands_before = self._commands.count
+        if self._scheduled:
+            self._trace.scheduled.append(self._scheduled.apply(always=True))
         self._runner.reset(seed)
         self._trace.add(self._runner.adapter.reader.newest, 0.0, False)
 
     def step(self, action: Array) -> tuple[float, bool, bool]:
         runner, trace = self._runner, self._trace
+        if self._scheduled:
+            values = self._scheduled.apply()
+            trace.scheduled += [] if trace.actions is None else [values]
         if trace.actions is None:
             return runner.step(action)
         trace.actions.append(action.tobytes())
@@ -51,15 +65,24 @@ class ReplayableEpisodes:
             trace.actions = None
         return result
 
+    def command(self, command: Command) -> Any:
+        self._trace.command_steps.append(self._runner.length)
+        return self._commands.run(command)
+
     def state_dict(self) -> dict[str, Any]:
         size = self._runner.adapter.writer.spec.size
-        return self._trace.state_dict(size) | {
-            "episode": self._episode,
-            "previous": self._previous and self._previous.state_dict(size),
-            "obs": self._runner.obs,
-            "return": self._runner.episode_return,
-            "now": self._state_between_episodes(),
-        }
+        scheduled = {"scheduled_now": self._scheduled.values} if self._scheduled else {}
+        return (
+            self._trace.state_dict(size)
+            | scheduled
+            | {
+                "episode": self._episode,
+                "previous": self._previous and self._previous.state_dict(size),
+                "obs": self._runner.obs,
+                "return": self._runner.episode_return,
+                "now": self._state_between_episodes(),
+            }
+        )
 
     def resume(self, state: Mapping[str, Any]) -> Restored:
         """Rebuild the saved episode, or else begin the next one.
@@ -68,11 +91,14 @@ class ReplayableEpisodes:
         the run was saved at an episode's first step.
         """
         previous, name = state.get("previous"), self._runner.name
+        self._commands.saved = state.get("commands", ())
+        if any(kind == "call" for kind, *_ in self._commands.saved):
+            self._runner.reset(self._seed_of(0))  # A method may need an episode to have begun.
         repeats = not (self._replays and previous) or self._replay(previous) is not False
         if state["episode"] < 0:  # It has played only single episodes, or none.
             if self._replays and "seed" in state:
                 repeats &= self._replay(state) is not False
-            self._restore(state["now"])
+            self._catch_up(state)
             obs, is_first, reason = list[Array](), True, None
         else:
             obs, is_first, reason = self._rebuild_episode(state)
@@ -80,6 +106,8 @@ class ReplayableEpisodes:
             notice = f"{reason}. Its episode ends as truncated, and a new one begins."
             return obs, is_first, f"The resume is not exact for {name}: {notice}"
         self._previous = previous and EpisodeTrace.from_state(previous)
+        if failure := self._commands.failure:
+            return obs, is_first, f"The resume may not be exact for {name}: {failure}."
         if not repeats:
             notice = f"an earlier episode came out differently in its replay. {_KEEP_STATE}"
             return obs, is_first, f"The resume is not exact for {name}: {notice}"
@@ -91,6 +119,8 @@ class ReplayableEpisodes:
         state, previous, is_idle = self.state_dict(), self._previous, self._episode < 0
         is_at_start = self._runner.length == 0
         self._runner.persistent.load(self._initial_state)
+        if self._scheduled:
+            self._scheduled.write(self._scheduled.as_made)
         try:
             yield self._runner.env
         finally:
@@ -102,6 +132,8 @@ class ReplayableEpisodes:
                 restored.append((self._runner.obs, True, None))
             else:
                 restored.append(self._rebuild_episode(state))
+            if self._scheduled and is_idle:
+                self._scheduled.apply(always=True)
             if self._episode == state["episode"]:
                 self._previous = previous
 
@@ -120,7 +152,7 @@ class ReplayableEpisodes:
             return runner.obs, runner.length == 0, None
         else:
             reason = "the same seed and actions gave another episode"
-        self._restore(state["now"])
+        self._catch_up(state)
         self.begin_next()
         self._previous = None
         return runner.obs, True, reason
@@ -129,15 +161,30 @@ class ReplayableEpisodes:
         """Whether a saved episode comes out the same again. None if its actions were not kept."""
         if trace["actions"] is None:
             return None
+        self._commands.repeat_until(trace.get("commands_before", 0))
         self._restore(trace["at_start"])
-        self.begin(trace["seed"])
+        scheduled, commands = iter(scheduled_in(trace)), Counter(trace.get("command_steps", ()))
         has_ended = False
-        for action in trace["actions"]:
+        for step, action in enumerate([None, *trace["actions"]]):
             if has_ended:
                 return False
-            has_ended = any(self.step(action)[1:])
+            if self._scheduled:
+                self._scheduled.values = next(scheduled)
+            if action is None:
+                self.begin(trace["seed"])
+            else:
+                has_ended = any(self.step(action)[1:])
+            self._trace.command_steps += [step] * commands[step]
+            self._commands.repeat_until(self._commands.count + commands[step])
         # rlx 0.1 saved no checksum, and only the episode in progress.
         return self._trace.checksum == trace["checksum"] if "checksum" in trace else not has_ended
+
+    def _catch_up(self, state: Mapping[str, Any]) -> None:
+        """To where the env was when it was saved, as far as that lasts beyond an episode."""
+        self._commands.repeat_until(len(self._commands.saved))
+        self._restore(state["now"])
+        if self._scheduled:
+            self._scheduled.values = tuple(state["scheduled_now"])
 
     def _state_between_episodes(self) -> dict[str, Any]:
         return {

@@ -14,6 +14,9 @@ class Scores:
     lengths: list[int] = field(default_factory=list)
     successes: list[float] = field(default_factory=list)
     info: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    info_sums: dict[str, float] = field(
+        default_factory=lambda: defaultdict(float)
+    )  # Of all episodes.
     capped: int = 0
     skills: list[int] = field(default_factory=list)  # Of each episode, if the policy has any.
 
@@ -36,5 +39,8 @@ class Scores:
         if self.successes:
             # Some envs write the flag only on success.
             row["success"] = sum(self.successes) / len(self.returns)
-        row |= {name: float(np.mean(values)) for name, values in self.info.items()}
-        return row | ({"capped": self.capped} if self.capped else {})
+        return row | self.info_means() | ({"capped": self.capped} if self.capped else {})
+
+    def info_means(self) -> MetricsRow:
+        means = {name: float(np.mean(values)) for name, values in self.info.items()}
+        return means | {name: total / len(self.returns) for name, total in self.info_sums.items()}

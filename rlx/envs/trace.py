@@ -17,6 +17,9 @@ class EpisodeTrace:
 
     def __init__(self, seed: int, at_start: dict[str, Any], actions: list[bytes] | None) -> None:
         self.seed, self.at_start, self.actions = seed, at_start, actions
+        self.scheduled: list[tuple[float, ...]] = []  # At the reset, and at each step.
+        # The callbacks' commands: how many came before the reset, and the step of each since.
+        self.commands_before, self.command_steps = 0, list[int]()
         self._arrays: list[Array] = []
         self._rewards: list[float] = []
         self._hashed, self._has_ended, self._most_waiting = [0, 0], False, 0
@@ -48,6 +51,10 @@ class EpisodeTrace:
         if self.actions is not None:
             actions = np.frombuffer(b"".join(self.actions), np.float32).reshape(-1, action_size)
         own = {"seed": self.seed, "at_start": self.at_start, "checksum": self.checksum}
+        if self.scheduled:
+            own["scheduled"] = np.array(self.scheduled)
+        if self.commands_before or self.command_steps:
+            own |= {"commands_before": self.commands_before, "command_steps": self.command_steps}
         return own | {"actions": actions}
 
     @classmethod
@@ -56,4 +63,11 @@ class EpisodeTrace:
         trace = cls(state["seed"], state["at_start"], actions)
         *trace._hashed, has_ended = state["checksum"]
         trace._has_ended = bool(has_ended)
+        trace.scheduled = scheduled_in(state)
+        trace.commands_before = state.get("commands_before", 0)
+        trace.command_steps = list(state.get("command_steps", ()))
         return trace
+
+
+def scheduled_in(state: Mapping[str, Any]) -> list[tuple[float, ...]]:
+    return list(map(tuple, state["scheduled"].tolist())) if "scheduled" in state else []

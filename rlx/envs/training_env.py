@@ -1,5 +1,6 @@
 """One training env: it resets itself, and keeps what a resumed run needs to rebuild it."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -7,15 +8,18 @@ from typing import Any
 
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array
+from rlx.core.state import snapshot
 from rlx.envs import atari, masks
 from rlx.envs.adapter import ObsSettings
 from rlx.envs.arguments import prepared
 from rlx.envs.attributes import attribute_checksums
+from rlx.envs.changes import Command, Commands, ScheduledAttributes, find_attribute
 from rlx.envs.episodes import EpisodeRunner
 from rlx.envs.global_draws import GlobalDraws
 from rlx.envs.goals import GoalRules
 from rlx.envs.info import picked
 from rlx.envs.make import DEFAULT_CAP, has_time_limit, is_preprocessed_atari, make_env
+from rlx.envs.persistent import SET_ATTRIBUTES
 from rlx.envs.precision import PrecisionWatch
 from rlx.envs.replay import ReplayableEpisodes, Restored
 from rlx.utils.errors import say
@@ -50,18 +54,26 @@ class TrainingEnv:
             frames, config.images, has_mask, config.observe_last_step, config.skills
         )
         options = prepared(config.reset_options, "env.reset_options", config.build_targets)
-        self._runner = EpisodeRunner(env, settings, name, options)
+        self._commands = Commands(env, seed, index)
+        self._scheduled: ScheduledAttributes | None = None
+        self._runner = EpisodeRunner(env, settings, name, options, info)
         self._runner.global_draws = draws
         if config.action_mask == "auto" and self._runner.adapter.writer.spec.choices:
             if self._offers_mask():
-                self._runner = EpisodeRunner(env, replace(settings, has_mask=True), name, options)
+                self._runner = EpisodeRunner(
+                    env, replace(settings, has_mask=True), name, options, info
+                )
                 self._runner.global_draws = draws
             else:
                 self._runner.refuses_masks = True
         if index == 0:  # One notice is enough.
             self._runner.precision = PrecisionWatch(self._runner.adapter.reader.real_paths)
         most_actions = MAX_LOGGED_ACTIONS if config.resume == "replay" else 0
-        self.episodes = ReplayableEpisodes(self._runner, self._seed_of, most_actions)
+        if schedules := config.parsed_schedules():
+            self._scheduled = ScheduledAttributes(env, schedules)
+        self.episodes = ReplayableEpisodes(
+            self._runner, self._seed_of, most_actions, self._scheduled, self._commands
+        )
         self._initial_attributes = attribute_checksums(env)
 
     def describe(self) -> dict[str, Any]:
@@ -135,8 +147,24 @@ class TrainingEnv:
         answer = member(*arguments) if callable(member) else member
         return answer.clip(-1, 1) if name == "reward" and self._clips else answer
 
+    def schedule(self, values: tuple[float, ...]) -> None:
+        """The values of `env.schedules`, from the next step or reset on."""
+        assert self._scheduled is not None
+        self._scheduled.values = values
+
+    def is_method(self, name: str) -> bool:
+        return callable(getattr(*find_attribute(self._runner.env, name, "envs.call")))
+
+    def attribute(self, name: str) -> Any:
+        return copy.deepcopy(getattr(*find_attribute(self._runner.env, name, "envs.call")))
+
+    def command(self, command: Command) -> Any:
+        return copy.deepcopy(self.episodes.command(command))
+
     def persistent_state(self) -> dict[str, Any]:
-        return self._runner.persistent.read()
+        names = [*self._commands.set_names, *(self._scheduled.names if self._scheduled else ())]
+        values = {name: snapshot(self.attribute(name), name) for name in names}
+        return self._runner.persistent.read() | ({SET_ATTRIBUTES: values} if values else {})
 
     def load_persistent_state(self, state: Mapping[str, Any]) -> None:
         self._runner.persistent.load(state)
@@ -171,6 +199,7 @@ class TrainingEnv:
             "length": runner.length,
             "success": runner.success(self._config.success),
             "has_succeeded": runner.has_succeeded,
+            **runner.info_sums(),
         }
 
     def _offers_mask(self) -> bool:

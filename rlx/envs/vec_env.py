@@ -5,9 +5,10 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from rlx.core.episode_stats import EpisodeStats
-from rlx.core.protocols import Goals, Savable
+from rlx.core.protocols import Clock, Goals, Savable
 from rlx.core.spec import Array, Columns, EnvSpec
 from rlx.envs.adapter import SpaceAdapter
+from rlx.envs.changes import Command
 from rlx.envs.spaces import Env
 
 
@@ -23,6 +24,7 @@ class VecEnv(Savable, Protocol):
     obs: Columns  # Each env's current observation, [env, ...]. The arrays change in place.
     first: Array  # Which envs are at the start of an episode.
     stats: EpisodeStats
+    clock: Clock | None  # `env.schedules` follow it. A collector sets it.
 
     def start(self) -> None:
         """Begin the first episodes of a new run."""
@@ -39,6 +41,9 @@ class VecEnv(Savable, Protocol):
 
         `act` is given the index of the episode that each env is playing, or -1 for an idle env.
         """
+
+    def command(self, command: Command) -> list[Any]:
+        """Call a method of every env, or set an attribute, in a way that a resume repeats."""
 
     def goals(self) -> Goals:
         """The reward and termination functions, for HER. Refuses an env that has none."""

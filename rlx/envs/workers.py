@@ -40,9 +40,9 @@ class SubprocessEnvs:
             self.close()
             raise
 
-    def step(self, actions: Array) -> list[Step]:
+    def step(self, actions: Array, scheduled: tuple[float, ...]) -> list[Step]:
         for worker in self._workers:
-            worker.send(("step", actions[worker.part]))
+            worker.send(("step", actions[worker.part], scheduled))
         return self._answers()
 
     def each(self, method: str, arguments: Sequence[Any] | None = None) -> list[Any]:

@@ -19,7 +19,7 @@ from rlx.core.run_config import RunConfig
 from rlx.core.state import pack
 from rlx.envs.instances import InstanceConflict
 from rlx.jobs import records, run_loggers, runtime, user_code
-from rlx.jobs.changes import check_changes
+from rlx.jobs.changes import check_changes, stays_finished
 from rlx.jobs.plan import Caller, Plan, Run
 from rlx.jobs.source_resolver import SourceResolver
 from rlx.jobs.weights import init_from
@@ -121,18 +121,22 @@ class _Execution:
         self._trainer = Trainer(
             learner,
             parts.evaluator,
+            parts.callbacks,
             self._folder,
             config,
             self._provenance,
             caller.began,
             self._compiling,
         )
+        self._lineage: dict[str, Any] = {}
         if plan.checkpoint and state:
+            if parent := state.get("record", {}).get("parent"):
+                self._lineage["parent"] = parent
             parts.envs.adapter.require_saved(state["spaces"], "The env", "the checkpoint")
             self._restore(plan.checkpoint, state)
         else:
             if config.init_from is not None:
-                init_from(config, parts)
+                self._lineage["parent"] = init_from(config, parts)
             parts.start()
         torch.set_num_threads(
             runtime.choose_threads(config, learner.agent, parts.data_spec, previous)
@@ -140,7 +144,9 @@ class _Execution:
         self._runtime = runtime.describe_runtime(self._device, self._compiler)
         if state:
             runtime.announce_changes(self._runtime, previous)
-        pack(learner.state_dict())  # State that cannot be saved is refused now, not hours later.
+        pack(
+            learner.state_dict() | parts.callbacks.state_dict()
+        )  # State that cannot be saved is refused now, not hours later.
         if self._compiler is not None:
             cleanup.callback(self._compiler.close)
             runtime.attach_compiler(self._compiler, learner, config, parts.data_spec)
@@ -151,7 +157,7 @@ class _Execution:
             folder.require_unused()
         now = {"status": "running", "step": self._clock.step, "budget": self._clock.budget}
         record = self._new_record() if plan.is_new else folder.record()
-        for key in ("error", "metrics_checksum"):
+        for key in ("error", "metrics_checksum", "finished_by"):
             record.pop(key, None)
         has_history = True
         if not plan.is_new:
@@ -168,6 +174,7 @@ class _Execution:
             has_history = self._copy_history(plan.checkpoint)
             record |= {"forked_from": str(plan.checkpoint.path), "forked_at": self._clock.step}
         given = {"config": plan.values, "sources": self._resolver.record}
+        record |= self._lineage
         folder.write_record(record | now | self._runtime | given | self._env_facts())
         self._history = records.history_of(record)
         write_config(folder.config_file, plan.values)
@@ -203,6 +210,9 @@ class _Execution:
             # Finished only below: a run that is killed while W&B takes its last rows is resumed.
             so_far = "running" if status == "finished" else status
             ending = self._runtime_now() | {"metrics_checksum": trainer.metrics_checksum}
+            ending |= self._env_facts()  # A callback may have set an attribute of the env.
+            if finished_by := self._clock.finished_by:
+                ending["finished_by"] = finished_by
             folder.update_record(status=so_far, step=self._clock.step, **ending)
             interrupted: RunOutcome = "stopped" if trainer.stop_asked_by_callback else "preempted"
             outcome = "finished" if status == "finished" else interrupted
@@ -219,7 +229,8 @@ class _Execution:
         where = shlex.quote(str(folder.path))
         if status == "finished":
             folder.update_record(status=status)
-            tell(f"Finished at step {self._clock.step:,}. To score it: rlx eval {where}")
+            cause = f" ({self._clock.finished_by})" if self._clock.finished_by else ""
+            tell(f"Finished at step {self._clock.step:,}{cause}. To score it: rlx eval {where}")
         else:
             tell(f"Saved at step {self._clock.step:,}. To continue: rlx resume {where}")
         return Run(folder.path, status, self._clock.step)
@@ -250,16 +261,20 @@ class _Execution:
         steps, former = self._config.steps, RunConfig.parse(state["config"]).steps
         if steps != former and steps < checkpoint.step:
             raise UsageError(f"steps={steps} is behind the run, which is at {checkpoint.step:,}.")
+        self._trainer.restore(checkpoint, state)
+        if not stays_finished(self._clock.finished_by, state["config"], self._plan.values):
+            self._clock.finished_by = None
         agent = self._trainer.learner.agent
         for name, value in self._config.algo.items():
             is_new = value is not None and value != state["config"]["algo"].get(name)
             if is_new and not agent.rates.uses(getattr(agent.config, name)):
                 raise UsageError(f"algo.{name} cannot change: it has no effect on this run now.")
-        self._trainer.restore(checkpoint, state)
         if "unsaved_state" in state and self._config.env.resume == "replay":
             self._envs.compare_unsaved_state(state["unsaved_state"])
         parts = self._trainer.learner.agent_and_addons
         rates = [name for part in parts for name in part.rates.tied_to_budget()]
+        schedules = self._config.env.parsed_schedules().items()
+        rates += [f"env.schedules.{name}" for name, own in schedules if own.is_tied_to_budget]
         if steps != former and rates:
             say(
                 f"These schedules now run over {steps:,} steps, not {former:,}: {', '.join(rates)}."

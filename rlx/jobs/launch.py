@@ -13,7 +13,7 @@ from rlx.config.files import write_config
 from rlx.core.run_config import RunConfig
 from rlx.envs.names import resolve
 from rlx.jobs import records, user_code
-from rlx.jobs.changes import check_changes
+from rlx.jobs.changes import check_changes, stays_finished
 from rlx.jobs.plan import Caller, Plan, Run
 from rlx.jobs.run_loggers import complete_wandb
 from rlx.jobs.spellings import check_spellings
@@ -24,6 +24,12 @@ from rlx.runs.lookup import find_checkpoint, is_checkpoint, not_a_run
 from rlx.runs.salvage import with_intact_weights
 from rlx.utils.errors import UsageError, say
 from rlx.utils.nested import merged
+
+_TO_GO_ON = {  # By what finished the run.
+    None: "A larger steps= extends it.",
+    "eval.stop_at": "It reached eval.stop_at. A higher one, or null, lets it go on.",
+    "callback": "A callback ended it. init_from=RUN starts a new run from its weights.",
+}
 
 
 def start(job: Job, caller: Caller) -> Run:
@@ -89,12 +95,15 @@ def _continue(folder: RunFolder, changes: Sequence[str], caller: Caller) -> Run:
             write_config(folder.config_file, saved)
         values, typed = with_changes(saved, changes), overrides.keys_of(changes)
         steps = RunConfig.parse(values).steps
-        is_done = record["status"] == "finished" and record["budget"] <= steps <= record["step"]
+        is_early = stays_finished(record.get("finished_by"), record["config"], values)
+        is_spent = record["budget"] <= steps <= record["step"]
+        is_done = record["status"] == "finished" and (is_early or is_spent)
         # If the last weights are damaged, the last part is trained again.
         if is_done and (
             (latest := folder.latest_weights()) is None or latest.step >= record["step"]
         ):
-            say(f"{folder.path} finished at step {record['step']:,}. A larger steps= extends it.")
+            advice = _TO_GO_ON[record["finished_by"] if is_early else None]
+            say(f"{folder.path} finished at step {record['step']:,}. {advice}")
             if record.get("metrics_checksum") not in (None, folder.metrics.checksum()):
                 say(f"{folder.metrics.path} is damaged: some of its rows are missing or changed.")
             if is_asked_for := any(key.startswith("wandb.") for key in typed):

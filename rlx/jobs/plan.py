@@ -9,6 +9,8 @@ from typing import Any
 from rlx.core.protocols import MetricsRow
 from rlx.runs.checkpoints import Checkpoint
 from rlx.runs.folder import RunFolder
+from rlx.runs.lookup import is_checkpoint, not_a_run
+from rlx.utils.errors import UsageError
 from rlx.utils.signals import StopRequest
 
 
@@ -35,12 +37,34 @@ class Plan:
 
 @dataclass(frozen=True)
 class Run:
-    """A run, as `rlx.train` left it."""
+    """A run, as `rlx.train` left it or `rlx.open_run` found it. It can stand for its path."""
 
     path: Path
-    status: str  # `finished`, or `stopped` if it can be resumed.
+    status: str  # `finished` or `stopped`; for an opened one also `running`, `failed` or `killed`.
     step: int
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """Every setting, as nested dicts."""
+        return dict(RunFolder(self.path).record()["config"])
 
     def metrics(self) -> list[MetricsRow]:
         """The rows of metrics.jsonl."""
         return list(RunFolder(self.path).metrics.rows())
+
+
+def open_run(path: Path) -> Run:
+    folder = RunFolder(path.expanduser().absolute())
+    if is_checkpoint(folder.path):
+        raise UsageError(f"{folder.path} is a checkpoint. Open the run that holds it.")
+    if not folder.holds_run():
+        raise not_a_run(folder.path)
+    record = folder.record()
+    # The record of a run that is training, or was killed, has the step at which it last began.
+    logged = [
+        int(row["step"]) for row in folder.metrics.last_rows() if record["status"] == "running"
+    ]
+    return Run(folder.path, folder.status(record), max([record["step"], *logged]))

@@ -13,12 +13,10 @@ from rlx.builders.agents import build_agent
 from rlx.builders.evaluator import eval_settings
 from rlx.collect.eval_policy import AgentEvalPolicy
 from rlx.core.run_config import EvalConfig, RunConfig
-from rlx.core.spec import Array
 from rlx.demos.recorder import EpisodeLog, EpisodeLogger
 from rlx.envs import rendering
 from rlx.envs.adapter import SpaceAdapter
 from rlx.envs.evaluation import EvalRequest, Evaluation
-from rlx.envs.masks import INFO_KEY
 from rlx.envs.normalizers import Standardization
 from rlx.envs.scores import Scores
 from rlx.jobs import user_code
@@ -27,7 +25,8 @@ from rlx.jobs.spellings import check_spellings
 from rlx.runs.folder import RunFolder
 from rlx.runs.lookup import find_checkpoint
 from rlx.utils.device import RandomStreams
-from rlx.utils.errors import UsageError, say
+from rlx.utils.errors import say
+from rlx.utils.nested import merged
 from rlx.utils.randomness import Stream
 
 _CPU = torch.device("cpu")
@@ -56,6 +55,12 @@ class SavedAgent:
 
     def check_spellings(self, changes: Sequence[str]) -> None:
         check_spellings({"id": self.config.env.id, "kwargs": {}}, changes)
+
+    def settings_with(self, changes: Mapping[str, Any]) -> EvalConfig:
+        """The run's `eval` section, with a command's changes."""
+        return EvalConfig.parse(
+            merged(self.eval_settings.model_dump(), {"video": False, **changes})
+        )
 
     def score(
         self,
@@ -110,66 +115,3 @@ def record_demonstrations(
         evaluation.record_episodes(request, partial(EpisodeLogger, log=log), steps)
     log.cut()
     return log
-
-
-class TrainedPolicy:
-    """What `rlx.load` returns."""
-
-    def __init__(self, saved: SavedAgent) -> None:
-        self.observation_space = saved.adapter.observation_space
-        self.action_space = saved.adapter.action_space
-        self.step, self.skills = saved.step, saved.adapter.obs_settings.skills
-        self._eval_policy, self._adapter = saved.eval_policy, saved.adapter
-        self._last_action: Array | None = None
-        self._standardization = saved.standardization
-        self._finds_mask = saved.config.env.mask_from in ("auto", "observation")
-        if self._standardization:
-            say(
-                "This policy applies NormalizeObservation's saved statistics itself. Give it "
-                "observations from before that wrapper."
-            )
-        elif wrappers := [entry["_target_"] for entry in saved.config.env.wrappers]:
-            say(f"This policy acts in the env as wrapped by {', '.join(wrappers)}.")
-
-    def act(
-        self,
-        observation: Any,
-        *,
-        deterministic: bool = True,
-        action_mask: Any = None,
-        reward: float | None = None,
-        skill: int | None = None,
-    ) -> Any:
-        """The action for one observation. Both are in the env's own format.
-
-        With `deterministic=False` the action is sampled as in training, from torch's global
-        generator. `reward` is that of the previous action, for a policy trained with
-        `env.observe_last_step`.
-        """
-        adapter, obs_settings = self._adapter, self._adapter.obs_settings
-        if obs_settings.has_mask and action_mask is None and self._finds_mask:
-            action_mask = observation.get(INFO_KEY) if isinstance(observation, Mapping) else None
-        if obs_settings.has_mask and action_mask is None:
-            raise UsageError("This policy needs act(obs, action_mask=...), with the env's mask.")
-        if action_mask is not None and not obs_settings.has_mask:
-            raise UsageError("This policy was trained without an action mask, and takes none.")
-        if obs_settings.shows_last_step and self._last_action is not None and reward is None:
-            raise UsageError(
-                "This policy needs act(obs, reward=...) with its last action's reward, or reset() "
-                "if an episode begins."
-            )
-        if obs_settings.skills or skill is not None:
-            adapter.check_skill(skill)
-        added = adapter.added(action_mask, self._last_action, reward or 0.0, False, skill or 0)
-        if self._standardization:
-            observation = self._standardization(observation)
-        arrays = [*adapter.reader.read(observation), *added]
-        obs = {leaf.name: array for leaf, array in zip(adapter.leaves, arrays, strict=True)}
-        self._last_action = self._eval_policy.act(obs, deterministic)
-        return adapter.writer.decode(self._last_action)
-
-    def reset(self) -> None:
-        """Forget the episode so far: stacked frames, recurrent state, and exploration noise."""
-        self._last_action = None
-        self._adapter.reader.reset()
-        self._eval_policy.reset()

@@ -1,5 +1,6 @@
 """Makes a run's record, run.json: for a new run, or again after it was damaged."""
 
+import copy
 import secrets
 import subprocess
 from collections.abc import Mapping
@@ -18,7 +19,7 @@ from rlx.utils.version import __version__
 
 # The keys that a checkpoint could not give back otherwise, so that each holds a copy of them.
 _HISTORY = ("command", "started", "git_commit", "wandb_id", "swept", "resumes", "started_with")
-_HISTORY_OF_SOME = ("forked_from", "forked_at", "code")
+_HISTORY_OF_SOME = ("forked_from", "forked_at", "code", "parent")
 
 
 def new_record(values: dict[str, Any], command: str) -> dict[str, Any]:
@@ -38,6 +39,19 @@ def new_record(values: dict[str, Any], command: str) -> dict[str, Any]:
 
 def history_of(record: Mapping[str, Any]) -> dict[str, Any]:
     return {key: record[key] for key in (*_HISTORY, *_HISTORY_OF_SOME) if key in record}
+
+
+def describe_parent(state: Mapping[str, Any], step: int) -> dict[str, Any]:
+    """What a report needs to know of the run that saved `state`, even once that run is gone."""
+    config, history = copy.deepcopy(state["config"]), state.get("record", {})
+    if "trainer" not in state:
+        checkpoint: int | str = "best"
+    else:
+        is_last = step >= RunConfig.parse(config).steps or state["trainer"].get("finished_by")
+        checkpoint = "last" if is_last else step
+    kept = ("started_with", "resumes", "forked_at", "parent")
+    own = {"config": config, "started_with": config, "resumes": [], "sources": state["sources"]}
+    return own | {key: history[key] for key in kept if key in history} | {"checkpoint": checkpoint}
 
 
 def read_or_rebuild(folder: RunFolder) -> dict[str, Any]:

@@ -57,14 +57,34 @@ def _as_in_old_record(values: Mapping[str, Any]) -> Any:
 
 
 def require_same_config(
-    saved: Mapping[str, Any], values: Mapping[str, Any], folder: Folder, typed: Sequence[str]
+    saved: Mapping[str, Any],
+    values: Mapping[str, Any],
+    folder: Folder,
+    typed: Sequence[str],
+    advice: str = "",
 ) -> None:
-    """`typed` has the overrides that `values` came from."""
+    if lines := differences(saved, values, typed):
+        problem = f"{folder.path} holds a {folder.kind} with another config."
+        where = shlex.quote(str(folder.path))
+        advice += f"Choose another folder, or change this one: rlx resume {where} KEY=VALUE"
+        raise UsageError("\n".join([problem, *lines[:8], advice]))
+
+
+def differences(
+    saved: Mapping[str, Any], values: Mapping[str, Any], typed: Sequence[str]
+) -> list[str]:
+    """A line for each key that differs. `typed` has the overrides that `values` came from."""
     before, now = dotted(saved), dotted(values)
     # A key that only one side has came with another release, unless it is in an open mapping.
     open_keys = {k for k in before.keys() ^ now.keys() if k.startswith(overrides.OPEN_MAPPINGS)}
-    keys = sorted((before.keys() & now.keys()) | open_keys)
     typed_keys = overrides.keys_of(typed)
+    # Or it is typed: a class may have a key that its recipe does not list.
+    added = {
+        key
+        for key in now.keys() - before.keys()
+        if any(f"{key}.".startswith(f"{t}.") for t in typed_keys if "." in t)
+    }
+    keys = sorted((before.keys() & now.keys()) | open_keys | added)
     # W&B's keys follow environment variables, and the run keeps those that it began with.
     # rlx 0.1 stored a name such as 1.10 as a number.
     set_anew = {key for key in typed_keys if type(before.get(key)) not in (int, float)}
@@ -73,11 +93,5 @@ def require_same_config(
     kept = old_values(saved).keys() - typed_keys
     keys = [key for key in keys if key not in kept]
     old_form = dotted(_as_in_old_record(values))
-    if differing := [
-        k for k in keys if not any(same(before.get(k), x.get(k)) for x in (now, old_form))
-    ]:
-        lines = [f"  {k}: {before.get(k)} there, {now.get(k)} here" for k in differing[:8]]
-        problem = f"{folder.path} holds a {folder.kind} with another config."
-        where = shlex.quote(str(folder.path))
-        advice = f"Choose another folder, or change this one: rlx resume {where} KEY=VALUE"
-        raise UsageError("\n".join([problem, *lines, advice]))
+    differing = [k for k in keys if not any(same(before.get(k), x.get(k)) for x in (now, old_form))]
+    return [f"  {k}: {before.get(k)} there, {now.get(k)} here" for k in differing]

@@ -67,7 +67,10 @@ def announce_changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[
 
 def _named(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The module and the name of each class or function in a config."""
-    targets = [*targets_in(values), str(values["model"].get("vision", {}).get("kind"))]
+    targets: list[Any] = [*targets_in(values), str(values["model"].get("vision", {}).get("kind"))]
+    callbacks = values.get("callbacks")
+    targets += callbacks if isinstance(callbacks, list | tuple) else [callbacks]
+    targets.append(values["model"].get("extractor"))
     for env in (values["env"], values["eval"]["env"]):
         wrappers = env.get("wrappers") or []
         targets += wrappers if isinstance(wrappers, list) else [wrappers]

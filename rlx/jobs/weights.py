@@ -16,7 +16,7 @@ from rlx.core.spec import EnvSpec
 from rlx.envs.normalizers import Standardization, require_same_standardization
 from rlx.envs.persistent import wrappers_only
 from rlx.envs.spaces import at
-from rlx.jobs import user_code
+from rlx.jobs import records, user_code
 from rlx.jobs.skills import choose_skill, fold_skill
 from rlx.nn import Policy
 from rlx.nn.models import describe_trunks, extractor_of
@@ -26,10 +26,14 @@ from rlx.utils.errors import UsageError, say
 from rlx.utils.imports import locate_target, targets_in
 
 
-def init_from(config: RunConfig, parts: RunParts) -> None:
-    """Load only weights. Optimisers, schedules and the buffer are new."""
+def init_from(config: RunConfig, parts: RunParts) -> dict[str, Any]:
+    """Load only weights. Optimisers, schedules and the buffer are new.
+
+    Returns a description of the source, for the new run's record.
+    """
     checkpoint = find_checkpoint(Path(str(config.init_from)))
     state, agent = checkpoint.state(), parts.learner.agent
+    parent = records.describe_parent(state, checkpoint.step)
     if set(targets_in(state["config"])) - set(targets_in(config.model_dump())):  # To be imported.
         user_code.open_stored({}, state["config"])
     if student := state["config"]["algo"].get("student"):  # It holds an agent of that algorithm.
@@ -78,6 +82,7 @@ def init_from(config: RunConfig, parts: RunParts) -> None:
     say(f"Starting from the {'weights' if whole else 'encoder'} of {checkpoint.path}.")
     if left_out:
         say(f"init_from does not load: {', '.join(left_out)}.")
+    return parent
 
 
 def _load_addons(addons: Mapping[str, Addon], state: dict[str, Any]) -> list[str]:

@@ -101,6 +101,7 @@ class RunFolder(Folder):
         self.curve_file = path / "curve.png"
         self.checkpoints = path / "checkpoints"
         self.best = path / "best"
+        self.evaluations = path / "evaluations"
         self.tensorboard = path / "tensorboard"
         self.wandb_progress = path / "wandb.json"
         self.metrics = MetricsFile(path / "metrics.jsonl")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rlx.runs.folder import DamagedRecord, Folder, RunFolder
+from rlx.runs.folder import DamagedRecord, Folder, RunFolder, natural_order
 from rlx.utils.errors import UsageError, say
 from rlx.utils.files import set_aside
 
@@ -13,7 +13,10 @@ from rlx.utils.files import set_aside
 def recorded_command(path: Path) -> list[str]:
     """The command of the sweep or study in `path`, as the runs of its jobs recorded it."""
     for pattern in ("*/run.json", "trials/*/*/run.json"):
-        for file in sorted(path.glob(pattern)):
+        # The last job is from the latest command, if the sweep has grown.
+        for file in sorted(
+            path.glob(pattern), key=lambda file: natural_order(str(file)), reverse=True
+        ):
             with suppress(UsageError, KeyError):
                 words = shlex.split(RunFolder(file.parent).record(must_be_intact=True)["command"])
                 if {"-m", "--multirun"}.intersection(words) or words[:2] == ["rlx", "tune"]:

@@ -2,10 +2,9 @@
 
 import os
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,13 @@ from rlx.config import launchers, overrides
 from rlx.config.compose import Grid
 from rlx.core.run_config import Parallelism
 from rlx.jobs import checking, launch, user_code
-from rlx.jobs.stored_config import require_same_config
-from rlx.report.comparison import compare
-from rlx.report.terminal import print_tables
+from rlx.jobs.stored_config import differences, require_same_config
+from rlx.reports.comparison import compare
+from rlx.reports.terminal import print_tables
 from rlx.runs.checkpoints import FORMAT_VERSION
 from rlx.runs.folder import Folder, RunFolder
 from rlx.runs.upgrade import upgraded
-from rlx.sweeps import local, remote, repair
+from rlx.sweeps import growth, local, remote, repair
 from rlx.sweeps.progress_table import Entry, ProgressTable
 from rlx.sweeps.task import ERROR_FILE, Task
 from rlx.utils.errors import RunError, UsageError, say
@@ -42,10 +41,16 @@ def start(grid: Grid, command: str, is_dry_run: bool) -> None:
     folder, tasks = SweepFolder(grid.folder), _tasks(grid)
     record = new_record(command, tasks, grid.parallel) | {"launcher": grid.launcher}
     if folder.has_intact_record():
-        record = _same_sweep(folder, record)
+        saved = folder.record()
+        tasks = growth.grown(tasks_of(saved), tasks, folder)
+        record = saved | {key: record[key] for key in ("jobs", "launcher")}
+        record["command"] = command if len(tasks) > len(saved["tasks"]) else saved["command"]
+        known = {entry["name"] for entry in saved["tasks"]}
     else:
-        for task in tasks:
-            _require_unused_or_same(RunFolder(folder.path / task.name), task)
+        tasks, known = _with_names_of_their_runs(tasks, folder), set()
+    for task in (task for task in tasks if task.name not in known):
+        _require_unused_or_same(RunFolder(folder.path / task.name), task)
+    record["tasks"] = [asdict(task) for task in tasks]
     _check(folder, record)
     for notice in dict.fromkeys(launch.preset_notice(job) for job in grid.jobs if job.tuned):
         say(notice)
@@ -139,13 +144,31 @@ def _tasks(grid: Grid) -> list[Task]:
     names = [os.path.relpath(job.folder, grid.folder) for job in grid.jobs]
     if len(set(names)) < len(names) or any(Path(name).parts[:1] in ((), ("..",)) for name in names):
         raise UsageError("hydra.sweep.subdir must give each job its own folder within the sweep's.")
-    uses = Counter(override for job in grid.jobs for override in set(job.overrides))
-    tasks = []
-    for job, name in zip(grid.jobs, names, strict=True):
-        own = [override.lstrip("+") for override in job.overrides if uses[override] < len(names)]
-        label = " ".join(own) or f"{job.values['algo']['name']} on {job.values['env']['id']}"
-        tasks.append(Task.of(job, name, label, grid.folder.name))
-    return tasks
+    pairs = zip(grid.jobs, names, strict=True)
+    return growth.with_labels([Task.of(job, name, "", grid.folder.name) for job, name in pairs])
+
+
+def _with_names_of_their_runs(tasks: list[Task], folder: SweepFolder) -> list[Task]:
+    """For a sweep that has lost its record. If it had grown, its jobs are not in their order."""
+    runs = [RunFolder(folder.path / task.name) for task in tasks]
+    configs = {
+        run.path.name: run.record()["started_with"] for run in runs if run.has_intact_record()
+    }
+    if not all(task.name.isdigit() for task in tasks):
+        return tasks
+    names = {}
+    for task in tasks:
+        same_seed = (
+            name for name, values in configs.items() if values["seed"] == task.values["seed"]
+        )
+        if name := next(
+            (n for n in same_seed if not differences(configs[n], task.values, task.overrides)), None
+        ):
+            names[task.name] = name
+            del configs[name]
+    taken = set(names.values())
+    free = (task.name for task in tasks if task.name not in taken)
+    return [replace(task, name=names.get(task.name) or next(free)) for task in tasks]
 
 
 def _require_unused_or_same(folder: RunFolder, task: Task) -> None:
@@ -155,18 +178,6 @@ def _require_unused_or_same(folder: RunFolder, task: Task) -> None:
         require_same_config(began_with, task.values, folder, task.overrides)
     else:
         folder.require_unused()
-
-
-def _same_sweep(folder: SweepFolder, record: dict[str, Any]) -> dict[str, Any]:
-    """The folder's own record, with the new command's way of running it."""
-    saved = folder.record()
-    if [task.name for task in tasks_of(saved)] != [task.name for task in tasks_of(record)]:
-        raise UsageError(
-            f"{folder.path} holds a sweep of other jobs. Choose another hydra.sweep.dir."
-        )
-    for before, now in zip(tasks_of(saved), tasks_of(record), strict=True):
-        require_same_config(before.values, now.values, folder, now.overrides)
-    return saved | {key: record[key] for key in ("jobs", "launcher")}
 
 
 def _check(folder: SweepFolder, record: dict[str, Any]) -> None:

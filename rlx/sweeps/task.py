@@ -13,6 +13,7 @@ from rlx.config import overrides
 from rlx.config.compose import Job
 from rlx.core.run_config import RunConfig
 from rlx.jobs import launch
+from rlx.jobs.changes import stays_finished
 from rlx.jobs.plan import Caller
 from rlx.loggers.wandb_mode import asked_mode
 from rlx.runs.folder import RunFolder
@@ -78,6 +79,9 @@ class Task:
         except UsageError:
             return "waiting"
         is_extended = record["status"] == "finished" and record["step"] < self.budget()
+        if is_extended and record.get("finished_by"):
+            values = self.job(parent).values
+            is_extended = not stays_finished(record["finished_by"], record["config"], values)
         return "waiting" if is_extended else str(record["status"])
 
     def is_finished(self, parent: Path) -> bool:

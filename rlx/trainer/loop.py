@@ -16,6 +16,7 @@ from rlx.runs.checkpoints import Checkpoint, write_checkpoint
 from rlx.runs.folder import RunFolder
 from rlx.runs.metrics_file import RowEntry, RowPosition, checksum_of
 from rlx.trainer.best import BestPolicy
+from rlx.trainer.callbacks import Callbacks
 from rlx.trainer.learner import Learner
 from rlx.trainer.stopwatch import Stopwatch
 from rlx.utils.errors import RunError, say
@@ -53,6 +54,7 @@ class Trainer:
         self,
         learner: Learner,
         evaluator: Evaluator,
+        callbacks: Callbacks,
         folder: RunFolder,
         config: RunConfig,
         provenance: Callable[[], dict[str, Any]],
@@ -60,7 +62,7 @@ class Trainer:
         compiling: Callable[[], float],
     ) -> None:
         self.learner, self._evaluator, self._folder = learner, evaluator, folder
-        self._config, self._provenance = config, provenance
+        self._callbacks, self._config, self._provenance = callbacks, config, provenance
         self._log, self._eval = Interval(config.log.every), Interval(config.eval.every)
         self._save, self._check = Interval(config.checkpoint.every), Interval(_LOSS_CHECK_EVERY)
         # While `step` does not move, as in pretraining, the same intervals count offline updates.
@@ -83,7 +85,9 @@ class Trainer:
         if not is_whole:
             state = state | {"buffer": state["buffer"] | {"rows_moved": True}}
         self.learner.load_state_dict(state, with_buffer=has_buffer)
+        self._callbacks.load_state_dict(state)
         own = state["trainer"]
+        self.learner.clock.finished_by = own.get("finished_by")
         self._log.last, self._eval.last = own["logged_at"], own["evaluated_at"]
         self._save.last = self._check.last = checkpoint.step
         self._offline_log.last = own["paused_at"]
@@ -185,9 +189,11 @@ class Trainer:
             "paused_at": self._offline_log.last,
             "best": self._best.state,
             "waiting_since": self._waiting_since,
+            "finished_by": self.learner.clock.finished_by,
             "rows": np.array(self._rows or [], np.int64),
         } | self._stopwatch.state_dict()
-        return self.learner.state_dict() | self._context() | {"trainer": own}
+        parts = self.learner.state_dict() | self._callbacks.state_dict()
+        return parts | self._context() | {"trainer": own}
 
     def _context(self) -> dict[str, Any]:
         """The config, runtime and spaces, so that a checkpoint loads without its run."""
@@ -233,26 +239,47 @@ class Trainer:
             return False
         self._waiting_since = since
         # A run cannot be saved in the middle of an iteration, so no signal interrupts this one.
-        clock.between_episodes = partial(self._write_row, False, True, lambda: False)
+        clock.between_episodes = partial(
+            self._write_row, False, True, lambda: False, may_be_last=False
+        )
         return True
 
-    def _write_row(self, logs: bool, evaluates: bool, interrupted: Callable[[], bool]) -> bool:
+    def _write_row(
+        self, logs: bool, evaluates: bool, interrupted: Callable[[], bool], may_be_last: bool = True
+    ) -> bool:
         learner, clock = self.learner, self.learner.clock
-        row: MetricsRow = {"updates": learner.agent.updates}
+        row: MetricsRow = {"step": clock.step, "updates": learner.agent.updates}
         row |= {"offline_updates": clock.offline_updates} if clock.offline_updates else {}
         with learner.streams.preserved():
-            if evaluates:
-                with self._stopwatch.paused():
-                    scores = self._evaluate(interrupted)
-                if scores is None:
-                    return False
-                row |= scores
-            if logs:
-                row |= learner.report() | self._stopwatch.lap(clock.step)
-                self._log.last = clock.step
+            if not self._measure(row, logs, evaluates, interrupted):
+                return False
+            if clock.finished_by and may_be_last:  # The last row has both kinds of metrics.
+                evaluates = not evaluates and self._eval.every > 0
+                if not self._measure(row, not logs, evaluates, lambda: False):
+                    assert self._failure is not None
+                    raise self._failure  # With no save, since the row is only half made.
             self._offline_log.last = clock.offline_updates
-            row |= self._stopwatch.totals()
             self._publish({"step": clock.step} | dict(sorted(row.items())))
+        return True
+
+    def _measure(
+        self, row: MetricsRow, logs: bool, evaluates: bool, interrupted: Callable[[], bool]
+    ) -> bool:
+        """Add to `row`, and let the callbacks see it. False if the evaluation did not end."""
+        clock, target = self.learner.clock, self._config.eval.stop_at
+        if evaluates:
+            with self._stopwatch.paused():
+                scores = self._evaluate(interrupted)
+            if scores is None:
+                return False
+            row |= scores
+            if target is not None and scores["eval/return"] >= target:
+                clock.finished_by = clock.finished_by or "eval.stop_at"
+        if logs:
+            row |= self.learner.report() | self._stopwatch.lap(clock.step)
+            self._log.last = clock.step
+        row |= self._stopwatch.totals()
+        self._callbacks.notify(row, evaluates, logs)
         return True
 
     def _evaluate(self, interrupted: Callable[[], bool]) -> MetricsRow | None:

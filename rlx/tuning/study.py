@@ -19,8 +19,8 @@ from rlx.core.limits import MOST_JOBS
 from rlx.core.run_config import RunConfig
 from rlx.jobs import checking, launch, user_code
 from rlx.jobs.stored_config import require_same_config
-from rlx.report.comparison import compare
-from rlx.report.terminal import print_tables
+from rlx.reports.comparison import compare
+from rlx.reports.terminal import print_tables
 from rlx.runs.checkpoints import FORMAT_VERSION
 from rlx.runs.folder import Folder, RunFolder
 from rlx.runs.upgrade import old_values, upgraded

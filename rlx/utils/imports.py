@@ -66,8 +66,20 @@ def locate(target: str, key: str) -> Any:
         raise UsageError(f"{key}: '{target}' needs its module, as in my_module:{target}.")
     module = import_module(module_name, key)
     if not hasattr(module, name):
+        refuse_if_from_main(module_name, name, key)
         raise UsageError(f"{key}: '{module_name}' has no '{name}'.{nearest(name, dir(module))}")
     return getattr(module, name)
+
+
+def refuse_if_from_main(module_name: str, name: str, key: str) -> None:
+    """Call it when `name` was not found."""
+    if module_name == "__main__":
+        hint = nearest(name, dir(sys.modules[module_name]))
+        raise UsageError(
+            f"{key}: {name} is from a notebook or script, and is not defined here. Run the code "
+            "that defines it, and call rlx from there, with the same arguments. For use from the "
+            f"command line, define such code in a module.{hint}"
+        )
 
 
 def locate_target(section: Mapping[str, Any], key: str) -> Any:

@@ -31,6 +31,8 @@ class Stream(IntEnum):
     HOLDOUT = 12
     LABELS = 13
     SKILL = 14
+    CALLBACK = 15
+    ENV_COMMAND = 16
 
 
 # The seeds that an env is given.

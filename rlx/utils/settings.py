@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
 
 from rlx.utils.errors import UsageError, nearest
+from rlx.utils.other_libraries import hint_for
 
 
 def _number(value: Any) -> Any:
@@ -80,7 +81,14 @@ def _describe(settings: type[BaseModel], fault: Mapping[str, Any], section: str)
             settings = (
                 inner if isinstance(inner, type) and issubclass(inner, BaseModel) else settings
             )
-        return f"There is no key {key}.{nearest(path[-1], settings.model_fields)}"
+        fields = settings.model_fields
+
+        def exists(own: str) -> bool:
+            if own == "buffer.n_step":
+                return "rollout_steps" not in fields
+            return section != "algo" or not own.startswith("algo.") or own.split(".")[1] in fields
+
+        return f"There is no key {key}.{hint_for(key, exists) or nearest(path[-1], fields)}"
     reason = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
     reason += "" if reason.endswith("?") else "."
     value = fault["input"]

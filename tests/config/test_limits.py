@@ -10,8 +10,7 @@ import pytest
 
 from rlx.config.compose import TrainCommand
 from rlx.core import limits
-from rlx.report.comparison import _split
-from rlx.report.runs import RunData
+from rlx.reports.grouping import split
 from tests.helpers import RLX, ROOT, small
 
 SIZES = [
@@ -102,9 +101,8 @@ def test_grouping_takes_time_in_proportion_to_the_groups():
         settings = [
             {f"k{n}": "1" for n in range(50)} | {"name": "a", "x": str(x)} for x in range(count)
         ]
-        runs = [RunData(Path(), 0, "finished", 1, own, True, None) for own in settings]
         began = time.process_time()
-        assert len(_split(runs, bool, "name")) == count
+        assert len(split(settings, dict, "name")) == count
         return time.process_time() - began
 
     assert seconds(2000) < 30 * seconds(200)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rlx
-from rlx.report.runs import read_runs
+from rlx.reports.runs import read_runs
 from rlx.utils.randomness import Stream, derive_seed
 from tests import toys
 from tests.helpers import ROOT, assert_same_run, record, resume, rows, source, train

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rlx
-from rlx.report.runs import read_runs
+from rlx.reports.runs import read_runs
 from rlx.runs.checkpoints import FORMAT_VERSION
 from tests.formats.write import HERE, answers, copy_run, stored_runs
 from tests.golden.trajectory import assert_follows

@@ -9,7 +9,7 @@ import torch
 import rlx
 from rlx.agents.sac import SAC
 from rlx.config import compose
-from rlx.report.runs import read_runs
+from rlx.reports.runs import read_runs
 from rlx.runs import upgrade
 from rlx.runs.upgrade import AddedKey, upgraded
 from rlx.tuning.study import Study, StudyFolder

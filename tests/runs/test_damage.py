@@ -83,7 +83,8 @@ def random_damage(seed):
 
 @pytest.mark.parametrize("seed", map(random_damage, range(200)))
 def test_any_one_file_may_be_damaged(seed, originals, cli, monkeypatch):
-    monkeypatch.setattr("rlx.report.files.draw", lambda *_: b"")
+    monkeypatch.setattr("rlx.reports.figures.overview", lambda *_: b"")
+    monkeypatch.setattr("rlx.reports.figures.profiles", lambda *_: b"")
     rng = random.Random(seed)
     start = rng.choice(["stopped", "finished"])
     copy(originals, start)

@@ -117,10 +117,9 @@ def test_a_failed_job_is_shown_at_once_the_rest_go_on_and_a_resume_retries_it(cl
     assert Path("sweep/sweep.json").read_text() == before
     assert "seed cannot change" in cli("resume sweep seed=3")[2]
 
-    # The same command goes on with the sweep, and any other is refused.
+    # The same command goes on with the sweep, and another experiment is refused.
     assert cli("train -m", small("sac", options), HERE)[0] == 0
-    assert "another config" in cli("train -m", small("sac", options, "seed=1"), HERE)[2]
-    assert "other jobs" in cli("train -m", small("sac", options, "seed=0,1"), HERE)[2]
+    assert "another config" in cli("train -m", small("sac", options, "algo.tau=0.5"), HERE)[2]
 
 
 @pytest.mark.parametrize(

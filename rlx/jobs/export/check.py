@@ -9,7 +9,7 @@ from gymnasium import spaces
 from rlx.core.spec import Array
 from rlx.envs.spaces import Path, at, name_of
 from rlx.jobs.export.standalone import Standalone
-from rlx.jobs.policy import TrainedPolicy
+from rlx.jobs.trained_policy import TrainedPolicy
 from rlx.utils.errors import RunError
 
 TOLERANCE = 1e-5  # Of an action's size, or of half its range.

@@ -14,7 +14,8 @@ from rlx.core.spec import Array
 from rlx.envs.spaces import at, name_of
 from rlx.jobs.export.check import Arrays, Episodes, Runner
 from rlx.jobs.export.standalone import Standalone
-from rlx.jobs.policy import SavedAgent, TrainedPolicy
+from rlx.jobs.policy import SavedAgent
+from rlx.jobs.trained_policy import TrainedPolicy
 from rlx.utils.files import replace_file, reporting_disk_errors
 
 _CHECKED_BATCHES = (1, 64)

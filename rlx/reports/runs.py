@@ -1,6 +1,5 @@
 """Reads a run: the settings that shaped its result, and its curves."""
 
-import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,25 +11,14 @@ import numpy as np
 
 from rlx.core.protocols import MetricsRow
 from rlx.core.spec import Array
+from rlx.reports.options import AXES
+from rlx.reports.settings import Parent, parent_of, settings_of
 from rlx.runs.folder import RunFolder, find_runs
 from rlx.utils.errors import UsageError, nearest, say
 from rlx.utils.imports import targets_in
 from rlx.utils.nested import dotted, without
-from rlx.utils.tagged_json import tagged
 
-# Settings that move no expected result, so that runs which differ only here are seeds of one.
-_INCIDENTAL = {"seed", "preset", "minutes", "device", "threads", "compile", "env.resume"}
-_INCIDENTAL |= {
-    "env.workers",
-    "env.seed_scheme",
-    "eval.in_training_env",
-    "ray.address",
-    "eval.every",
-    "eval.episodes",
-    "eval.video",
-    "eval.video_episodes",
-}
-_INCIDENTAL_SECTIONS = ("log.", "checkpoint.", "wandb.")
+STEP, SECONDS, VALUE, X = range(4)  # The columns of a curve. X is the chosen x axis.
 # These tell runs apart only on an env where they matter, so that older runs stay in their group.
 _FOR_SOME_ENVS = {"eval.env_state", "env.mask_from", "env.build_targets", "buffer.other_rewards"}
 _LAST_PART = 0.75
@@ -44,18 +32,26 @@ class RunData:
     step: int
     settings: dict[str, str]  # By dotted key, as text that is the same for equal values.
     is_measured_at_end: bool
-    curve: Array  # A row for each measurement: the step, the seconds elapsed, the value.
+    curve: Array  # A row for each measurement.
     scores_training_state: bool = False  # Whether it has `eval.env_state=train`.
     depends_on: frozenset[str] = frozenset()  # Those of `_FOR_SOME_ENVS` that are known to matter.
     code: Mapping[str, str] = field(default_factory=dict)  # The checksums of the user's modules.
     warnings: tuple[str, ...] = ()
+    incidental: dict[str, str] = field(default_factory=dict)  # The settings that move no result.
+    parent: Parent | None = None
+    finished_early: bool = False  # By `eval.stop_at` or a callback.
+    # If it stands for a stored evaluation: the settings that `rlx eval` was given, and the returns.
+    variant: dict[str, str] = field(default_factory=dict)
+    episodes: tuple[float, ...] = ()
 
     @property
     def score(self) -> float | None:
-        return float(self.curve[-1, 2]) if len(self.curve) else None
+        return float(self.curve[-1, VALUE]) if len(self.curve) else None
 
 
-def read_runs(roots: Sequence[Path], metric: str | None) -> tuple[list[RunData], str]:
+def read_runs(
+    roots: Sequence[Path], metric: str | None, x: str | None = None, must_be_logged: bool = True
+) -> tuple[list[RunData], str]:
     """The runs under `roots`, and the metric read: by default, the return in evaluation."""
     found = list(find_runs(roots))
     if not found:
@@ -65,7 +61,7 @@ def read_runs(roots: Sequence[Path], metric: str | None) -> tuple[list[RunData],
     runs = []
     for folder, record in found:
         try:
-            runs.append(_read(folder, record, chosen))
+            runs.append(_read(folder, record, chosen, AXES[x or "steps"][0]))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             say(f"Left out {folder.path}: its metrics.jsonl or run.json is damaged ({error!r}).")
     if not runs:
@@ -75,28 +71,29 @@ def read_runs(roots: Sequence[Path], metric: str | None) -> tuple[list[RunData],
         for key in _FOR_SOME_ENVS:
             if (run.settings["env.id"], key) not in matters:
                 run.settings.pop(key, None)
-    if metric is not None and all(run.score is None for run in runs):
+    if metric is not None and all(run.score is None for run in runs) and must_be_logged:
         keys = {key for folder, _ in found for row in folder.metrics.last_rows() for key in row}
         raise UsageError(f"No run has logged {metric}.{nearest(metric, keys)}")
     return runs, chosen
 
 
-def _read(folder: RunFolder, record: Mapping[str, Any], metric: str) -> RunData:
+def _read(folder: RunFolder, record: Mapping[str, Any], metric: str, x: str) -> RunData:
     step = record["step"]
     if record["status"] == "running":  # The record is not kept up to date meanwhile.
         step = max([step, *(int(row["step"]) for row in folder.metrics.last_rows())])
-    curve = _curve(folder.metrics.rows(having=metric), metric)
+    curve = _curve(folder.metrics.rows(having=metric), metric, x)
     seed = int(float(record["config"]["seed"]))
     # A finished run ends with an evaluation; other values come only as episodes end.
     late_enough = step if metric.startswith("eval/") else _LAST_PART * step
-    at_end = len(curve) > 0 and curve[-1, 0] >= late_enough
-    settings, env = _settings(record), record["config"]["env"]
+    at_end = len(curve) > 0 and curve[-1, STEP] >= late_enough
+    (settings, incidental), env = settings_of(record), record["config"]["env"]
     itemgetter("env.id", "algo.name")(settings)
     wrappers = [without(w, "_target_") for w in env.get("wrappers") or () if isinstance(w, dict)]
     has_targets = any(targets_in([without(env, "wrappers"), wrappers]))
     depends_on = {*record.get("env_depends_on", ()), *["env.build_targets"] * has_targets}
     if settings.get("buffer.other_rewards") in ("keep", "drop"):
         depends_on.add("buffer.other_rewards")
+    parent = parent_of(record, folder.path)
     return RunData(
         folder.path,
         seed,
@@ -109,6 +106,9 @@ def _read(folder: RunFolder, record: Mapping[str, Any], metric: str) -> RunData:
         depends_on=frozenset(depends_on),
         code=record.get("code", {}),
         warnings=tuple(_warnings(folder, record)),
+        incidental=incidental | ({"parent_seed": str(parent.seed)} if parent else {}),
+        parent=parent,
+        finished_early="finished_by" in record,
     )
 
 
@@ -122,39 +122,6 @@ def _warnings(folder: RunFolder, record: Mapping[str, Any]) -> Iterator[str]:
             yield f"In {folder.path}, the code of {edited} changed at step {resume['step']:,}."
 
 
-def _curve(rows: Iterable[MetricsRow], metric: str) -> Array:
-    points = [(row["step"], row["time/elapsed"], row[metric]) for row in rows]
-    return np.array([p for p in points if math.isfinite(p[2])], dtype=float).reshape(-1, 3)
-
-
-def _settings(record: Mapping[str, Any]) -> dict[str, str]:
-    """A value that a resume changed keeps its history: `0.001>0.0001@50000`."""
-    first, last = dotted(record["started_with"]), dotted(record["config"])
-    settings = {key: _text(value) for key, value in first.items()}
-    for resume in record["resumes"]:
-        for key, value in resume["changed"].items():
-            history = f"{settings.get(key)}>{_text(value)}@{resume['step']}"
-            settings[key] = history if resume["step"] else _text(value)
-    for key, source in record.get("sources", {}).items():  # What a file held, wherever it was.
-        settings[key] = f"{Path(first[key]).name}@{source['checksum'][:8]}"
-    # Without a schedule to stretch, an extended run is the same as one that was longer all along.
-    if not any(":" in text for key, text in settings.items() if key.startswith("algo.")):
-        settings["steps"] = _text(last["steps"])
-    if "forked_at" in record:
-        settings["forked_at"] = str(record["forked_at"])
-    return {
-        key: text
-        for key, text in settings.items()
-        if key not in _INCIDENTAL and not key.startswith(_INCIDENTAL_SECTIONS) and text != "{}"
-    }
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(_text, value))}]"
-    if not isinstance(value, bool):
-        try:
-            return repr(float(value)).removesuffix(".0")  # 1e6, 1000000 and "1e6" are one value.
-        except (TypeError, ValueError):
-            pass
-    return value if isinstance(value, str) else json.dumps(tagged(value), sort_keys=True)
+def _curve(rows: Iterable[MetricsRow], metric: str, x: str) -> Array:
+    points = [(row["step"], row["time/elapsed"], row[metric], row[x]) for row in rows]
+    return np.array([p for p in points if math.isfinite(p[VALUE])], dtype=float).reshape(-1, 4)

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from rlx.report import stats
-from rlx.report.curves import mean_curve
-from rlx.report.stats import Estimate
+from rlx.reports import stats
+from rlx.reports.curves import mean_curve
+from rlx.reports.stats import Estimate
 
 
 def tasks(*scores):

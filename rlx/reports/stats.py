@@ -56,6 +56,18 @@ def band(curves: Array) -> tuple[Array, Array]:
     return _ends(weights @ curves)
 
 
+def profile(tasks: Sequence[Array], thresholds: Array) -> tuple[Array, tuple[Array, Array] | None]:
+    """At each threshold, the mean over tasks of the share of runs above it; and its interval."""
+    rng, above = np.random.default_rng(0), [scores[:, None] > thresholds for scores in tasks]
+    shares = np.mean([own.mean(0) for own in above], axis=0)
+    if min(map(len, tasks)) < 2:
+        return shares, None
+    draws = np.zeros((RESAMPLES, len(thresholds)))
+    for own in above:
+        draws += rng.multinomial(len(own), [1 / len(own)] * len(own), RESAMPLES) / len(own) @ own
+    return shares, _ends(draws / len(tasks))
+
+
 def _estimate(statistic: Callable[..., Array], tasks: Sequence[Array]) -> Estimate:
     rng = np.random.default_rng(0)
     resampled = [rng.choice(scores, (RESAMPLES, len(scores))) for scores in tasks]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rlx.config import overrides
-from rlx.report.comparison import compare
+from rlx.reports.comparison import compare
 from tests.helpers import defaults, resume, rows, train
 
 

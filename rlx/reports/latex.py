@@ -1,0 +1,140 @@
+"""results.tex: tables that need no package, and use booktabs' rules if the paper has loaded it."""
+
+import math
+import re
+import textwrap
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from rlx.reports.comparison import Comparison, Group, Section
+from rlx.reports.stats import Estimate
+from rlx.runs.folder import natural_order
+
+_TASKS_PER_TABLE = 3
+_START = r"""% Written by rlx report. \input this in a table environment, or compile it by itself.
+\expandafter\ifx\csname @nodocument\endcsname\relax\def\rlxEnd{}\else
+  \documentclass{article}\textwidth 7.5in\oddsidemargin -0.5in
+  \def\rlxEnd{\end{document}}\begin{document}\fi
+\begingroup
+\providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}
+"""
+_SYMBOLS = {letter: f"\\{letter}" for letter in "#$%&_{}"} | {
+    **{"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"},
+    **{"`": r"\textasciigrave{}", "[": "{[}", "]": "{]}", "*": "{*}", "-": "{-}"},
+    **{"ß": r"\ss{}", "ø": r"\o{}", "Ø": r"\O{}", "æ": r"\ae{}", "ł": r"\l{}", "Ł": r"\L{}"},
+    **{"\N{EN DASH}": "--", "\N{EM DASH}": "---", "\N{RIGHT SINGLE QUOTATION MARK}": "'"},
+    **{"±": r"$\pm$", "\N{MULTIPLICATION SIGN}": r"$\times$", "→": r"$\to$", "°": r"$^\circ$"},
+    **{"≤": r"$\leq$", "≥": r"$\geq$", "≈": r"$\approx$", "∞": r"$\infty$", "·": r"$\cdot$"},
+}
+_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
+        "`'^~=u.\"rHvc",
+        strict=True,
+    )
+)
+_GREEK_CAPITALS = [
+    "Gamma",
+    "Delta",
+    "Theta",
+    "Lambda",
+    "Xi",
+    "Pi",
+    "Sigma",
+    "Upsilon",
+    "Phi",
+    "Psi",
+    "Omega",
+]
+
+
+def document(comparisons: Sequence[Comparison]) -> str:
+    tables = [table for own in comparisons for table in _tables(own, len(comparisons) > 1)]
+    return _START + "\n\\par\\bigskip\n".join(tables) + "\n\\endgroup\n\\rlxEnd\n"
+
+
+def escaped(text: str) -> str:
+    """A letter that LaTeX's default fonts lack is written as its code point, such as U+4E2D."""
+    return "".join(map(_letter, unicodedata.normalize("NFC", " ".join(text.split()))))
+
+
+def _letter(letter: str) -> str:
+    if letter in _SYMBOLS or " " <= letter <= "~":
+        return _SYMBOLS.get(letter, letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
+    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
+    name = unicodedata.name(unicodedata.normalize("NFKC", letter)[0], "").replace("LAMDA", "LAMBDA")
+    if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", name):
+        macro = greek[2].lower() if greek[1] == "SMALL" else greek[2].title()
+        if macro in _GREEK_CAPITALS or (
+            macro.islower() and "\u03b1" <= letter <= "\u03c9" and macro != "omicron"
+        ):
+            return f"$\\{macro}$"
+    return f"U+{ord(letter):04X}"
+
+
+def _tables(comparison: Comparison, names_metric: bool) -> Iterator[str]:
+    """A row for each group, and a column for each task. The summaries have their own table."""
+    tasks, summaries = comparison.tasks, comparison.sections()[len(comparison.tasks) :]
+    parts = [
+        (tasks[n : n + _TASKS_PER_TABLE], "mean") for n in range(0, len(tasks), _TASKS_PER_TABLE)
+    ]
+    for sections, statistic in [*parts, (summaries, "iqm")]:
+        if labels := sorted(
+            {g.label for s in sections for g in s.groups if g.scores}, key=natural_order
+        ):
+            source = "training" if comparison.is_from_training else "rlx eval"
+            what = f"{'IQM' if statistic == 'iqm' else 'Mean'} of {escaped(comparison.metric)}"
+            columns = [
+                [escaped(comparison.metric) if names_metric else "Method", *map(escaped, labels)]
+            ]
+            columns.append(["Runs", *(_runs(sections, label) for label in labels)])
+            columns += [column for own in sections for column in _columns(own, labels, statistic)]
+            head, *rows = (" & ".join(row) + r" \\" for row in zip(*columns, strict=True))
+            yield "\n".join(
+                [
+                    f"% {what}, from {source}, with 95% intervals. The highest is bold.",
+                    rf"\begin{{tabular}}{{l{'c' * (len(columns) - 1)}}}",
+                    *(r"\toprule", head, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"),
+                ]
+            )
+
+
+def _runs(sections: Sequence[Section], label: str) -> str:
+    groups = [group for own in sections for group in own.groups if group.label == label]
+    counts = [len(scores) for group in groups for scores in group.scores]
+    return "--".join(map(str, dict.fromkeys([min(counts), max(counts)])))
+
+
+def _columns(section: Section, labels: Sequence[str], statistic: str) -> Iterator[list[str]]:
+    groups: dict[str, Group] = {group.label: group for group in section.groups if group.scores}
+    estimates = {label: getattr(group, statistic) for label, group in groups.items()}
+    best = max((own.value for own in estimates.values()), default=0) if len(groups) > 1 else None
+    title = f"IQM, {section.title}" if statistic == "iqm" else section.title
+    yield [_heading(title), *_cells([estimates.get(label) for label in labels], best)]
+    if statistic == "mean" and any(group.steps_taken() for group in groups.values()):
+        steps = {
+            k: g.steps_taken() or Estimate(g.steps() or 0, None, None) for k, g in groups.items()
+        }
+        yield ["Steps", *_cells([steps.get(label) for label in labels], None)]
+
+
+def _heading(title: str) -> str:
+    lines = textwrap.wrap(title, 22, break_long_words=False, break_on_hyphens=False)
+    text = r"\\ ".join(map(escaped, lines))
+    return rf"\shortstack{{{text}}}" if len(lines) > 1 else text
+
+
+def _cells(estimates: Sequence[Estimate | None], best: float | None) -> Iterator[str]:
+    """All have the same decimals: enough for three digits of the smallest that is not tiny."""
+    sizes = [abs(own.value) for own in estimates if own and own.value] or [1.0]
+    decimals = max(0, 2 - math.floor(math.log10(max(min(sizes), max(sizes) / 100))))
+    for own in estimates:
+        if own is None:
+            yield "--"
+            continue
+        value, low, high = (f"{x or 0:z.{decimals}f}" for x in (own.value, own.low, own.high))
+        text = rf"$\mathbf{{{value}}}$" if own.value == best else f"${value}$"
+        yield text if own.low is None else rf"{text} {{\footnotesize $[{low}, {high}]$}}"
