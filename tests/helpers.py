@@ -2,6 +2,7 @@
 
 import atexit
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -311,3 +312,15 @@ def awkward(name, *options):
 
 def column(path, key):
     return [row[key] for row in rows(path) if key in row]
+
+
+def examples_of(page):
+    """Write a page's files into the working directory. Returns its other code, with its language."""
+    text, others = (ROOT / "docs" / page).read_text(), []
+    for language, code in re.findall(r"```(sh|python|yaml)\n(.*?)```", text, re.DOTALL):
+        if file := re.match(r"# ([\w/]+\.(?:py|yaml))\n", code):
+            Path(file[1]).parent.mkdir(exist_ok=True)
+            Path(file[1]).write_text(code[file.end() :])
+        else:
+            others.append((language, code))
+    return others

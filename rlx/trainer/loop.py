@@ -277,6 +277,8 @@ class Trainer:
                 clock.finished_by = clock.finished_by or "eval.stop_at"
         if logs:
             row |= self.learner.report() | self._stopwatch.lap(clock.step)
+            for name, schedule in self._config.env.parsed_schedules().items():
+                row[f"rate/env.{name}"] = schedule.at(clock.step, clock.budget)
             self._log.last = clock.step
         row |= self._stopwatch.totals()
         self._callbacks.notify(row, evaluates, logs)
