@@ -314,13 +314,15 @@ def column(path, key):
     return [row[key] for row in rows(path) if key in row]
 
 
-def examples_of(page):
-    """Write a page's files into the working directory. Returns its other code, with its language."""
+def examples_of(page, after=""):
+    """Write a page's files into the working directory. Returns the other blocks of code."""
     text, others = (ROOT / "docs" / page).read_text(), []
-    for language, code in re.findall(r"```(sh|python|yaml)\n(.*?)```", text, re.DOTALL):
-        if file := re.match(r"# ([\w/]+\.(?:py|yaml))\n", code):
-            Path(file[1]).parent.mkdir(exist_ok=True)
-            Path(file[1]).write_text(code[file.end() :])
+    text = text[text.index(after) :]
+    blocks = re.findall(r"(?:`([\w/]+\.yaml)`:\n\n)?```(sh|python|yaml)\n(.*?)```", text, re.DOTALL)
+    for name, language, code in blocks:
+        if name := name or "".join(re.findall(r"\A# (\w+\.py)\n", code)):
+            Path(name).parent.mkdir(exist_ok=True)
+            Path(name).write_text(code)
         else:
             others.append((language, code))
     return others

@@ -10,28 +10,39 @@ from pathlib import Path
 import pytest
 
 from scripts import config_reference, migration_page
-from tests.helpers import RECIPES, ROOT, assert_same_run, record
+from tests.helpers import RECIPES, ROOT, assert_same_run, examples_of, record
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]
 
 
-@pytest.mark.extended
-def test_the_tutorial_works_as_written():
-    """All but the installation, which test_packaging covers."""
-    text = (DOCS / "tutorial.md").read_text().partition("## 2.")[2]
+def run_examples(page, after=""):
+    """Run a page's commands and programs in order. Returns what they printed."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     printed = ""
-    for language, code in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
-        if file := re.match(r"# (\w+\.py)\n", code):
-            Path(file[1]).write_text(code)
-            continue
+    for language, code in examples_of(page, after):
         command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
         environment = os.environ | {"PATH": path, "WANDB_MODE": "disabled"}
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, code + done.stderr
         printed += done.stdout
+    return printed
 
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("page", "runs"), [("changing-an-algorithm.md", 6), ("callbacks.md", 2), ("python.md", 1)]
+)
+def test_a_pages_examples_work_as_written(page, runs):
+    run_examples(page)
+    statuses = [record(file.parent)["status"] for file in Path().rglob("run.json")]
+    assert statuses == ["finished"] * runs
+
+
+@pytest.mark.extended
+def test_the_tutorial_works_as_written():
+    """All but the installation, which test_packaging covers."""
+    printed = run_examples("tutorial.md", after="## 2.")
     first, harder, second = map(float, re.findall(r"return (\S+) ± \S+ over 100", printed))
     assert harder < first == second
     assert -3 < first < -1.5

@@ -153,7 +153,7 @@ def _load_encoder(agent: Agent, saved: dict[str, Any], is_trunk: bool) -> None:
 def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> list[str]:
     """A weight keeps its starting value if this run sets another than the source did.
 
-    Returns the parts that the source lacks.
+    Returns the networks of either run that have no counterpart in the other.
     """
     theirs, unused = state["config"]["algo"], agent.unused_settings()
     changed = [key for key, value in config.algo.items() if value != theirs.get(key)]
@@ -184,7 +184,15 @@ def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> list[st
         weight.copy_(value)
     for key in dict.fromkeys(key for key, *_ in kept):
         say(f"algo.{key} starts afresh from {config.algo[key]}, as init_from's run set another.")
-    return left_out
+    return left_out + [
+        f"its {name}"
+        for name, saved in state["agent"].items()
+        if name not in agent.parts() and _has_weights(saved)
+    ]
+
+
+def _has_weights(saved: Any) -> bool:
+    return isinstance(saved, Mapping) and any(str(key).endswith("weight") for key in saved)
 
 
 def _load(network: nn.Module, saved: dict[str, Any], name: str) -> None:

@@ -99,15 +99,15 @@ def test_an_example_that_is_turned_off_is_the_original():
 
 @pytest.mark.parametrize("algo", BASES)
 def test_an_extra_critic_loss_and_a_target_move_the_values(algo, variant):
-    def raised(self, *arguments):
-        return getattr(BASES[algo], target)(self, *arguments) + 1000
+    def lower_target(self, *arguments):
+        return getattr(BASES[algo], target)(self, *arguments) - 1000
 
     target, key = ("advantage", "value") if algo == "ppo" else ("td_target", "q")
     options = "steps=160 algo.lr=0.03 algo.normalize_reward=" + ("false" if algo == "ppo" else "")
     plain = final(algo, options)[1][key]
     lowered = variant(algo, extra_critic_loss=lambda self, batch, q: 1000 * q)
     assert final(algo, options, lowered)[1][key] < plain
-    assert final(algo, options, variant(algo, **{target: raised}))[1][key] > plain
+    assert final(algo, options, variant(algo, **{target: lower_target}))[1][key] < plain
 
 
 @extended
@@ -133,7 +133,8 @@ def test_a_reset_renews_a_network_its_target_and_its_optimiser_and_nothing_else(
     with built(small(algo, "steps=80 model.normalize_obs=true")) as parts:
         agent = parts.learner.agent
         unused = snapshot(agent.critic_optimizer.state_dict())
-        before, _ = train_to_budget(parts.learner)
+        train_to_budget(parts.learner)
+        before = snapshot(agent.state_dict())
         old, moments = copy.deepcopy(agent.critic), snapshot(agent.policy.features.state_dict())
         agent.reset_network(agent.critic)
         after = snapshot(agent.state_dict())

@@ -56,7 +56,9 @@ def test_a_density_is_in_the_envs_units_and_is_what_act_samples_from(algo):
     assert np.mean(drawn**2) == pytest.approx(mass @ torques**2, rel=0.1)
 
 
-@pytest.mark.parametrize("algo", ["dqn", *(pytest.param(a, marks=extended) for a in ("c51", "iqn"))])
+@pytest.mark.parametrize(
+    "algo", ["dqn", *(pytest.param(a, marks=extended) for a in ("c51", "iqn"))]
+)
 def test_q_values_are_by_the_envs_actions_and_the_best_is_played(algo):
     policy = rlx.load(train(algo, "env=tests.toys:Spaces env.kwargs.action=discrete steps=80"))
     table = policy.q_values(OBS)  # The actions are -1, 0 and 1.
@@ -83,7 +85,7 @@ def test_values_are_discounted_returns_in_the_envs_reward(algo, options):
 @extended
 @pytest.mark.parametrize("algo", ["dqn", "sac_discrete", "ppo"])
 def test_a_masked_action_has_no_value_and_no_probability(algo):
-    policy = rlx.load(train(algo, "env=tests.awkward:Masked steps=80"))
+    policy = rlx.load(train(algo, "env=tests.awkward:Masked env.kwargs.source=method steps=80"))
     policy.observation_space.seed(0)
     obs, count = policy.observation_space.sample(), policy.action_space.n
     mask = np.arange(count) > 0

@@ -57,12 +57,16 @@ def test_envs_from_lambdas_are_told_apart_resume_and_evaluate():
 @pytest.mark.slow
 def test_a_run_from_a_notebook_goes_on_when_the_notebook_runs_again():
     start = "import gymnasium as gym, rlx\ng = 2\nmake = lambda: gym.make('Pendulum-v1', g=g)\n"
-    call = f"rlx.train(*{USUAL}, 'hydra.run.dir=a', env=make, callback=lambda row: row['step'] > 60)"
+    call = (
+        f"rlx.train(*{USUAL}, 'hydra.run.dir=a', env=make, callback=lambda row: row['step'] > 60)"
+    )
     for step in (60, 240):
         subprocess.run([sys.executable, "-c", start + call], check=True)
         assert record("a")["step"] == step
     assert_same_run("a", train("ppo", "env.kwargs.g=2"))
-    done = subprocess.run([sys.executable, "-m", "rlx", "eval", "a"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "rlx", "eval", "a"], capture_output=True, text=True
+    )
     assert (done.returncode, "notebook" in done.stderr) == (2, True)
     subprocess.run([sys.executable, "-c", start + "rlx.evaluate('a', env=make)"], check=True)
 

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import rlx
+from rlx.nn.noisy import NoisyLinear
 from tests.helpers import assert_same_run, built, resume, small, tiered, train
 
 WIDTHS = "model.actor_hidden=[5,6] model.critic_hidden=[7]"
@@ -27,7 +28,8 @@ def extractor(monkeypatch):
 
 
 def widths(network):
-    return [layer.out_features for layer in network.modules() if isinstance(layer, nn.Linear)]
+    linear = [layer for layer in network.modules() if isinstance(layer, nn.Linear | NoisyLinear)]
+    return [len(next(layer.parameters())) for layer in linear]
 
 
 def test_the_extractor_sees_the_observation_and_the_critic_also_the_action(extractor):
@@ -45,8 +47,6 @@ def test_the_extractor_sees_the_observation_and_the_critic_also_the_action(extra
 @pytest.mark.parametrize("algo", tiered("ppo", extended=("sac", "dqn")))
 def test_every_recipe_trains_an_extractor_and_resumes(algo, extractor):
     options = f"model.extractor=tests.toys:Noting {WIDTHS}"
-    if algo in ("distill", "distill_q"):  # The teacher has no extractor.
-        options += " steps=120"
     train(algo, options, stop_at=60)
     assert_same_run(resume("run").path, train(algo, options, folder="whole").path)
     assert 9 in widths(rlx.load("run").agent.policy)
@@ -60,6 +60,7 @@ def test_a_width_without_a_network_is_pointed_out(capsys):
     assert "model.critic_hidden" not in err
 
 
-def test_an_extractor_with_the_wrong_output_is_refused():
+def test_an_extractor_with_the_wrong_output_is_refused(monkeypatch):
+    monkeypatch.setattr("tests.toys.Flat", lambda in_features: nn.Flatten(0), raising=False)
     with pytest.raises(rlx.UsageError, match=r"must map \[batch, 3\] to \[batch, outputs\]"):
-        train("sac", "model.extractor={_target_:torch.nn:AdaptiveAvgPool2d}")
+        train("sac", "model.extractor=tests.toys:Flat")

@@ -58,9 +58,7 @@ def test_callbacks_and_schedules_resume_exactly(algo, options, capsys):
     assert "exact" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    "workers", [pytest.param(0, marks=extended), pytest.param(2, marks=slow)]
-)
+@pytest.mark.parametrize("workers", [pytest.param(0, marks=extended), pytest.param(2, marks=slow)])
 def test_callbacks_and_schedules_survive_kills(workers, monkeypatch):
     options = f"{BUSY} env.wrappers=[tests.toys:Slow] steps=900 checkpoint.every=70"
     arguments = [*small("sac", options, f"env.workers={workers}"), "hydra.run.dir=run"]
@@ -157,7 +155,8 @@ class Misspelt:
 
 class WithFile:
     def __init__(self):
-        self.file = open("notes.txt", "a")  # noqa: SIM115
+        with Path("notes.txt").open("a") as self.file:
+            self.file.write("begun")
 
     def on_log(self, run, row): ...
 
