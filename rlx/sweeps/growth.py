@@ -91,8 +91,8 @@ def _require_only_swept_keys_differ(
         own = _typed(task)
         if old := by_setting.get(frozenset((own | {"seed": ""}).items())):
             pairs.append((old, task))
-            # Other keys may follow the seed, as in init_from=runs/${seed}.
-            if not any("${" in text for text in own.values()):
+            # Other keys may follow the seed, as in init_from=runs/${seed}. Hydra escapes the brace.
+            if not any("${" in text.replace("\\", "") for text in own.values()):
                 require_same_config(
                     old.values | {"seed": 0}, task.values | {"seed": 0}, folder, task.overrides
                 )

@@ -12,6 +12,7 @@ ALL = [entry for section in ENTRIES.values() for entry in section]
 
 def test_every_name_is_answered_with_a_key_that_exists():
     keys = re.findall(r"^\| `([\w.]+)` \|", config_reference.PAGE.read_text(), re.MULTILINE)
+    keys.append("hydra.run.dir")  # Hydra's own.
     for entry in ALL:
         assert not entry.key or any(f"{key}.".startswith(f"{entry.key}.") for key in keys), entry
         for name in f"{entry.sb3} {entry.cleanrl}".split():
