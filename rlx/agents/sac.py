@@ -19,7 +19,7 @@ from torch import Tensor
 from rlx.agents import sac_options
 from rlx.agents.demos import CloningConfig, filtered_cloning_loss
 from rlx.agents.off_policy import make_optimizers
-from rlx.agents.variants import as_target, plus_extra
+from rlx.agents.variants import as_target, expected, plus_extra
 from rlx.compiler.steps import step, without_copy
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Batch, Obs
@@ -166,7 +166,8 @@ class SAC(Agent):
             self.metrics.add("loss/bc", cloning)
             loss = loss + self.bc_coef * cloning
         loss = sac_options.add_output_penalty(loss.mean(), pi, config)
-        loss = plus_extra(self, "actor", loss, self.extra_actor_loss(batch, sample.action))
+        extra = expected(lambda action: self.extra_actor_loss(batch, action), sample)
+        loss = plus_extra(self, "actor", loss, extra)
         self.descend("actor", self.actor_optimizer, loss)
         return -sample.expectation(sample.log_prob).detach()
 

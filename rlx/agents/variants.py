@@ -1,10 +1,13 @@
 """Checks what the overridden methods of a variant of SAC, TD3, DQN or PPO return."""
 
 import warnings
+from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from rlx.core.agent import Agent
+from rlx.nn.squashed import ActionSample
 from rlx.utils.errors import UsageError
 
 OVERRIDABLE = ("extra_actor_loss", "extra_critic_loss", "td_target", "advantage", "after_update")
@@ -21,6 +24,20 @@ def plus_extra(agent: Agent, name: str, loss: Tensor, extra: Tensor | None) -> T
         warnings.warn(f"{method} has no gradient, so it changes nothing.", stacklevel=2)
     agent.metrics.add(f"loss/extra_{name}", extra)
     return loss + extra.mean()
+
+
+def expected(extra_loss: Callable[[Tensor], Tensor | None], sample: ActionSample) -> Tensor | None:
+    """`extra_loss` of the sampled action. For a mixture, of each component's, by their weights."""
+    if sample.weight is None:
+        return extra_loss(sample.action)
+    terms = []
+    for weight, action in zip(sample.weight, sample.action, strict=True):
+        if not isinstance(extra := extra_loss(action), Tensor):
+            return extra
+        if extra.shape[-1:] != weight.shape:  # Its rows come first, or it has none.
+            extra = extra.movedim(0, -1) if extra.shape[:1] == weight.shape else extra.mean()
+        terms.append(weight * extra)
+    return torch.stack(terms).sum(0)
 
 
 def as_target(target: Tensor, like: Tensor) -> Tensor:

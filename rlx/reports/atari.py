@@ -72,7 +72,12 @@ RANDOM_AND_HUMAN = {
 def human_range(task: Mapping[str, str]) -> tuple[float, float] | None:
     """For the task with these settings, if it is one of the games in its usual mode."""
     match = _ID.fullmatch(task.get("env.id", ""))
-    is_changed = any(task.get(f"env.kwargs.{key}", "0") != "0" for key in ("mode", "difficulty"))
+    usual = {"mode": ("0", "null"), "difficulty": ("0", "null"), "game": ()}
+    is_changed = any(
+        task[key] not in texts
+        for name, texts in usual.items()
+        if (key := f"env.kwargs.{name}") in task
+    )
     return (
         RANDOM_AND_HUMAN.get((match[1] or match[2]).lower()) if match and not is_changed else None
     )

@@ -31,6 +31,7 @@ class Group:
     iqm: Estimate | None = None
     against_best: Estimate | None = None  # The chance that it beats the section's first group.
     human_normalized: float | None = None  # Its mean, on an Atari game.
+    paths: stats.Runs = ()  # In a summary: the run of each score.
 
     def counted(self) -> list[RunData]:
         return _counted(self.runs)
@@ -50,6 +51,9 @@ class Group:
 
     def finished_early(self) -> int:
         return sum(run.finished_early for run in self.counted())
+
+    def interval_over(self) -> str:
+        return "episodes" if self.episodes() else "runs"
 
     def episodes(self) -> tuple[float, ...]:
         """The returns that its mean's interval is over, if it is one stored evaluation."""
@@ -202,22 +206,25 @@ def _section(title: str, groups: Sequence[Group]) -> Section:
     scored = [
         replace(
             g,
-            mean=stats.mean([np.array(g.episodes())] if g.episodes() else g.scores),
-            iqm=stats.iqm(g.scores),
+            mean=stats.mean([np.array(g.episodes())] if g.episodes() else g.scores, g.paths),
+            iqm=stats.iqm(g.scores, g.paths),
         )
         for g in groups
         if g.scores
     ]
     scored.sort(key=lambda group: -group.iqm.value if group.iqm else 0)
     scored[1:] = [
-        replace(group, against_best=stats.improvement(group.scores, scored[0].scores))
-        for group in scored[1:]
+        replace(group, against_best=_improvement(group, scored[0])) for group in scored[1:]
     ]
     pairs = [
-        (ours.label, theirs.label, stats.improvement(ours.scores, theirs.scores))
+        (ours.label, theirs.label, _improvement(ours, theirs))
         for ours, theirs in combinations(scored[:MOST_COMPARED], 2)
     ]
     return Section(title, scored + [group for group in groups if not group.scores], pairs)
+
+
+def _improvement(ours: Group, theirs: Group) -> Estimate:
+    return stats.improvement(ours.scores, theirs.scores, ours.paths, theirs.paths)
 
 
 def _overall(tasks: Sequence[Section]) -> Section | None:
@@ -229,7 +236,8 @@ def _overall(tasks: Sequence[Section]) -> Section | None:
 
 def _human_normalized(tasks: Sequence[Section]) -> Section | None:
     games = [task for task in tasks if task.human_range]
-    title = f"{len(games)} Atari {'games' if len(games) > 1 else 'game'}, human-normalised"
+    kind = "game" if len({task.human_range for task in games}) == len(games) else "task"
+    title = f"{len(games)} Atari {kind}{'s' * (len(games) > 1)}, human-normalised"
     return _summary(title, games, lambda task, scores: task.human_range or (0, 1))
 
 
@@ -246,11 +254,13 @@ def _summary(
         ends = ends_of(task, np.concatenate([groups[label].scores[0] for label in labels]))
         for label in labels:
             scaled[label].append(_scaled(groups[label].scores[0], ends))
-    runs = {
-        label: [replace(run, episodes=()) for groups in by_label for run in groups[label].runs]
-        for label in labels
-    }
-    return _section(title, [Group(label, runs[label], scaled[label]) for label in labels])
+    summaries = []
+    for label in labels:
+        parts = [groups[label] for groups in by_label]
+        runs = [replace(run, episodes=()) for part in parts for run in part.runs]
+        paths = [[run.path for run in part.counted()] for part in parts]
+        summaries.append(Group(label, runs, scaled[label], paths=paths))
+    return _section(title, summaries)
 
 
 def _scaled(scores: Array, ends: tuple[float, float]) -> Array:

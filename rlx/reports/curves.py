@@ -24,14 +24,17 @@ def group_curve(group: Group, axis: int, smooth: float) -> MeanCurve | None:
     """A run that finished early keeps its last value until the group's last run ends."""
     if not (runs := group.counted()):
         return None
-    curves = [smoothed(run.curve, smooth) for run in runs]
-    end = max(curve[-1, axis] for curve in curves)
-    for index, run in enumerate(runs):
-        if run.finished_early and curves[index][-1, axis] < end:
-            curves[index] = np.concatenate([curves[index], curves[index][-1:]])
-            curves[index][-1, axis] = end
-    x, values = mean_curve(curves, axis)
+    longest = max((run.curve for run in runs), key=lambda curve: curve[-1, axis])
+    curves = [_extended(r.curve, longest, axis) if r.finished_early else r.curve for r in runs]
+    x, values = mean_curve([smoothed(curve, smooth) for curve in curves], axis)
     return MeanCurve(x, values.mean(0), stats.band(values) if len(runs) > 1 else None)
+
+
+def _extended(curve: Array, longest: Array, axis: int) -> Array:
+    """With its last value at each later point of `longest`, so that smoothing catches up."""
+    later = longest[longest[:, axis] > curve[-1, axis]]
+    later[:, VALUE] = curve[-1, VALUE]
+    return np.concatenate([curve, later])
 
 
 def smoothed(curve: Array, smooth: float) -> Array:

@@ -34,12 +34,14 @@ def results_csv(comparisons: Sequence[Comparison]) -> str:
     ends = [name + end for name in _ESTIMATES for end in ("", "_low", "_high")]
     header = ["task", "settings", "metric", "seeds", "steps", *ends, "left_out"]
     header += ["source", "finished_early", "steps_low", "steps_high", "human_normalized"]
+    header += ["interval_over"]
     rows = [
         [
             *(section.title, group.label, own.metric, len(group.counted()), group.steps()),
             *(number for name in _ESTIMATES for number in _numbers(getattr(group, name))),
             *(group.left_out(), "training" if own.is_from_training else "eval"),
             *(group.finished_early(), *_numbers(group.steps_taken())[1:], group.human_normalized),
+            group.interval_over(),
         ]
         for own in comparisons
         for section in own.sections()
@@ -85,7 +87,7 @@ def _group_json(group: Group) -> dict[str, Any]:
         "seeds": len(group.counted()),
         "steps": group.steps(),
         **{name: estimate and asdict(estimate) for name, estimate in estimates.items()},
-        "interval_over": "episodes" if group.episodes() else "runs",
+        "interval_over": group.interval_over(),
         "finished_early": group.finished_early(),
         "human_normalized": group.human_normalized,
         "runs": runs,

@@ -126,7 +126,7 @@ def profiles(section: Section, score: str, options: ReportOptions, kind: str) ->
     with matplotlib.rc_context(_PAPER):
         figure, (axes,) = _paper_figure(1, 1, labels, options)
         for group in groups:
-            shares, band = stats.profile(group.scores, thresholds)
+            shares, band = stats.profile(group.scores, thresholds, group.paths)
             style = _style(labels, group.label)
             axes.step(thresholds, shares, where="post", **style)
             if band:

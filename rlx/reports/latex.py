@@ -5,12 +5,15 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple
+from statistics import fmean
 
 from rlx.reports.comparison import Comparison, Group, Section
 from rlx.reports.stats import Estimate
 from rlx.runs.folder import natural_order
 
 _TASKS_PER_TABLE = 3
+_DAGGER = r"$^\dagger$"
 _START = r"""% Written by rlx report. \input this in a table environment, or compile it by itself.
 \expandafter\ifx\csname @nodocument\endcsname\relax\def\rlxEnd{}\else
   \documentclass{article}\textwidth 7.5in\oddsidemargin -0.5in
@@ -34,19 +37,7 @@ _ACCENTS = dict(
         strict=True,
     )
 )
-_GREEK_CAPITALS = [
-    "Gamma",
-    "Delta",
-    "Theta",
-    "Lambda",
-    "Xi",
-    "Pi",
-    "Sigma",
-    "Upsilon",
-    "Phi",
-    "Psi",
-    "Omega",
-]
+_GREEK_CAPITAL = re.compile("Gamma|Delta|Theta|Lambda|Xi|Pi|Sigma|Upsilon|Phi|Psi|Omega")
 
 
 def document(comparisons: Sequence[Comparison]) -> str:
@@ -68,7 +59,7 @@ def _letter(letter: str) -> str:
     name = unicodedata.name(unicodedata.normalize("NFKC", letter)[0], "").replace("LAMDA", "LAMBDA")
     if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", name):
         macro = greek[2].lower() if greek[1] == "SMALL" else greek[2].title()
-        if macro in _GREEK_CAPITALS or (
+        if _GREEK_CAPITAL.fullmatch(macro) or (
             macro.islower() and "\u03b1" <= letter <= "\u03c9" and macro != "omicron"
         ):
             return f"$\\{macro}$"
@@ -93,11 +84,14 @@ def _tables(comparison: Comparison, names_metric: bool) -> Iterator[str]:
             columns.append(["Runs", *(_runs(sections, label) for label in labels)])
             columns += [column for own in sections for column in _columns(own, labels, statistic)]
             head, *rows = (" & ".join(row) + r" \\" for row in zip(*columns, strict=True))
+            note = rf"{{\footnotesize {_DAGGER}One run. The interval is over its episodes.}}"
+            notes = [rf"\multicolumn{{{len(columns)}}}{{l}}{note}"] * (_DAGGER in "".join(rows))
             yield "\n".join(
                 [
                     f"% {what}, from {source}, with 95% intervals. The highest is bold.",
                     rf"\begin{{tabular}}{{l{'c' * (len(columns) - 1)}}}",
-                    *(r"\toprule", head, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"),
+                    *(r"\toprule", head, r"\midrule", *rows, r"\bottomrule", *notes),
+                    r"\end{tabular}",
                 ]
             )
 
@@ -113,12 +107,16 @@ def _columns(section: Section, labels: Sequence[str], statistic: str) -> Iterato
     estimates = {label: getattr(group, statistic) for label, group in groups.items()}
     best = max((own.value for own in estimates.values()), default=0) if len(groups) > 1 else None
     title = f"IQM, {section.title}" if statistic == "iqm" else section.title
-    yield [_heading(title), *_cells([estimates.get(label) for label in labels], best)]
+    cells = _cells([estimates.get(label) for label in labels], best)
+    marks = [_DAGGER * (label in groups and len(groups[label].episodes()) > 1) for label in labels]
+    yield [_heading(title), *map(str.__add__, cells, marks)]
     if statistic == "mean" and any(group.steps_taken() for group in groups.values()):
-        steps = {
-            k: g.steps_taken() or Estimate(g.steps() or 0, None, None) for k, g in groups.items()
-        }
-        yield ["Steps", *_cells([steps.get(label) for label in labels], None)]
+        steps = {label: _steps(group) for label, group in groups.items()}
+        yield ["Steps", *_cells([steps.get(label) for label in labels], None, decimals=0)]
+
+
+def _steps(group: Group) -> Estimate:
+    return group.steps_taken() or Estimate(fmean(run.step for run in group.counted()), None, None)
 
 
 def _heading(title: str) -> str:
@@ -127,10 +125,21 @@ def _heading(title: str) -> str:
     return rf"\shortstack{{{text}}}" if len(lines) > 1 else text
 
 
-def _cells(estimates: Sequence[Estimate | None], best: float | None) -> Iterator[str]:
-    """All have the same decimals: enough for three digits of the smallest that is not tiny."""
-    sizes = [abs(own.value) for own in estimates if own and own.value] or [1.0]
-    decimals = max(0, 2 - math.floor(math.log10(max(min(sizes), max(sizes) / 100))))
+def _decimals(estimates: Sequence[Estimate]) -> int:
+    """Three digits of the smallest that is not tiny, and up to two more for a narrow interval."""
+    sizes = [max(abs(x or 0) for x in astuple(own)) for own in estimates]
+    sizes = [size for size in sizes if size] or [1.0]
+    usual = 2 - math.floor(math.log10(max(min(sizes), max(sizes) / 100)))
+    widths = [(own.high or 0) - (own.low or 0) for own in estimates]
+    needed = [-math.floor(math.log10(width / 2)) for width in widths if width > 1e-9 * max(sizes)]
+    return max(0, usual, min(usual + 2, max(needed, default=usual)))
+
+
+def _cells(
+    estimates: Sequence[Estimate | None], best: float | None, decimals: int | None = None
+) -> Iterator[str]:
+    if decimals is None:
+        decimals = _decimals(list(filter(None, estimates)))
     for own in estimates:
         if own is None:
             yield "--"

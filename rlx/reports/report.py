@@ -88,7 +88,7 @@ class Report:
     def _profiled(self) -> tuple[Section, str] | None:
         """The section whose scores are on one scale, and the name of that scale."""
         first = self.training[0]
-        if first.human_normalized:
+        if first.human_normalized and all(task.human_range for task in first.tasks):
             return first.human_normalized, "human-normalised score"
         if first.overall:
             return first.overall, "normalised score"

@@ -108,7 +108,7 @@ def _read(folder: RunFolder, record: Mapping[str, Any], metric: str, x: str) -> 
         warnings=tuple(_warnings(folder, record)),
         incidental=incidental | ({"parent_seed": str(parent.seed)} if parent else {}),
         parent=parent,
-        finished_early="finished_by" in record,
+        finished_early="finished_by" in record and step < record["budget"],
     )
 
 

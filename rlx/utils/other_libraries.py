@@ -93,7 +93,11 @@ ENTRIES = {
         ),
         Entry("ortho_init", "", "algo.orthogonal_init"),
         Entry(
-            "log_std_init", "", "algo.initial_std", "It is the deviation itself, not its logarithm."
+            "log_std_init",
+            "",
+            "algo.initial_std",
+            "It is the deviation itself, not its logarithm, for "
+            "actions scaled to [-1, 1]. So divide by half of the env's range.",
         ),
         Entry("n_critics", "", "algo.critics"),
         Entry("learning_rate", "learning_rate", "algo.lr"),
@@ -140,14 +144,15 @@ ENTRIES = {
             "vf_coef",
             "algo.value_coef",
             "It counts only with `algo.share_layers=true`. Otherwise the critic has its own "
-            "optimiser.",
+            "optimiser. CleanRL halves its value loss, so halve its number.",
         ),
         Entry("normalize_advantage", "norm_adv", "algo.normalize_advantage"),
         Entry(
             "target_kl",
             "target_kl",
             "algo.target_kl",
-            "rlx stops after the minibatch whose KL exceeds 1.5 times this, and SB3 before it.",
+            "rlx stops after the minibatch whose KL exceeds 1.5 times this, and SB3 before it. "
+            "CleanRL has no such factor, and checks after each epoch.",
         ),
     ],
     "Off-policy algorithms": [
@@ -169,10 +174,15 @@ ENTRIES = {
             "target_update_interval",
             "target_network_frequency",
             "algo.target_every",
-            "It counts updates. Both DQNs count env steps, so at one update in 4 steps their "
-            "10,000 is 2,500.",
+            "It counts updates. Their DQNs and CleanRL's discrete SAC count env steps, so at one "
+            "update in 4 steps, SB3's 10,000 is 2,500.",
         ),
-        Entry("policy_delay", "policy_frequency", "algo.actor_every"),
+        Entry(
+            "policy_delay",
+            "policy_frequency",
+            "algo.actor_every",
+            "CleanRL's SAC makes up for the delay with more steps, so for it write 1.",
+        ),
         Entry(
             "ent_coef",
             "",
@@ -193,7 +203,7 @@ ENTRIES = {
             "algo.epsilon",
             "One schedule has all three, as in `linear:1:0.05:10%`.",
         ),
-        Entry("", "n_atoms", "algo.atoms"),
+        Entry("", "n_atoms", "algo.atoms", "It is for `algo=c51` and `algo=rainbow`."),
         Entry("", "v_min v_max", "algo.support", "It has both ends, as in `[-10,10]`."),
         Entry(
             "replay_buffer_class replay_buffer_kwargs",
@@ -209,8 +219,13 @@ ENTRIES = {
         ),
         Entry("goal_selection_strategy", "", "buffer.strategy", "It needs `buffer=her`."),
         Entry("", "prioritized_replay_alpha", "buffer.alpha", "It needs `buffer=prioritized`."),
-        Entry("", "prioritized_replay_beta", "buffer.beta", "It needs `buffer=prioritized`."),
-        Entry("optimize_memory_usage", "", "", "The buffer already stores each observation once."),
+        Entry(
+            "",
+            "prioritized_replay_beta",
+            "buffer.beta",
+            "It needs `buffer=prioritized`. CleanRL raises it to 1, as `linear:0.4:1` does.",
+        ),
+        Entry("optimize_memory_usage", "", "", "The buffer already stores each image frame once."),
     ],
 }
 

@@ -9,8 +9,11 @@ from torch import nn
 
 import rlx
 from rlx.agents import DQN, PPO, SAC, TD3
+from rlx.agents.variants import expected
 from rlx.compiler import backends
 from rlx.core.state import snapshot
+from rlx.nn.networks import Target
+from rlx.nn.squashed import ActionSample
 from tests.helpers import (
     assert_identical,
     assert_same_run,
@@ -119,6 +122,31 @@ def test_an_extra_actor_loss_moves_the_action(algo, sign, variant):
 
     train(algo, variant(algo, extra_actor_loss=loss), "algo.lr=0.03")
     assert sign * rlx.load("run").act([1, 0, 0]) > 1
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 3), (3, 2)])
+def test_a_mixtures_extra_loss_is_an_expectation(shape):
+    weight = torch.tensor([[0.25, 1], [0.75, 0]], requires_grad=True)
+    sample = ActionSample(torch.tensor([[[4.0], [2]], [[8], [100]]]), torch.zeros(2, 2), weight)
+    loss = expected(lambda a: (a if shape == (2, 3) else a[:, 0]).expand(shape), sample).mean()
+    assert loss.item() == (7 + 2) / 2
+    assert torch.autograd.grad(loss, weight)[0].sum().item() == pytest.approx(114 / 2)
+
+
+@extended
+def test_a_shared_trunk_is_reset_only_when_it_is_named():
+    pixels = "env=tests.games:Dot env.kwargs.continuous=true model.vision.channels=[2]"
+    with built(small("sac", pixels)) as parts:
+        agent = parts.learner.agent
+    trunk = agent.policy.features.trunk
+    weight = next(trunk.parameters())
+    before = weight.clone()
+    agent.reset_network(agent.policy, agent.critic)
+    assert torch.equal(weight, before)
+    agent.reset_network(trunk)
+    assert not torch.equal(weight, before)
+    (target,) = (part for part in agent.policy.modules() if isinstance(part, Target))
+    assert all(torch.equal(*pair) for pair in target.pairs_with_source())
 
 
 @pytest.mark.parametrize("algo", BASES)

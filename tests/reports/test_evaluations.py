@@ -47,10 +47,22 @@ def test_each_run_is_scored_on_each_variant_as_it_is_alone_and_a_report_shows_it
     assert len(list(Path("r/0/evaluations").iterdir())) == 2
 
 
+def test_the_summary_takes_a_run_on_several_variants_for_one_run():
+    for seed in range(2):
+        train("ppo", f"seed={seed} steps=40 algo.clip=0.01", folder=f"r/other{seed}")
+    summary = rlx.evaluate("r", "env.kwargs.g=10,10.0001,10.0002,10.0003")["overall"]
+    for group in summary["groups"]:
+        assert group["seeds"] == 2
+        assert group["mean"]["high"] - group["mean"]["low"] > 0.9
+
+
 def test_one_run_has_an_interval_over_its_episodes():
     for group in groups(rlx.evaluate("r/0", "env.kwargs.g=8,12", episodes=5)).values():
         assert group["interval_over"] == "episodes"
         assert group["mean"]["low"] < group["mean"]["value"] < group["mean"]["high"]
+    rlx.report("r/0", out="o")
+    assert Path("o/results.tex").read_text().count("dagger") == 3
+    assert Path("o/results.csv").read_text().count(",episodes") == 2
 
 
 def test_the_score_of_a_run_that_has_trained_on_is_left_out(cli):

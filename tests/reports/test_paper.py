@@ -86,6 +86,39 @@ def test_the_latex_table_has_the_means_with_the_best_in_bold():
     assert r"td3 & 2 & $6.00$ {\footnotesize $[3.00, 9.00]$} \\" in text
 
 
+@pytest.mark.parametrize(
+    ("estimate", "cell"),
+    [
+        ((499.6, 499.2, 499.9), "499.6 499.2 499.9"),
+        ((0, -0.001, 0.001), "0.00000 -0.00100 0.00100"),
+        ((1e-17, -0.5, 0.5), "0.000 -0.500 0.500"),
+        ((500, 500, 500), "500 500 500"),
+        ((12345.6, None, None), "12346"),
+    ],
+)
+def test_a_cell_has_the_decimals_that_its_interval_needs(estimate, cell):
+    (text,) = latex._cells([stats.Estimate(*estimate)], None)
+    assert re.findall(r"[-\d.]+", text) == cell.split()
+
+
+def finish_early(folder):
+    record = json.loads((file := Path(folder, "run.json")).read_text())
+    file.write_text(json.dumps(record | {"finished_by": "eval.stop_at", "budget": 600}))
+
+
+def test_runs_that_finish_early_keep_their_value_and_the_table_has_their_steps():
+    for seed, points in enumerate([2, 6]):
+        fake_run(f"r/{seed}", 100, f"seed={seed}", points=points)
+        fake_run(f"r/td3{seed}", 1, f"seed={seed}", algo="td3", points=points + 1)
+        finish_early(f"r/{seed}")
+    report = rlx.report("r", out="o", smooth=2)
+    assert report["tasks"][0]["groups"][0]["finished_early"] == 1  # The other used its budget.
+    assert float(table("o/curves.csv", settings="sac", kind="mean")[-1]["high"]) == 100
+    text = Path("o/results.tex").read_text()
+    assert r"& $400$ {\footnotesize $[200, 600]$} \\" in text
+    assert r"& $500$ \\" in text
+
+
 def test_every_letter_is_escaped_to_ascii_with_balanced_braces():
     for letter in map(chr, range(0x3000)):
         text = re.sub(r"\\[{}$%&#_]", "", latex.escaped(letter))

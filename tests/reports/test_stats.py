@@ -1,5 +1,7 @@
 """Against cases worked by hand."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 
@@ -62,3 +64,15 @@ def test_curves_are_averaged_only_where_every_run_has_a_value():
     slow, fast = np.array([[0, 0, 0], [10, 8, 10.0]]), np.array([[0, 2, 4], [10, 4, 6.0]])
     points, values = mean_curve([slow, fast], axis=1)
     assert (points.tolist(), values.tolist()) == ([2, 4], [[2.5, 5], [4, 6]])
+
+
+def test_scoring_the_same_runs_on_more_variants_does_not_narrow_an_interval():
+    ours, theirs, names = np.array([0.0, 1, 3, 7]), np.array([2.0, 2, 4, 5]), list("abcd")
+    tasks, runs = [ours, ours[::-1], ours], [names, names[::-1], names]
+    assert stats.mean(tasks, runs) == stats.mean([ours]) != stats.mean(tasks)
+    assert stats.iqm(tasks, runs) == stats.iqm([ours])
+    together = stats.improvement(tasks, [theirs] * 3, runs, [names] * 3)
+    assert astuple(together) == pytest.approx(astuple(stats.improvement([ours], [theirs])))
+    np.testing.assert_allclose(stats.profile(tasks, ours, runs)[1], stats.profile([ours], ours)[1])
+    partly = stats.mean([ours, ours[:2]], [names, names[:2]])
+    assert partly.low < partly.value == 1.625 < partly.high
