@@ -17,7 +17,7 @@ from rlx.reports.runs import read_runs
 from rlx.runs.evaluations import StoredEvaluation, latest_step, store
 from rlx.runs.folder import RunFolder
 from rlx.runs.lookup import is_checkpoint
-from rlx.utils.errors import RunError, UsageError, say, with_progress
+from rlx.utils.errors import RunError, UsageError, say, saying_each_once, with_progress
 from rlx.utils.nested import without
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ def asks_for_many(paths: Sequence[Path], changes: Sequence[str]) -> bool:
     return len(paths) > 1 or not is_one or any(own.is_sweep_override() for own in parsed)
 
 
+@saying_each_once()
 def evaluate_many(paths: Sequence[Path], changes: Sequence[str]) -> Comparison:
     """Score each run on each variant, and store the scores with the runs."""
     if checkpoint := next(filter(is_checkpoint, paths), None):

@@ -22,9 +22,11 @@ class Metrics:
         self._dtype = torch.float32 if device.type == "mps" else torch.float64
         self._sum_and_count: dict[str, Tensor] = {}
 
-    def add(self, name: str, value: Tensor) -> None:
+    def add(self, name: str, value: Tensor | float) -> None:
         """Count the mean of `value` toward `name`."""
         total = self._total(name)
+        if not isinstance(value, Tensor):
+            value = torch.tensor(value, dtype=self._dtype, device=self._device)
         value = value.detach().to(self._dtype).mean()
         total.add_(torch.stack([value, torch.ones_like(value)]))
 

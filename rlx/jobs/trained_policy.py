@@ -194,6 +194,12 @@ class TrainedPolicy:
             raise UsageError("This policy was trained without an action mask, and takes none.")
         if obs_settings.skills or skill is not None:
             adapter.check_skill(skill)
+        shape = self.observation_space.shape
+        if shape and np.shape(observation)[1:] == shape:
+            raise UsageError(
+                f"This takes one observation of shape {shape}, and got a batch of "
+                f"{len(observation)}. For actions, act_batch takes a batch."
+            )
         added = adapter.added(mask, self._last_action, reward, False, skill or 0)
         arrays = [*adapter.reader.read(self._standardized(observation)), *added]
         return {leaf.name: array for leaf, array in zip(adapter.leaves, arrays, strict=True)}

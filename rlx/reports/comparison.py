@@ -36,6 +36,10 @@ class Group:
     def counted(self) -> list[RunData]:
         return _counted(self.runs)
 
+    def seeds(self) -> int:
+        """In a summary, a run counts once, however many variants it was scored on."""
+        return len({run.path for run in self.counted()})
+
     def steps(self) -> int | None:
         """Where its scores were taken; the mean, if some runs finished early. None if it varies."""
         if taken := self.steps_taken():
@@ -50,7 +54,7 @@ class Group:
         return stats.mean([np.array([run.step for run in self.counted()], float)])
 
     def finished_early(self) -> int:
-        return sum(run.finished_early for run in self.counted())
+        return len({run.path for run in self.counted() if run.finished_early})
 
     def interval_over(self) -> str:
         return "episodes" if self.episodes() else "runs"

@@ -37,7 +37,7 @@ def results_csv(comparisons: Sequence[Comparison]) -> str:
     header += ["interval_over"]
     rows = [
         [
-            *(section.title, group.label, own.metric, len(group.counted()), group.steps()),
+            *(section.title, group.label, own.metric, group.seeds(), group.steps()),
             *(number for name in _ESTIMATES for number in _numbers(getattr(group, name))),
             *(group.left_out(), "training" if own.is_from_training else "eval"),
             *(group.finished_early(), *_numbers(group.steps_taken())[1:], group.human_normalized),
@@ -72,7 +72,7 @@ def _points(group: Group, options: ReportOptions) -> Iterator[list[Any]]:
         band = [own.tolist() for own in curve.band] if curve.band else [[None] * len(curve.x)] * 2
         for x, *values in zip(curve.x.tolist(), curve.mean.tolist(), *band, strict=True):
             step = round(x) if options.x in (None, "steps") else None
-            yield ["mean", None, None, None, step, None, x, *values, len(group.counted())]
+            yield ["mean", None, None, None, step, None, x, *values, group.seeds()]
 
 
 def _group_json(group: Group) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def _group_json(group: Group) -> dict[str, Any]:
     ]
     return {
         "settings": group.label,
-        "seeds": len(group.counted()),
+        "seeds": group.seeds(),
         "steps": group.steps(),
         **{name: estimate and asdict(estimate) for name, estimate in estimates.items()},
         "interval_over": group.interval_over(),

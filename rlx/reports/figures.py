@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +18,6 @@ from rlx.reports.comparison import MOST_COMPARED, Comparison, Group, Section
 from rlx.reports.curves import group_curve, smoothed
 from rlx.reports.options import AXES, ReportOptions
 from rlx.reports.runs import SECONDS, VALUE, X
-from rlx.runs.folder import natural_order
 
 MOST_PANELS = 24
 # The first seven are Okabe and Ito's, which colour-blind readers can tell apart.
@@ -52,13 +52,21 @@ Panel = tuple[str, Section]  # A metric, and a task.
 
 
 def panels_of(comparisons: Sequence[Comparison]) -> list[Panel]:
-    return [(own.metric, task) for own in comparisons for task in own.tasks]
+    """Without the tasks whose runs did not log the metric, unless that is all of them."""
+    panels = [(own.metric, task) for own in comparisons for task in own.tasks]
+    drawn = [p for p in panels if any(len(run.curve) for g in p[1].groups for run in g.runs)]
+    return drawn or panels
+
+
+def metric_name(metric: str, options: ReportOptions) -> str:
+    usual = metric.replace("eval/", "evaluation ").replace("train/", "training ")
+    return options.labels.get(metric, usual)
 
 
 def overview(comparisons: Sequence[Comparison], options: ReportOptions) -> bytes:
     """A PNG with a row for each task and metric: against env steps and the wall clock, or `x`."""
     panels = panels_of(comparisons)[:MOST_PANELS]
-    labels = _labels(panels)
+    labels = _labels(panels, options)
     with matplotlib.rc_context(_TEXT_AS_GIVEN):
         figure = Figure(figsize=(11, 3.4 * len(panels)), dpi=110, layout="constrained")
         rows = figure.subplots(len(panels), 1 if options.x else 2, sharey="row", squeeze=False)
@@ -76,7 +84,7 @@ def overview(comparisons: Sequence[Comparison], options: ReportOptions) -> bytes
             more = len(task.groups) - len(groups)
             title = task.title + (f" ({more} lower groups not drawn)" if more else "")
             row[0].set_title(textwrap.fill(title, 60), loc="left")
-            row[0].set_ylabel(options.ylabel or metric)
+            row[0].set_ylabel(options.ylabel or options.name_of(metric))
             row[0].xaxis.set_major_formatter(EngFormatter(sep=""))
             _add_side_legend(row[-1], groups, colours)
         if options.title:
@@ -87,25 +95,25 @@ def overview(comparisons: Sequence[Comparison], options: ReportOptions) -> bytes
 def paper_curves(comparisons: Sequence[Comparison], options: ReportOptions, kind: str) -> bytes:
     """One panel for each task and metric, with one legend, at `options.width`."""
     panels = panels_of(comparisons)[:MOST_PANELS]
-    labels, titles = _labels(panels)[:MOST_COMPARED], {task.title for _, task in panels}
+    labels, titles = _labels(panels, options)[:MOST_COMPARED], {task.title for _, task in panels}
     # Panels are as wide as they can be without making the figure much taller than it is wide.
     most_columns = max(1, int(options.width / 1.6))
     columns = min(
         most_columns, len(panels), math.ceil(len(panels) / max(1, round(7 / options.width)))
     )
     with matplotlib.rc_context(_PAPER):
-        figure, grid = _paper_figure(len(panels), columns, labels, options)
         letters = int(_LETTERS_PER_INCH * (options.width / columns - 0.45))
+        wrapped = {title: _wrapped(title, letters) for title in titles}
+        lines = max(text.count("\n") for text in wrapped.values())
+        figure, grid = _paper_figure(len(panels), columns, labels, options, lines)
         for index, ((metric, task), axes) in enumerate(zip(panels, grid, strict=True)):
             for group in (group for group in task.groups if group.label in labels):
                 _draw_mean(axes, group, X, options.smooth, **_style(labels, group.label))
             if len(titles) > 1 or (index == 0 and not options.title):
-                axes.set_title(textwrap.fill(task.title, letters))
+                axes.set_title(wrapped[task.title])
             if index % columns == 0 or len(comparisons) > 1:
-                name = options.ylabel or metric.replace("eval/", "evaluation ").replace(
-                    "train/", "training "
-                )
-                axes.set_ylabel(textwrap.fill(name, 20 if columns > 1 else 26))
+                name = options.ylabel or metric_name(metric, options)
+                axes.set_ylabel(_wrapped(name, 18 if columns > 1 else 26))
             if index >= len(panels) - columns:
                 axes.set_xlabel(textwrap.fill(_x_name(task.groups, options), letters))
             axes.set_xlim(0, None)
@@ -119,7 +127,7 @@ def paper_curves(comparisons: Sequence[Comparison], options: ReportOptions, kind
 def profiles(section: Section, score: str, options: ReportOptions, kind: str) -> bytes:
     """For each threshold, the share of runs that score above it (Agarwal et al. 2021)."""
     groups = [group for group in section.groups if group.scores][:MOST_COMPARED]
-    labels = sorted((group.label for group in groups), key=natural_order)
+    labels = options.ordered(group.label for group in groups)
     scores = np.unique(np.concatenate([own for group in groups for own in group.scores]))
     margin = 0.04 * (np.ptp(scores) or 1)
     thresholds = np.array([scores[0] - margin, *scores, scores[-1] + margin])
@@ -139,7 +147,7 @@ def profiles(section: Section, score: str, options: ReportOptions, kind: str) ->
 
 
 def _paper_figure(
-    count: int, columns: int, labels: Sequence[str], options: ReportOptions
+    count: int, columns: int, labels: Sequence[str], options: ReportOptions, title_breaks: int = 0
 ) -> tuple[Figure, list[Any]]:
     """With its title and legend. It grows in height to hold them."""
     width, rows = options.width, math.ceil(count / columns)
@@ -151,6 +159,7 @@ def _paper_figure(
         title.splitlines()
     )
     height = rows * min(2.1, max(1.45, 0.66 * width / columns)) + 0.15 * lines + 0.1
+    height += 0.135 * rows * title_breaks
     figure = Figure(figsize=(width, height), dpi=300, layout="constrained")
     if title:
         figure.suptitle(title)
@@ -161,10 +170,22 @@ def _paper_figure(
     return figure, [_tidy(figure.add_subplot(rows, columns, n + 1)) for n in range(count)]
 
 
-def _labels(panels: Sequence[Panel]) -> list[str]:
+def _wrapped(text: str, letters: int) -> str:
+    """A word that is too long for a line breaks at its punctuation."""
+    lines = [""]
+    for word in text.split():
+        pieces = [word] if len(word) <= letters else re.split(r"(?<=[=:/,])|(?<=\D\.)", word)
+        for piece in (f" {pieces[0]}", *pieces[1:]):
+            if len((lines[-1] + piece).strip()) > letters:
+                lines.append("")
+            lines[-1] += piece
+    return "\n".join(textwrap.fill(line.strip(), letters) for line in lines if line)
+
+
+def _labels(panels: Sequence[Panel], options: ReportOptions) -> list[str]:
     """Of the groups that are drawn. The order is by name, so that colours do not follow ranks."""
     ranked = dict.fromkeys(g.label for _, task in panels for g in task.groups[:MOST_COMPARED])
-    return sorted(ranked, key=natural_order) if len(ranked) <= MOST_COMPARED else list(ranked)
+    return options.ordered(ranked) if len(ranked) <= MOST_COMPARED else list(ranked)
 
 
 def _style(labels: Sequence[str], label: str) -> dict[str, Any]:

@@ -48,7 +48,10 @@ class Grouping:
         views = {id(run): self._views(run, is_evaluation) for run in runs}
         shown = {key for run in runs for key in run.variant}
         tasks = []
-        for title, members in split(runs, lambda run: views[id(run)][0], "env.id", shown).items():
+        # Without these, a reader would take the title for the env that the runs trained on.
+        own = {key for run in runs for key in _set_for_evaluation(run) if is_evaluation}
+        by_title = split(runs, lambda run: views[id(run)][0], "env.id", shown | own)
+        for title, members in by_title.items():
             for key in set.intersection(*(_set_for_evaluation(run) for run in members)) - shown:
                 title = title.replace(f" {key}=", f" eval.{key}=")
             groups = split(members, lambda run: views[id(run)][1], "algo.name", self._by)
@@ -61,9 +64,9 @@ class Grouping:
         keys = {key for view in views for key in view if not key.startswith("eval.env")}
         return sorted(key for key in keys if len({view.get(key) for view in views}) > 1)
 
-    def require_labels_used(self) -> None:
+    def require_labels_used(self, metrics: Iterable[str]) -> None:
         for key in self._names:
-            if not any(_words(key) <= _words(label) for label in self._seen):
+            if not any(set(_words(key)) <= set(_words(label)) for label in (*self._seen, *metrics)):
                 listing = "".join(f"\n  {label}" for label in list(self._seen)[:40])
                 raise UsageError(f"labels: no group or task has '{key}'. They are:{listing}")
 
@@ -107,24 +110,28 @@ class Grouping:
         return {id(one): {"init_from": f"({label})"} for label, same in labelled for one in same}
 
     def _renamed(self, by_label: Mapping[str, Item]) -> dict[str, Item]:
-        """A key of `labels=` fits a label that has all its words. The longest key counts."""
+        """Labels that would get the same name also keep their other words."""
         self._seen |= dict.fromkeys(by_label)
-        old_labels: dict[str, str] = {}
-        for label in by_label:
-            fitting = [key for key in self._names if _words(key) <= _words(label)]
-            fitting.sort(key=lambda key: -len(_words(key)))
-            if len(fitting) > 1 and len(_words(fitting[0])) == len(_words(fitting[1])):
-                raise UsageError(
-                    f"labels: both '{fitting[0]}' and '{fitting[1]}' fit '{label}'. Add that "
-                    "whole label as a key."
-                )
-            name = self._names[fitting[0]] if fitting else label
+        renamed = {label: self._name_and_rest(label) for label in by_label}
+        uses, old_labels = Counter(name for name, _ in renamed.values()), dict[str, str]()
+        for label, (short, rest) in renamed.items():
+            name = " ".join([short, *rest]) if uses[short] > 1 else short
             if old_labels.setdefault(name, label) != label:
                 raise UsageError(
                     f"labels: both '{old_labels[name]}' and '{label}' would be called '{name}'. "
                     "Give each its own name, or join them with ignore=KEY."
                 )
         return {name: by_label[label] for name, label in old_labels.items()}
+
+    def _name_and_rest(self, label: str) -> tuple[str, list[str]]:
+        """A key of `labels=` fits a label that has all its words, unless a fuller key does."""
+        words = _words(label)
+        fitting = {key: own for key in self._names if (own := set(_words(key))) <= set(words)}
+        keys = [key for key, own in fitting.items() if not any(own < k for k in fitting.values())]
+        if not keys:
+            return label, []
+        rest = [word for word in words if not any(word in fitting[key] for key in keys)]
+        return " ".join(self._names[key] for key in keys), rest
 
 
 def split(
@@ -199,6 +206,6 @@ def _is_under(key: str, sections: Iterable[str]) -> bool:
     return any(key == section or key.startswith(f"{section}.") for section in sections)
 
 
-def _words(label: str) -> set[str]:
+def _words(label: str) -> list[str]:
     """A parent's label, in parentheses, is part of one word."""
-    return set(re.findall(r"[^\s(]*\(.*\)\S*|\S+", label))
+    return re.findall(r"[^\s(]*\(.*\)\S*|\S+", label)

@@ -1,4 +1,4 @@
-"""results.tex: tables that need no package, and use booktabs' rules if the paper has loaded it."""
+"""LaTeX tables that need no package, and use booktabs' rules if the paper has loaded it."""
 
 import math
 import re
@@ -6,20 +6,26 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
+from itertools import groupby
 from statistics import fmean
 
 from rlx.reports.comparison import Comparison, Group, Section
+from rlx.reports.options import ReportOptions
 from rlx.reports.stats import Estimate
-from rlx.runs.folder import natural_order
 
-_TASKS_PER_TABLE = 3
+_INCHES_PER_COLUMN = 1.6
+Block = list[tuple[str, ...]]  # A row of headings, and a row for each group.
 _DAGGER = r"$^\dagger$"
 _START = r"""% Written by rlx report. \input this in a table environment, or compile it by itself.
+% It has means over runs, with 95% intervals. The highest of a task is bold.
 \expandafter\ifx\csname @nodocument\endcsname\relax\def\rlxEnd{}\else
-  \documentclass{article}\textwidth 7.5in\oddsidemargin -0.5in
+  \documentclass{article}\usepackage{graphicx}\textwidth 7.5in\oddsidemargin -0.5in
   \def\rlxEnd{\end{document}}\begin{document}\fi
 \begingroup
 \providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}
+% A table that is wider than the line is scaled down, if graphicx is loaded.
+\def\rlxFit#1{\noindent\setbox0\hbox{\small#1}\ifdim\wd0>\linewidth
+  \ifdefined\resizebox\resizebox{\linewidth}{!}{\box0}\fi\fi\box0\relax}
 """
 _SYMBOLS = {letter: f"\\{letter}" for letter in "#$%&_{}"} | {
     **{"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"},
@@ -40,8 +46,10 @@ _ACCENTS = dict(
 _GREEK_CAPITAL = re.compile("Gamma|Delta|Theta|Lambda|Xi|Pi|Sigma|Upsilon|Phi|Psi|Omega")
 
 
-def document(comparisons: Sequence[Comparison]) -> str:
-    tables = [table for own in comparisons for table in _tables(own, len(comparisons) > 1)]
+def document(comparisons: Sequence[Comparison], options: ReportOptions) -> str:
+    """Blocks with the same number of columns share a table, so that they line up."""
+    blocks = [block for own in comparisons for block in _blocks(own, options, len(comparisons) > 1)]
+    tables = [_table(list(same)) for _, same in groupby(blocks, lambda block: len(block[0]))]
     return _START + "\n\\par\\bigskip\n".join(tables) + "\n\\endgroup\n\\rlxEnd\n"
 
 
@@ -66,34 +74,33 @@ def _letter(letter: str) -> str:
     return f"U+{ord(letter):04X}"
 
 
-def _tables(comparison: Comparison, names_metric: bool) -> Iterator[str]:
-    """A row for each group, and a column for each task. The summaries have their own table."""
+def _blocks(comparison: Comparison, options: ReportOptions, names_metric: bool) -> Iterator[Block]:
+    """A row for each group, and a column for as many tasks as fit. The summaries come last."""
     tasks, summaries = comparison.tasks, comparison.sections()[len(comparison.tasks) :]
-    parts = [
-        (tasks[n : n + _TASKS_PER_TABLE], "mean") for n in range(0, len(tasks), _TASKS_PER_TABLE)
-    ]
-    for sections, statistic in [*parts, (summaries, "iqm")]:
-        if labels := sorted(
-            {g.label for s in sections for g in s.groups if g.scores}, key=natural_order
-        ):
-            source = "training" if comparison.is_from_training else "rlx eval"
-            what = f"{'IQM' if statistic == 'iqm' else 'Mean'} of {escaped(comparison.metric)}"
-            columns = [
-                [escaped(comparison.metric) if names_metric else "Method", *map(escaped, labels)]
-            ]
+    count = max(1, int(options.width / _INCHES_PER_COLUMN) - 1)
+    corner = escaped(options.name_of(comparison.metric)) if names_metric else "Method"
+    for statistic, chosen in (("mean", tasks), ("iqm", summaries)):
+        for sections in (chosen[n : n + count] for n in range(0, len(chosen), count)):
+            labels = options.ordered({g.label for s in sections for g in s.groups if g.scores})
+            if not labels:
+                continue
+            columns = [[corner, *map(escaped, labels)]]
             columns.append(["Runs", *(_runs(sections, label) for label in labels)])
             columns += [column for own in sections for column in _columns(own, labels, statistic)]
-            head, *rows = (" & ".join(row) + r" \\" for row in zip(*columns, strict=True))
-            note = rf"{{\footnotesize {_DAGGER}One run. The interval is over its episodes.}}"
-            notes = [rf"\multicolumn{{{len(columns)}}}{{l}}{note}"] * (_DAGGER in "".join(rows))
-            yield "\n".join(
-                [
-                    f"% {what}, from {source}, with 95% intervals. The highest is bold.",
-                    rf"\begin{{tabular}}{{l{'c' * (len(columns) - 1)}}}",
-                    *(r"\toprule", head, r"\midrule", *rows, r"\bottomrule", *notes),
-                    r"\end{tabular}",
-                ]
-            )
+            yield list(zip(*columns, strict=True))
+
+
+def _table(blocks: Sequence[Block]) -> str:
+    count, lines = len(blocks[0][0]), list[str]()
+    for block in blocks:
+        head, *rows = (" & ".join(row) + r" \\" for row in block)
+        lines += [r"\midrule" if lines else r"\toprule", head, r"\midrule", *rows]
+    lines.append(r"\bottomrule")
+    if any(_DAGGER in line for line in lines):
+        note = f"{_DAGGER}One run. The interval is over its episodes."
+        lines.append(rf"\multicolumn{{{count}}}{{l}}{{\footnotesize {note}}}")
+    start = rf"\rlxFit{{\begin{{tabular}}{{l{'c' * (count - 1)}}}"
+    return "\n".join([start, *lines, r"\end{tabular}}"])
 
 
 def _runs(sections: Sequence[Section], label: str) -> str:

@@ -1,10 +1,12 @@
 """The options of `rlx report`."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
+from rlx.runs.folder import natural_order
 from rlx.utils.settings import AnyCase, Real, Settings
 
 # Each x axis: its key in a metrics row, and its name in a figure.
@@ -74,3 +76,12 @@ class ReportOptions(Settings):
         | None
     ) = None
     smooth: Annotated[Real, Field(ge=0), AfterValidator(_smoothing)] = 0
+
+    def name_of(self, metric: str) -> str:
+        return self.labels.get(metric, metric)
+
+    def ordered(self, labels: Iterable[str]) -> list[str]:
+        """In the order of `labels=`, and then by name."""
+        given = list(self.labels.values())
+        by_name = sorted(labels, key=natural_order)
+        return sorted(by_name, key=lambda label: [*given, label].index(label))

@@ -38,7 +38,7 @@ class Report:
             report.variants.extend(
                 filter(None, [compare_evaluations(runs, stored, metric, grouping)])
             )
-        grouping.require_labels_used()
+        grouping.require_labels_used([metric for _, metric in read])
         return report
 
     def comparisons(self) -> list[Comparison]:
@@ -83,7 +83,9 @@ class Report:
             say(f"Only {MOST_COMPARED} of {len(labels)} groups are drawn.")
         yield "curves.csv", data_files.curves_csv(training, options)
         yield "results.csv", data_files.results_csv(self.comparisons())
-        yield "results.tex", latex.document(self.comparisons())
+        yield "results.tex", latex.document(training, options)
+        if self.variants:
+            yield "variants.tex", latex.document(self.variants, options)
 
     def _profiled(self) -> tuple[Section, str] | None:
         """The section whose scores are on one scale, and the name of that scale."""
@@ -93,4 +95,5 @@ class Report:
         if first.overall:
             return first.overall, "normalised score"
         is_alone = len(first.tasks) == 1 and any(group.scores for group in first.tasks[0].groups)
-        return (first.tasks[0], first.metric) if is_alone else None
+        name = self.options.ylabel or figures.metric_name(first.metric, self.options)
+        return (first.tasks[0], name) if is_alone else None

@@ -57,7 +57,7 @@ def say_warnings(warnings: Iterable[str]) -> None:
 
 
 def _cells(group: Group) -> dict[str, str]:
-    seeds, episodes, early = len(group.counted()), len(group.episodes()), group.finished_early()
+    seeds, episodes, early = group.seeds(), len(group.episodes()), group.finished_early()
     return {
         "settings": group.label,
         "seeds": str(seeds),

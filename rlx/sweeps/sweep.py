@@ -72,7 +72,10 @@ def resume(folder: SweepFolder, changes: Sequence[str], is_dry_run: bool) -> Non
     tasks = tasks_of(record)
     done = {task.name for task in tasks if task.changed(others).is_finished(folder.path)}
     if others and done:
-        say(f"{len(done)} finished jobs are left as they are. Only a larger steps= extends them.")
+        say(
+            f"{len(done)} finished jobs are left as they are. A larger steps= extends those that "
+            "used up their steps, and a higher eval.stop_at those that reached it."
+        )
     record["tasks"] = [
         asdict(task if task.name in done else task.changed(others)) for task in tasks
     ]

@@ -5,9 +5,12 @@ import sys
 import time
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 Item = TypeVar("Item")
+_said: ContextVar[set[str] | None] = ContextVar("said", default=None)
 
 
 class RlxError(Exception):
@@ -28,7 +31,21 @@ class RunError(RlxError):
 
 def say(message: str) -> None:
     """Tell the user something, on stderr so that stdout stays parseable."""
+    if (said := _said.get()) is not None:
+        if message in said:
+            return
+        said.add(message)
     print(f"rlx: {message}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def saying_each_once() -> Iterator[None]:
+    """For work on many runs, which mostly have the same notices."""
+    token = _said.set(set())
+    try:
+        yield
+    finally:
+        _said.reset(token)
 
 
 def with_progress(items: Sequence[Item], verb: str, noun: str) -> Iterator[Item]:

@@ -178,6 +178,12 @@ def test_a_reset_renews_a_network_its_target_and_its_optimiser_and_nothing_else(
     assert_identical({key: after[key] for key in kept}, {key: before[key] for key in kept})
 
 
+def test_a_plain_number_can_be_logged(variant):
+    own = variant("sac", after_update=lambda self: self.metrics.add("count", self.updates))
+    state, metrics = final("sac", own)
+    assert metrics["count"] == (1 + state["updates"]) / 2
+
+
 def test_a_network_of_another_agent_cannot_be_reset():
     with built(small("sac")) as parts, pytest.raises(ValueError, match="attributes of this agent"):
         parts.learner.agent.reset_network(nn.Linear(1, 1))

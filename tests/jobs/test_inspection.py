@@ -64,6 +64,8 @@ def test_q_values_are_by_the_envs_actions_and_the_best_is_played(algo):
     table = policy.q_values(OBS)  # The actions are -1, 0 and 1.
     assert [policy.q_values(OBS, action) for action in (-1, 0, 1)] == pytest.approx(table)
     assert (policy.act(OBS), policy.value(OBS)) == (table.argmax() - 1, pytest.approx(table.max()))
+    with pytest.raises(rlx.UsageError, match="act_batch takes a batch"):
+        policy.act(OBS[None])
     with pytest.raises(rlx.UsageError, match="2"):
         policy.q_values(OBS, 2)
 

@@ -40,7 +40,7 @@ def test_each_run_is_scored_on_each_variant_as_it_is_alone_and_a_report_shows_it
         expected = {"value": np.mean(alone), "low": min(alone), "high": max(alone)}
         assert group["mean"] == pytest.approx(expected)
     assert reported(cli)[0] == scored
-    for name in ("report.html", "results.csv", "results.tex"):
+    for name in ("report.html", "results.csv", "variants.tex"):
         assert "env.kwargs.g=12" in Path("r/report", name).read_text()
 
     assert "env.kwargs.g=8" in cli("eval r/0 r/1 env.kwargs.g=8")[1]
@@ -61,7 +61,7 @@ def test_one_run_has_an_interval_over_its_episodes():
         assert group["interval_over"] == "episodes"
         assert group["mean"]["low"] < group["mean"]["value"] < group["mean"]["high"]
     rlx.report("r/0", out="o")
-    assert Path("o/results.tex").read_text().count("dagger") == 3
+    assert Path("o/variants.tex").read_text().count("dagger") == 3
     assert Path("o/results.csv").read_text().count(",episodes") == 2
 
 

@@ -26,7 +26,7 @@ def test_a_reward_ablation_on_a_common_eval_env_is_one_task():
         for seed in range(2):
             changes = f"seed={seed} env.kwargs.cost={cost} eval.env.kwargs.cost=0.5"
             fake_run(f"r/{cost}{seed}", cost, changes)
-    (groups,) = grouped()[0].values()
+    groups = grouped()[0]["HalfCheetah-v5 eval.env.kwargs.cost=0.5"]
     assert groups == {"sac env.kwargs.cost=1": 2, "sac env.kwargs.cost=0": 2}
     assert len(grouped(metric="train/return")[0]) == 2  # Those returns are of different rewards.
 

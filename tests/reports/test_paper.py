@@ -134,7 +134,7 @@ def test_the_table_compiles_alone_and_in_a_paper_whatever_its_labels():
     rlx.report("r", out=".", format="pdf", labels={"sac": ODD, "td3": "[1] *"})
     Path("paper.tex").write_text(
         r"\documentclass[twocolumn]{article}\usepackage{graphicx}\begin{document}"
-        r"\includegraphics{curves.pdf}\begin{table}\input{results.tex}\caption{A}\end{table}"
+        r"\noindent\includegraphics{curves.pdf}\begin{table}\input{results.tex}\caption{A}\end{table}"
         r"\typeout{The paper goes on.}\end{document}"
     )
     for name in ("results", "paper"):
@@ -142,6 +142,17 @@ def test_the_table_compiles_alone_and_in_a_paper_whatever_its_labels():
         done = subprocess.run(command, capture_output=True, text=True)
         assert (done.returncode, Path(f"{name}.pdf").exists()) == (0, True), done.stdout
     assert "The paper goes on." in done.stdout
+    assert not re.search(r"Overfull \\hbox \(\d\d", done.stdout)
+
+
+def test_labels_join_keep_what_tells_them_apart_and_set_the_order():
+    for number, changes in enumerate(["algo.tau=0.1", "algo.tau=0.2", "algo.tau=0.3"]):
+        fake_run(f"r/{number}", number, changes)
+    fake_run("r/td3", 1, algo="td3")
+    labels = {"td3": "Z", "sac": "SAC", "algo.tau=0.1": "(slow)", "eval/return": "Score"}
+    rlx.report("r", out="o", labels=labels, metric="eval/return,train/return")
+    names = re.findall(r"^(.*?) & ", Path("o/results.tex").read_text(), re.MULTILINE)
+    assert names[:5] == ["Score", "Z", "SAC (slow)", "SAC algo.tau=0.2", "SAC algo.tau=0.3"]
 
 
 def test_a_profile_is_the_share_of_runs_above_each_score_with_tasks_weighted_alike():

@@ -119,7 +119,7 @@ def test_names_stay_text_in_html_csv_png_and_the_terminal(cli):
     assert status == 0
     assert not page.tags & {"script", "b", "i"}
     assert all(name in page.text and name in out for name in names)
-    assert [source[:22] for source in page.sources] == ["data:image/png;base64,"]
+    assert [source[:22] for source in page.sources] == ["data:image/png;base64,"] * 2
     table = list(csv.DictReader(Path("o/results.csv").read_text().splitlines()))
     assert "'=HYPERLINK(1)" in [row["settings"] for row in table]
     assert {(row["task"], row["mean"]) for row in table} == {("'@SUM(1)<i>", "-1.0")}
