@@ -82,7 +82,7 @@ def test_every_key_that_a_page_names_is_in_the_reference(page):
             ("env.kwargs.", "env.images.", "env.reset_options.", "env.schedules.", "eval.env.")
         )
         is_known = any(f"{known}.".startswith(f"{key}.") for known in keys)
-        assert is_known or is_open or key in ("wandb.json", "algo._target_"), key
+        assert is_known or is_open or key in ("wandb.json", "algo._target_", "algo.name"), key
 
 
 def test_the_readme_links_to_every_page():

@@ -129,7 +129,7 @@ def _steps(group: Group) -> Estimate:
 def _heading(title: str) -> str:
     lines = textwrap.wrap(title, 22, break_long_words=False, break_on_hyphens=False)
     text = r"\\ ".join(map(escaped, lines))
-    return rf"\shortstack{{{text}}}" if len(lines) > 1 else text
+    return rf"\shortstack{{\strut {text}}}" if len(lines) > 1 else text
 
 
 def _decimals(estimates: Sequence[Estimate]) -> int:

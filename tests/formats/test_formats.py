@@ -13,7 +13,7 @@ from rlx.runs.checkpoints import FORMAT_VERSION
 from tests.formats.write import HERE, answers, copy_run, stored_runs
 from tests.golden.trajectory import assert_follows
 from tests.golden.write import HERE as GOLDEN
-from tests.helpers import record, resume, rows
+from tests.helpers import column, record, resume, rows
 from tests.tuning.test_tune import trials
 
 FIXTURES = stored_runs()
@@ -48,6 +48,17 @@ def test_a_stored_run_loads_scores_and_resumes(name, cli):
     # That one was stored during its first assessment, before any update.
     assert (before["updates"] > 0) == (name != "1/td7")
     assert rlx.train("--config-dir=run", "--config-name=config", "steps=1").status == "finished"
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_stored_evaluations_and_a_callbacks_state_open(version):
+    copy_run(f"{version}/td3-callbacks")
+    (stored,) = rlx.report("run")["evaluations"]
+    again = rlx.evaluate("run", "env.kwargs.g=8,12")
+    assert len(stored["tasks"]) == 2
+    for old, new in zip(stored["tasks"], again["tasks"], strict=True):
+        assert old["groups"][0]["mean"] == pytest.approx(new["groups"][0]["mean"], rel=1e-4)
+    assert column(resume("run").path, "mass") == [1.25, 1.5, 1.75, 2]
 
 
 @pytest.mark.parametrize("version", VERSIONS)

@@ -18,7 +18,7 @@ import numpy as np
 import rlx
 from rlx.cli.main import main as run_command
 from rlx.collect import actor_pool
-from rlx.jobs import execute, launch, source_resolver
+from rlx.jobs import execute, launch, records, source_resolver
 from rlx.jobs.plan import Caller
 from rlx.runs.checkpoints import FORMAT_VERSION
 from rlx.sweeps.sweep import SweepFolder, tasks_of
@@ -36,6 +36,7 @@ SLIM = "hidden=[]", "embedding_size=1"
 RUNS = {
     "sac": "",
     "td3": "algo.noise=ou",
+    "td3-callbacks": "env.schedules.g=linear:2:10 callbacks=[own_callback:Heavier]",
     "td7": "algo.embedding_size=2",
     "td7-updated": "algo.embedding_size=2 env.max_episode_steps=5",
     "tqc": "algo.quantiles=3",
@@ -102,9 +103,12 @@ def _train(name):
         arguments = [word.replace("algo=ddpg", "algo=own") for word in arguments]
         return rlx.train(*arguments, callback=lambda row: False).path
     options = RUNS[name]
-    if "demos" in options or "teacher" in options:
+    if any(word in options for word in ("demos", "teacher", "callbacks")):
         copy_sources(FORMAT_VERSION)
-    return train(name.partition("-")[0], TINY, options, stop_at=1).path
+    run = train(name.partition("-")[0], TINY, options, stop_at=1)
+    if name == "td3-callbacks":
+        rlx.evaluate(run, "env.kwargs.g=8,12")
+    return run.path
 
 
 def _sweep():
@@ -133,7 +137,7 @@ def main():
     source_resolver.os = SimpleNamespace(
         fspath=os.path.relpath
     )  # No fixture names its machine's folders.
-    execute.module_folders = list
+    execute.module_folders = records.module_folders = list
     makers = {name: partial(_train, name) for name in (*RUNS, "own")}
     for name, make in (makers | {"sweep": _sweep, "study": _study}).items():
         fixture = HERE / str(FORMAT_VERSION) / name

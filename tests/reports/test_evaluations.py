@@ -51,9 +51,11 @@ def test_the_summary_takes_a_run_on_several_variants_for_one_run():
     for seed in range(2):
         train("ppo", f"seed={seed} steps=40 algo.clip=0.01", folder=f"r/other{seed}")
     summary = rlx.evaluate("r", "env.kwargs.g=10,10.0001,10.0002,10.0003")["overall"]
-    for group in summary["groups"]:
-        assert group["seeds"] == 2
-        assert group["mean"]["high"] - group["mean"]["low"] > 0.9
+    means = [group["mean"] for group in summary["groups"]]
+    assert [group["seeds"] for group in summary["groups"]] == [2, 2]
+    # With two runs, an interval reaches from one to the other.
+    ends = min(mean["low"] for mean in means), max(mean["high"] for mean in means)
+    assert ends == pytest.approx((0, 1), abs=0.01)
 
 
 def test_one_run_has_an_interval_over_its_episodes():
