@@ -52,6 +52,8 @@ model:
   hidden: [256, 256]
   actor_hidden: null # These two follow hidden.
   critic_hidden: null
+  actor_obs: null # Keys of a Dict observation. null is all.
+  critic_obs: null
   extractor: null # module:Name, before the hidden layers.
   activation: relu
   layer_norm: false

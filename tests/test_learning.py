@@ -22,6 +22,7 @@ CHECKS = [
     ("sac_discrete", "CartPole", 30_000, 300),
     ("ppo", "CartPole", 100_000, 475),
     ("ppo_kl", "CartPole", 100_000, 475),
+    ("ppo_parallel", "CartPole", 500_000, 475),
     ("a2c", "CartPole", 200_000, 300),
     ("vpg", "CartPole", 200_000, 300),
     ("acer", "CartPole", 100_000, 300),

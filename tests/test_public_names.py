@@ -26,6 +26,7 @@ rlx.addons.atc.ATC rlx.addons.clad.CLAD rlx.addons.diayn.DIAYN rlx.addons.gail.G
 rlx.addons.ngu.NGU rlx.addons.rnd.RND rlx.agents.a2c.A2C rlx.agents.acer.ACER rlx.agents.bc.BC
 rlx.agents.cem.CEM rlx.agents.cmaes.CMAES rlx.agents.distill.Distill rlx.agents.distill_q.DistillQ
 rlx.agents.dqn.DQN rlx.agents.openai_es.OpenAIES rlx.agents.option_critic.OptionCritic
+rlx.agents.ppo_parallel.ParallelPPO
 rlx.agents.ppo.PPO rlx.agents.ppo_kl.PPOKL rlx.agents.r2d1.R2D1 rlx.agents.sac.SAC
 rlx.agents.sac_discrete.DiscreteSAC rlx.agents.sac_v.SACV rlx.agents.td3.TD3 rlx.agents.td7.TD7
 rlx.agents.tqc.TQC rlx.buffers.dataset.Dataset rlx.buffers.replay.Replay

@@ -20,7 +20,7 @@ class NormalizedObs(nn.Module):
 
     def __init__(self, spec: EnvSpec) -> None:
         super().__init__()
-        leaves = tuple(leaf for leaf in spec.obs if not leaf.key.startswith("@"))
+        leaves = tuple(leaf for leaf in spec.obs if not leaf.is_added)
         self.names = [leaf.name for leaf in leaves]
         self.features = Features(leaves, normalize=False)
         self.moments = RunningMoments(self.features.size)

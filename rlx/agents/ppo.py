@@ -37,6 +37,7 @@ class PPO(Agent):
     Config: ClassVar[type[PolicyGradientConfig]] = PPOConfig
     actions = ("bounded", "unbounded", "discrete")
     compilable = obeys_masks = shares_trunk = supports_recurrence = has_intrinsic_value = True
+    supports_privileged_critic = True
     family = "policy gradient"
     starting_values: ClassVar = {"initial_std": "spread"}
     output_keys = ("std_form", "std_range", "action_head")

@@ -58,6 +58,7 @@ class SAC(Agent):
     actions = ("bounded", "hybrid")
     # It supports compilation, prioritised replay, action masks, and one CNN for all networks.
     compilable = reports_errors = obeys_masks = shares_trunk = True
+    supports_privileged_critic = True
     # For `init_from`: the keys that set a weight's first value, or change what outputs mean.
     starting_values: ClassVar = {"alpha": "temperature.log_alpha"}
     output_keys = ("action_head",)

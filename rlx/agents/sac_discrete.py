@@ -36,6 +36,7 @@ class DiscreteSAC(Agent):
     Config = DiscreteSACConfig
     actions = ("discrete",)
     compilable = reports_errors = obeys_masks = shares_trunk = True
+    supports_privileged_critic = True
     starting_values: ClassVar = {"alpha": "temperature.log_alpha"}
 
     config: DiscreteSACConfig

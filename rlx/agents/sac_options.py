@@ -57,6 +57,11 @@ class SACOptions(ActorCriticConfig, TemperatureConfig, SoftPolicyConfig):
 
 def make_critics(config: SACOptions, spec: EnvSpec, model: Model, policy: SoftPolicy) -> Critics:
     """The Q networks. The policy is given them, to choose among the means of a mixture."""
+    if config.components > 1 and model.seeing:
+        raise UsageError(
+            "A mixture's best action is chosen by the critics, so with algo.components they must "
+            "see the same keys as the actor."
+        )
     layers = {"dropout": config.critic_dropout, "layer_norm": config.critic_layer_norm}
     if (changes := {key: value for key, value in layers.items() if value}) and model.variant:
         model = model.variant(**changes)

@@ -38,6 +38,7 @@ class SACV(Agent):
     Config = SACVConfig
     actions = ("bounded", "hybrid")
     compilable = reports_errors = obeys_masks = shares_trunk = True
+    supports_privileged_critic = True
     starting_values: ClassVar = {"alpha": "temperature.log_alpha"}
     output_keys = ("action_head",)
 

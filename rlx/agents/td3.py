@@ -43,6 +43,7 @@ class TD3(Agent):
     Config = TD3Config
     actions = ("bounded",)
     compilable = reports_errors = shares_trunk = True
+    supports_privileged_critic = True
 
     config: TD3Config
     policy: DeterministicPolicy

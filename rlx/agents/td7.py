@@ -57,6 +57,7 @@ class TD7(Agent):
     Config = TD7Config
     actions = ("bounded",)
     compilable = reports_errors = True
+    supports_privileged_critic = True
     output_keys = ("critic_activation",)
 
     config: TD7Config

@@ -111,11 +111,22 @@ def build_agent(
             f"algo={name} cannot share an image trunk: its class does not set shares_trunk. "
             "Set model.vision.shared=false."
         )
+    keys = models.obs_keys(config.model)
+    if keys and not kind.supports_privileged_critic:
+        raise UsageError(
+            f"algo={name} takes no model.{min(keys)}_obs. PPO, SAC, TD3 and their variants do."
+        )
     RandomStreams(device).seed(derive_seed(config.seed, Stream.AGENT, *restart_step))
     with device:
         agent = kind(agent_config(config), replace(spec, has_bonus=has_bonus(config)), model)
     if not isinstance(getattr(agent, "policy", None), torch.nn.Module):
         raise UsageError(f"{kind.__name__}.__init__ must set self.policy to a torch module.")
+    if model.seeing and "critic" in agent.unused_widths():
+        raise UsageError(
+            "This critic has no layers of its own, as with algo.share_layers=true, so it cannot "
+            "see other keys than the actor. Give model.actor_obs and model.critic_obs the "
+            "same keys."
+        )
     for network in agent.networks().values():
         network.eval()
     return agent

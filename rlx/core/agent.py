@@ -151,12 +151,14 @@ class Model:
     trunk: Callable[[], nn.Module] | None = None  # Given only to an agent that `shares_trunk`.
     # The same model with other arguments for its hidden layers.
     variant: "Callable[..., Model] | None" = None
-    # If `encoder` begins with image trunks or an extractor: functions for the layers after those,
-    # and for those alone.
+    # If `encoder` begins with a choice of keys, image trunks or an extractor: functions for the
+    # layers after those, and for those alone.
     halves: tuple[Callable[[int], nn.Module], Callable[[int], nn.Module]] | None = None
     # The widths for `actor` and for `critic`, where they are not `model.hidden`.
     widths: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     roles_built: set[str] = field(default_factory=set)  # Shared with its variants.
+    # If actor and critic see different keys of the observation: the model for either role.
+    seeing: "Callable[[str], Model] | None" = None
 
     def for_actor(self) -> "Model":
         return self._for("actor")
@@ -166,9 +168,10 @@ class Model:
 
     def _for(self, role: str) -> "Model":
         self.roles_built.add(role)
-        if self.variant is None or role not in self.widths:
-            return self
-        return self.variant(hidden=self.widths[role])
+        model = self.seeing(role) if self.seeing else self
+        if model.variant is None or role not in self.widths:
+            return model
+        return model.variant(hidden=self.widths[role])
 
     def without_vision(self) -> "Model":
         """For a network whose input has no images."""
@@ -196,6 +199,8 @@ class Agent(Stateful, ABC):
     supports_recurrence: ClassVar[bool] = False  # Whether it works with a recurrent model.
     # Whether it trains an image trunk that its networks share.
     shares_trunk: ClassVar[bool] = False
+    # Whether it acts without its critics, so that they may see other keys of the observation.
+    supports_privileged_critic: ClassVar[bool] = False
     records_next_carry: ClassVar[bool] = False  # Whether a rollout is to have `next_carry`.
     has_intrinsic_value: ClassVar[bool] = (
         False  # Whether its critic has a separate value for `Rollout.bonus`.

@@ -88,8 +88,12 @@ class Rates:
         if name not in self._tensors:
             hint = nearest(name, self._tensors) or f" There are {', '.join(self._tensors)}."
             raise UsageError(f"There is no rate '{name}'.{hint}")
-        self._held.add(name)
+        self.hold(name)
         self._tensors[name].fill_(value)
+
+    def hold(self, name: str) -> None:
+        """This rate stops following its schedule, so that the agent can change it in place."""
+        self._held.add(name)
 
     def update(self, clock: Clock) -> None:
         for name, schedule in self._schedules.items():

@@ -39,6 +39,11 @@ class ObsLeaf:
         return self.name.partition("/")[2]
 
     @property
+    def is_added(self) -> bool:
+        """Whether it is from rlx, and not from the env."""
+        return self.key.startswith("@")
+
+    @property
     def is_image(self) -> bool:
         """An image is [channels, height, width], or with stacked frames [frames, channels, ...]."""
         return self.dtype == "uint8"

@@ -30,7 +30,7 @@ class ObservationReader:
         self.leaves = tuple(reader.leaf(frames) for reader in self._readers)
         if len({leaf.name for leaf in self.leaves}) < len(self.leaves):
             raise UsageError("Two observation keys read the same once joined by '/'. Rename one.")
-        if any(leaf.key.startswith("@") for leaf in self.leaves):
+        if any(leaf.is_added for leaf in self.leaves):
             raise UsageError("Observation keys that begin with @ are rlx's own. Rename yours.")
 
     @property

@@ -22,6 +22,7 @@ from rlx.envs.scores import Scores
 from rlx.jobs import user_code
 from rlx.jobs.runtime import torch_settings
 from rlx.jobs.spellings import check_spellings
+from rlx.nn.models import obs_keys
 from rlx.runs.folder import RunFolder
 from rlx.runs.lookup import find_checkpoint
 from rlx.utils.device import RandomStreams
@@ -52,6 +53,13 @@ class SavedAgent:
             self.agent = build_agent(self.config, self.adapter.spec(self.config.total_envs), _CPU)
         self.agent.load_state_dict(state["agent"])
         self.eval_policy = AgentEvalPolicy(self.agent)
+
+    def keys_not_for_acting(self) -> list[Any]:
+        """Those of a Dict observation that `model.actor_obs` leaves out."""
+        space, keys = self.adapter.observation_space, obs_keys(self.config.model).get("actor")
+        if keys is None or not isinstance(space, Mapping):
+            return []
+        return [key for key in space if str(key) not in keys]
 
     def check_spellings(self, changes: Sequence[str]) -> None:
         check_spellings({"id": self.config.env.id, "kwargs": {}}, changes)

@@ -1,7 +1,8 @@
 """What `rlx.load` returns: a policy that takes and returns values in the env's own format."""
 
+import copy
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -38,6 +39,9 @@ class TrainedPolicy:
         self._algo, self._standardization = saved.config.algo["name"], saved.standardization
         self._finds_mask = saved.config.env.mask_from in ("auto", "observation")
         seen = saved.adapter.obs_settings
+        space: Any = self.observation_space
+        # The actor ignores these values, so `act` can do without them.
+        self._fillers = {key: _any_value(space[key]) for key in saved.keys_not_for_acting()}
         self._frame_reader = ObservationReader(self.observation_space, 1, seen.images)
         self._is_recurrent = "carry" in self.agent.stored_carry_sizes()
         self._has_memory = self._is_recurrent or seen.frames > 1 or seen.shows_last_step
@@ -73,7 +77,7 @@ class TrainedPolicy:
                 "This policy needs act(obs, reward=...) with its last action's reward, or reset() "
                 "if an episode begins."
             )
-        columns = self._read(observation, action_mask, skill, reward or 0.0)
+        columns = self._read(self._filled(observation), action_mask, skill, reward or 0.0)
         if self._has_memory:
             self._remember(columns)
         self._last_action = self._eval_policy.act(columns, deterministic)
@@ -107,8 +111,12 @@ class TrainedPolicy:
             )
         is_tuple_of_batches = isinstance(space, spaces.Tuple) and isinstance(observations, tuple)
         if isinstance(observations, Mapping) or is_tuple_of_batches:
+            if self._fillers:
+                space = spaces.Dict(
+                    {k: v for k, v in cast(Any, space).items() if k in observations}
+                )
             observations = iterate(batch_space(space), observations)
-        rows = list(observations)
+        rows = list(map(self._filled, observations))
         masks = [None] * len(rows) if action_mask is None else list(action_mask)
         if len(masks) != len(rows):
             raise UsageError(f"act_batch got {len(rows)} observations and {len(masks)} masks.")
@@ -204,6 +212,10 @@ class TrainedPolicy:
         arrays = [*adapter.reader.read(self._standardized(observation)), *added]
         return {leaf.name: array for leaf, array in zip(adapter.leaves, arrays, strict=True)}
 
+    def _filled(self, observation: Any) -> Any:
+        has_gaps = self._fillers and isinstance(observation, Mapping)
+        return {**self._fillers, **observation} if has_gaps else observation
+
     def _standardized(self, observation: Any) -> Any:
         return self._standardization(observation) if self._standardization else observation
 
@@ -246,6 +258,11 @@ class TrainedPolicy:
 
     def _lacks(self, name: str, what: str) -> UsageError:
         return UsageError(f"{name}: algo={self._algo} has no {what}.")
+
+
+def _any_value(space: spaces.Space[Any]) -> Any:
+    (own := copy.deepcopy(space)).seed(0)
+    return own.sample()
 
 
 def _batch(rows: list[Columns]) -> Obs:

@@ -19,7 +19,7 @@ from rlx.envs.spaces import at
 from rlx.jobs import records, user_code
 from rlx.jobs.skills import choose_skill, fold_skill
 from rlx.nn import Policy
-from rlx.nn.models import describe_trunks, extractor_of
+from rlx.nn.models import describe_trunks, extractor_of, obs_keys
 from rlx.nn.networks import copy_to_targets
 from rlx.runs.lookup import find_checkpoint
 from rlx.utils.errors import UsageError, say
@@ -118,6 +118,10 @@ def _check_model(
         )
     if not is_trunk_alone and (extractor := extractor_of(theirs)) != extractor_of(ours):
         raise UsageError(f"init_from's networks were trained with model.extractor={extractor}.")
+    for role in () if is_trunk_alone else ("actor", "critic"):
+        if (keys := obs_keys(theirs).get(role)) != obs_keys(ours).get(role):
+            listed = "null" if keys is None else f"[{','.join(keys)}]"
+            raise UsageError(f"init_from's networks were trained with model.{role}_obs={listed}.")
     if not is_trunk_alone and (activation := theirs.get("activation")) != ours.get("activation"):
         raise UsageError(f"init_from's networks were trained with model.activation={activation}.")
 

@@ -3,8 +3,9 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import BeforeValidator
 from torch import nn
 
 from rlx.core.agent import CoreConfig, Model
@@ -12,6 +13,7 @@ from rlx.core.run_config import Constructor
 from rlx.core.spec import EnvSpec
 from rlx.nn.extractor import Extracting
 from rlx.nn.observations import Features
+from rlx.nn.selection import Selecting, top_key, with_keys
 from rlx.nn.vision import ImageEncoder, SharedTrunk, TrunkProjection, VisionConfig
 from rlx.utils.errors import UsageError, nearest
 from rlx.utils.imports import locate_target
@@ -22,9 +24,17 @@ from rlx.utils.settings import Count, Settings
 # Every model has these keys. For a class that does not take one, a preset's value is ignored.
 _COMMON_KEYS = ("hidden", "activation", "layer_norm")
 # A model's class that has a parameter with one of these names gets that key, as in rlx 0.1.
-_OPTIONAL_KEYS = ("extractor", "actor_hidden", "critic_hidden")
+_OPTIONAL_KEYS = ("extractor", "actor_hidden", "critic_hidden", "actor_obs", "critic_obs")
 
 Layers = Callable[[int], nn.Module]  # Makes new layers for an input of this width.
+
+
+def _key_names(value: Any) -> Any:
+    """One key needs no list, and YAML reads a key such as 0 as a number."""
+    return [str(key) for key in (value if isinstance(value, list | tuple) else [value])]
+
+
+ObsKeys = Annotated[tuple[str, ...], BeforeValidator(_key_names)]
 
 
 class OuterKeys(Settings):
@@ -39,36 +49,49 @@ class OuterKeys(Settings):
     """The widths of the actor's hidden layers. `null` is `hidden`."""
     critic_hidden: tuple[Count, ...] | None
     """The widths of the hidden layers of each Q or V network. `null` is `hidden`."""
+    actor_obs: ObsKeys | None
+    """The keys of a Dict observation that the actor sees. `null` is all."""
+    critic_obs: ObsKeys | None
+    """The keys that each Q or V network sees. `null` is all."""
     vision: VisionConfig
     core: CoreConfig
 
 
 def build_model(
-    section: Mapping[str, Any], spec: EnvSpec, roles_built: set[str] | None = None
+    section: Mapping[str, Any],
+    spec: EnvSpec,
+    roles_built: set[str] | None = None,
+    role: str = "actor",
 ) -> Model:
+    """Its networks see the keys of `role`. By default those are the actor's, which leak nothing."""
     around, hidden = _outer_keys(section), _hidden_layers(section)
-    vision, shapes = around.vision, _shapes(spec)
-    if not shapes and vision.kind not in ("auto", "none"):
+    if not spec.images and around.vision.kind not in ("auto", "none"):
         raise UsageError(
-            f"model.vision.kind={vision.kind} needs an image, and rlx finds none in this "
+            f"model.vision.kind={around.vision.kind} needs an image, and rlx finds none in this "
             "observation. env.images=channels_last or channels_first declares one."
         )
+    seen = _seen_by_role(around, spec)
+    vision, shapes = around.vision, _shapes(seen[role])
     has_trunks = bool(shapes) and vision.kind != "none"
-    trunk = partial(SharedTrunk, shapes, vision) if has_trunks and vision.shared else None
-    with isolated_rngs():  # It is made only to be measured.
-        features = Features(spec.obs, False, trunk)
+    with isolated_rngs():  # They are made only to be measured.
+        whole, features = (Features(s.obs, False, _trunk(vision, s)) for s in (spec, seen[role]))
+    dropped = [span for name, span in whole.columns().items() if not seen[role].leaf(name)]
     extractor = around.extractor and _layers_of(around.extractor, "model.extractor")
 
-    def encoder(in_features: int, hidden: Layers = hidden) -> nn.Module:
-        """Any image trunks, then any extractor, then `hidden`."""
+    def after_selection(in_features: int, hidden: Layers) -> nn.Module:
         if extractor:
             bypassed = max(0, in_features - features.size)
             hidden = partial(Extracting, bypassed=bypassed, extractor=extractor, hidden=hidden)
         if features.trunk and vision.width:
             return TrunkProjection(in_features, features.trunk.size, vision.width, hidden)
-        if has_trunks and not trunk:
+        if has_trunks and not features.trunk:
             return ImageEncoder(in_features, shapes, vision, hidden)
         return hidden(in_features)
+
+    def encoder(in_features: int, hidden: Layers = hidden) -> nn.Module:
+        """The role's keys, then any image trunks, then any extractor, then `hidden`."""
+        layers = partial(after_selection, hidden=hidden)
+        return Selecting(in_features, dropped, layers) if dropped else layers(in_features)
 
     def variant(**changes: Any) -> Model:
         kind = locate_target(section, "model")
@@ -76,15 +99,25 @@ def build_model(
             raise UsageError(
                 f"These networks need a model with {min(lacking)}, and {kind.__name__} takes none."
             )
-        return build_model({**section, **changes}, spec, roles)
+        return build_model({**section, **changes}, spec, roles, role)
 
     roles = set() if roles_built is None else roles_built
-    has_halves = (has_trunks and not trunk) or extractor
+    has_halves = (has_trunks and not features.trunk) or extractor or dropped
     halves = (hidden, partial(encoder, hidden=nn.Identity)) if has_halves else None
     core = None if around.core.kind == "none" else around.core
     given = {"actor": around.actor_hidden, "critic": around.critic_hidden}
     widths = {role: own for role, own in given.items() if own is not None}
-    return Model(encoder, around.normalize_obs, core, trunk, variant, halves, widths, roles)
+    is_split = seen["actor"] != seen["critic"]
+    seeing = partial(build_model, section, spec, roles) if is_split else None
+    trunk = _trunk(vision, spec)
+    return Model(encoder, around.normalize_obs, core, trunk, variant, halves, widths, roles, seeing)
+
+
+def obs_keys(section: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The keys of each role that has been given some."""
+    around = _outer_keys(section)
+    given = {"actor": around.actor_obs, "critic": around.critic_obs}
+    return {role: sorted(set(keys)) for role, keys in given.items() if keys is not None}
 
 
 def plain_model(section: Mapping[str, Any], spec: EnvSpec, hidden: Sequence[int]) -> Model:
@@ -143,6 +176,23 @@ def unsupported_keys(section: Mapping[str, Any]) -> list[str]:
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return []
     return [key for key in _COMMON_KEYS if key in section and key not in parameters]
+
+
+def _seen_by_role(around: OuterKeys, spec: EnvSpec) -> dict[str, EnvSpec]:
+    actor = with_keys(spec, around.actor_obs, "model.actor_obs")
+    critic = with_keys(spec, around.critic_obs, "model.critic_obs")
+    untrained = [leaf for leaf in actor.images if leaf not in critic.images]
+    if untrained and _trunk(around.vision, spec) and not around.vision.frozen:
+        raise UsageError(
+            f"Only the critics train a shared image trunk, and they do not see "
+            f"'{top_key(untrained[0])}'. Set model.vision.shared=false."
+        )
+    return {"actor": actor, "critic": critic}
+
+
+def _trunk(vision: VisionConfig, spec: EnvSpec) -> Callable[[], SharedTrunk] | None:
+    is_shared = spec.images and vision.kind != "none" and vision.shared
+    return partial(SharedTrunk, _shapes(spec), vision) if is_shared else None
 
 
 def _outer_keys(section: Mapping[str, Any]) -> OuterKeys:

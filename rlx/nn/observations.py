@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import torch
@@ -49,6 +50,17 @@ class Features(nn.Module):
     def forward(self, obs: Obs) -> Tensor:
         """[..., *leaf shape] to [..., size]."""
         return self.apply_trunk(self.preprocess(obs))
+
+    def columns(self) -> dict[str, range]:
+        """Where `forward` puts each array of the observation, by its name."""
+        widths = {leaf.name: _size([leaf]) for leaf in self._images}
+        widths = (
+            dict(zip(widths, self.trunk.convolutions.sizes, strict=True)) if self.trunk else widths
+        )
+        widths |= {leaf.name: _size([leaf]) for leaf in self._real}
+        widths |= {leaf.name: sum(leaf.choices) for leaf in self._categorical}
+        spans = starmap(range, pairwise(accumulate(widths.values(), initial=0)))
+        return dict(zip(widths, spans, strict=True))
 
     def pixels(self, obs: Obs) -> Tensor:
         return _join(obs, self._images) / 255

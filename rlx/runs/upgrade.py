@@ -32,6 +32,8 @@ ADDED_KEYS = [
     AddedKey("model.extractor", None),
     AddedKey("model.actor_hidden", None),
     AddedKey("model.critic_hidden", None),
+    AddedKey("model.actor_obs", None),
+    AddedKey("model.critic_obs", None),
 ]
 
 # The `@step` methods of rlx 0.1 that have other names now.

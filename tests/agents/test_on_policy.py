@@ -116,6 +116,31 @@ def test_epochs_stop_past_four_times_the_target(target, epochs):
     assert parts.learner.agent.updates == 3 * epochs
 
 
+@pytest.mark.parametrize(
+    ("lr", "kl", "expected"),
+    [
+        (3e-3, 0.021, 2e-3),
+        (3e-3, 0.019, 3e-3),
+        (3e-3, 0.0051, 3e-3),
+        (3e-3, 0.0049, 4.5e-3),
+        (9e-3, 0, 1e-2),
+        (1.2e-5, 1, 1e-5),
+    ],
+)
+def test_the_learning_rate_adapts_to_the_exact_kl(lr, kl, expected):
+    agent, _ = make("ppo_parallel", f"algo.rollout_steps=4 algo.lr={lr}")
+    samples = agent.compute_advantages(rollout_of(torch.randn(4, 2, 2)))
+    agent.policy.network.head.bias.data += kl**0.5  # KL is shift^2 / 2 in each of two dimensions.
+    agent.policy_loss(agent.evaluate(samples)[0], samples)
+    rates = agent.rates.report()
+    assert (rates["rate/actor_lr"], rates["rate/critic_lr"]) == pytest.approx((expected, expected))
+
+
+def test_an_adaptive_learning_rate_takes_no_schedule():
+    with pytest.raises(rlx.UsageError, match="takes no schedule"):
+        make("ppo_parallel", "algo.lr=linear:1e-3:0")
+
+
 def test_retrace_by_hand():
     def column(*values):
         return torch.tensor(values)[:, None]

@@ -1,6 +1,6 @@
 """A policy with its observation and action conversions, in exportable tensor operations."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import astuple
 from typing import Any
 
@@ -31,10 +31,16 @@ class Standalone(nn.Module):
         policy: nn.Module,
         adapter: SpaceAdapter,
         standardization: Standardization | None = None,
+        unused_keys: Collection[Any] = (),
     ) -> None:
         super().__init__()
         self.policy, self.adapter, self.standardization = policy, adapter, standardization
-        self.inputs = ordered_leaves(adapter.observation_space)
+        space: Any = adapter.observation_space
+        if unused_keys:
+            space = spaces.Dict(
+                [(key, own) for key, own in space.items() if key not in unused_keys]
+            )
+        self._space, self.inputs = space, ordered_leaves(space)
         self.outputs = ordered_leaves(adapter.action_space)
         self._own_size = policy.state_size if isinstance(policy, StatefulPolicy) else 0
         last_size = adapter.writer.spec.encoded_size if adapter.obs_settings.shows_last_step else 0
@@ -49,6 +55,9 @@ class Standalone(nn.Module):
         state: Tensor | None = None,
     ) -> Any:
         columns = {name_of("obs", path): self._read(at(obs, path), path) for path in self.inputs}
+        example = next(iter(columns.values()))
+        for leaf in (leaf for leaf in self.adapter.reader.leaves if leaf.name not in columns):
+            columns[leaf.name] = example.new_zeros((example.shape[0], *leaf.shape))  # Never seen.
         if action_mask is not None:
             columns[MASK] = action_mask
         if skill is not None:
@@ -90,7 +99,7 @@ class Standalone(nn.Module):
         self, by_path: Mapping[Path, Array], convert: Callable[..., Any] = torch.tensor
     ) -> Any:
         """An observation in its space's structure."""
-        return nest(self.adapter.observation_space, lambda path: convert(by_path[path]))
+        return nest(self._space, lambda path: convert(by_path[path]))
 
     def radius(self, path: Path) -> Array | int:
         """Half the range of each dimension of a continuous action; 0 for a discrete one."""

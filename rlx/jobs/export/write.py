@@ -24,7 +24,8 @@ _CHECKED_BATCHES = (1, 64)
 def export_policy(saved: SavedAgent, out: Path) -> list[str]:
     """Nothing is written unless the check passes. Returns a line for each input and output."""
     live = TrainedPolicy(saved)
-    module = Standalone(saved.agent.policy, saved.adapter, saved.standardization).eval()
+    unused = saved.keys_not_for_acting()
+    module = Standalone(saved.agent.policy, saved.adapter, saved.standardization, unused).eval()
     example = Episodes(module, 3).inputs(0)
     obs, keywords = _arguments(module, example)
     batch, shapes = torch.export.Dim("batch"), torch.export.ShapesCollection()

@@ -1,0 +1,81 @@
+"""PPO for thousands of envs: Rudin et al. 2021, arXiv:2109.11978.
+
+Each env takes only a few steps between updates, the minibatches are large, and the learning rate
+adapts so that the policy moves by a steady KL divergence.
+"""
+
+import torch
+from torch import Tensor
+
+from rlx.agents.on_policy import PolicyGradientConfig, Samples
+from rlx.agents.ppo import PPO
+from rlx.compiler.steps import without_copy
+from rlx.core.batch import Rollout
+from rlx.core.schedule import Rate
+from rlx.nn.distributions import Distribution
+from rlx.utils.errors import UsageError
+from rlx.utils.settings import Count, Positive
+
+_LR_RANGE = 1e-5, 1e-2
+
+
+class ParallelPPOConfig(PolicyGradientConfig):
+    clip: Rate
+    """The probability ratio is clipped to 1 plus or minus this."""
+    target_kl: Positive
+    """The KL divergence from the rollout's policy that the learning rate adapts to."""
+    epochs: Count
+    """Passes over each rollout."""
+    num_minibatches: Count
+    """The parts that each pass cuts a rollout into."""
+
+    def minibatches(self, num_envs: int) -> int:
+        return min(self.num_minibatches, self.rollout_steps * num_envs)
+
+    def passes(self) -> int:
+        return self.epochs
+
+
+class ParallelPPO(PPO):
+    Config = ParallelPPOConfig
+    compilable = needs_pi_parameters = True
+
+    config: ParallelPPOConfig  # type: ignore[assignment]  # It has the keys that PPO's loss uses.
+
+    def init_policy_loss(self) -> None:
+        super().init_policy_loss()
+        for key in ("lr", "actor_lr", "critic_lr"):
+            if (rate := getattr(self.config, key)) and not rate.constant:
+                raise UsageError(f"algo.{key} adapts to the KL here, so it takes no schedule.")
+        for name in self.optimizer_names():
+            self.rates.hold(f"{name}_lr")
+
+    def optimizer_names(self) -> list[str]:
+        return ["shared"] if self.config.share_layers else ["actor", "critic"]
+
+    def update(self, rollout: Rollout) -> None:
+        samples = self.compute_advantages(rollout)
+        for _ in range(self.config.epochs):
+            for rows in self.minibatches.shuffled_rows(samples):
+                without_copy(self.learn)(samples, rows)
+                self.updates += 1
+                self.after_update()
+
+    def policy_loss(self, pi: Distribution, batch: Samples) -> tuple[Tensor, Tensor | None]:
+        """PPO's. Its gradient step already has the learning rate for this minibatch's KL."""
+        assert batch.pi_parameters is not None
+        self.adapt_lr(pi.kl_from(batch.pi_parameters).mean().detach())
+        return super().policy_loss(pi, batch)
+
+    def adapt_lr(self, kl: Tensor) -> None:
+        """Divide it by 1.5 if KL is above twice the target, and multiply it if below half."""
+        target, (low, high) = self.config.target_kl, _LR_RANGE
+        for name in self.optimizer_names():
+            lr = getattr(self, f"{name}_optimizer").lr
+            raised = torch.where(kl < target / 2, (lr * 1.5).clamp(max=high), lr)
+            lr.copy_(torch.where(kl > 2 * target, (lr / 1.5).clamp(min=low), raised))
+
+    def unused_settings(self) -> list[str]:
+        """`lr` is where the learning rate starts."""
+        has_own_rates = self.config.actor_lr and self.config.critic_lr
+        return [key for key in super().unused_settings() if key != "lr" or has_own_rates]
