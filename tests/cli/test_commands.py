@@ -88,7 +88,6 @@ def test_eval_repeats_the_runs_own_evaluation(cli):
         ("run checkpoint=bset", "Did you mean 'best'"),
         ("run episodes=0", "episodes=0"),
         ("run env.id=CartPole", "other spaces"),
-        (".", "It holds 1, such as"),
         ("episodes=1", "needs a run's folder"),
     ],
 )
@@ -122,3 +121,10 @@ def test_list_shows_algorithms_envs_and_runs(cli):
     assert re.search(r"outputs/b +dqn +CartPole-v1 +4 +stopped", cli("list runs")[1])
     assert support_table(listed["algos"]) in (ROOT / "docs" / "algorithms.md").read_text()
     assert "Did you mean 'algos'" in cli("list algs")[2]
+
+
+def test_a_folder_of_runs_can_be_evaluated_and_not_exported(cli):
+    train("ppo", "steps=20")
+    assert "from rlx eval" in cli("eval .")[1]
+    status, _, err = cli("export .")
+    assert (status, "It holds 1, such as" in err) == (2, True)

@@ -48,8 +48,8 @@ def test_loading_needs_neither_the_env_nor_the_buffer(monkeypatch):
         segment.unlink()
     policy = rlx.load("run")
     assert policy.act([0, 0, 0]).shape == (2,)
-    with pytest.raises(rlx.UsageError, match=r"shape \(2, 3\)"):
-        policy.act(np.zeros((2, 3)))
+    with pytest.raises(rlx.UsageError, match=r"shape \(3, 2\)"):
+        policy.act(np.zeros((3, 2)))
 
 
 def test_training_and_loading_leave_the_callers_process_as_it_was():

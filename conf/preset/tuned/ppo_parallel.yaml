@@ -1,0 +1,5 @@
+entries:
+  - preset: auto
+    envs: [CartPole]
+    settings:
+      steps: 500_000
