@@ -12,7 +12,7 @@ test: $(VENV)/.has-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
 
 test-extended: $(VENV)/.has-dev
-	$(BIN)/pytest -q -n 2 --dist worksteal -m extended $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'extended and not slow and not gpu' $(ARGS)
 
 test-slow: $(VENV)/.has-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)

@@ -25,6 +25,7 @@ from tests.helpers import (
     train_to_budget,
 )
 
+pytestmark = pytest.mark.extended
 slow = pytest.mark.slow
 CORNERS = "env=tests.landscapes:Corners"
 POINT = "env=tests.landscapes:Point"

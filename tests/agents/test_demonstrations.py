@@ -29,6 +29,7 @@ from tests.helpers import (
     train_to_budget,
 )
 
+pytestmark = pytest.mark.extended
 LINEAR = "model.hidden=[]"
 
 

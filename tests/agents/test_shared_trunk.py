@@ -20,6 +20,7 @@ from tests.helpers import (
     train_to_budget,
 )
 
+pytestmark = pytest.mark.extended
 slow = pytest.mark.slow
 ATC = (
     "addon=atc addon.atc.batch_size=8 addon.atc.hidden=[8] addon.atc.embedding_size=4 "

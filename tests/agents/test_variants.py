@@ -29,12 +29,12 @@ from tests.helpers import (
     train_to_budget,
 )
 
+pytestmark = pytest.mark.extended
 BASES = {"sac": SAC, "td3": TD3, "dqn": DQN, "ppo": PPO}
 EXAMPLES = {
     "sac": "algo._target_=reset_sac:ResetSAC algo.reset_every=15 algo.q_penalty=linear:1:0.1",
     "ppo": "algo._target_=gentle_ppo:GentlePPO algo.action_cost=2",
 }
-extended = pytest.mark.extended
 
 
 @pytest.fixture
@@ -69,7 +69,6 @@ def final(algo, *options):
         return train_to_budget(parts.learner)
 
 
-@extended
 @pytest.mark.usefixtures("examples", "traced")
 @pytest.mark.parametrize("algo", EXAMPLES)
 def test_an_example_traces_and_resumes_to_the_eager_result(algo):
@@ -113,7 +112,6 @@ def test_an_extra_critic_loss_and_a_target_move_the_values(algo, variant):
     assert final(algo, options, variant(algo, **{target: lower_target}))[1][key] < plain
 
 
-@extended
 @pytest.mark.parametrize("algo", ["sac", "td3", "ppo"])
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_an_extra_actor_loss_moves_the_action(algo, sign, variant):
@@ -133,7 +131,6 @@ def test_a_mixtures_extra_loss_is_an_expectation(shape):
     assert torch.autograd.grad(loss, weight)[0].sum().item() == pytest.approx(114 / 2)
 
 
-@extended
 def test_a_shared_trunk_is_reset_only_when_it_is_named():
     pixels = "env=tests.games:Dot env.kwargs.continuous=true model.vision.channels=[2]"
     with built(small("sac", pixels)) as parts:
@@ -189,7 +186,6 @@ def test_a_network_of_another_agent_cannot_be_reset():
         parts.learner.agent.reset_network(nn.Linear(1, 1))
 
 
-@extended
 def test_init_from_works_between_a_class_and_its_subclass(variant, capsys):
     def init(self, config, spec, model):
         SAC.__init__(self, config, spec, model)
@@ -224,7 +220,6 @@ def test_a_print_in_a_compiled_step_appears_at_every_update(variant, capsys):
     assert "'learn' runs eagerly, as it could not be compiled: it prints" in err
 
 
-@extended
 @pytest.mark.usefixtures("traced")
 def test_a_breakpoint_in_a_compiled_step_is_reached_at_every_update(variant, monkeypatch):
     stops = []
@@ -233,7 +228,6 @@ def test_a_breakpoint_in_a_compiled_step_is_reached_at_every_update(variant, mon
     assert len(stops) == rows("run")[-1]["updates"] > 0
 
 
-@extended
 @pytest.mark.usefixtures("traced")
 @pytest.mark.parametrize("name", ["weight", "updates"])
 def test_a_python_number_that_changes_is_not_frozen(name, variant, capsys):

@@ -6,6 +6,7 @@ import torch
 
 from tests.helpers import built, small, train_to_budget
 
+pytestmark = pytest.mark.extended
 COUNTING = "env=tests.toys:Counting demos=demos.npz algo.gamma=0.5 algo.batch_size=200"
 
 

@@ -24,6 +24,7 @@ from tests.helpers import (
     train,
 )
 
+pytestmark = pytest.mark.extended
 ACTORS = "ray.actors=2 ray.chunk_steps=5 ray.publish_every=7"
 SERVED = [
     param

@@ -13,6 +13,7 @@ from rlx.config.files import escaped
 from rlx.config.ranges import split_ranges
 from tests.helpers import awkward, small
 
+pytestmark = pytest.mark.extended
 TEXTS = ["", " a ", "no", "null", "None", "1e3", "010", "1_0", "1:30", "2026-01-01", "${HOME}"]
 TEXTS += [
     "\\${a}",

@@ -14,6 +14,8 @@ from rlx.utils.randomness import Stream, derive_seed
 from tests import awkward as envs
 from tests.helpers import assert_same_run, awkward, column, resume, rows, saved, small, train
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.mark.parametrize("algo", ["ppo", "cem"])
 def test_an_env_may_compute_gradients(algo):
@@ -112,7 +114,6 @@ def test_a_wrapper_that_a_policy_could_not_repeat_after_them_is_refused():
         train("ppo", awkward("normalized", "env.kwargs.outer=tanh"))
 
 
-@pytest.mark.extended
 def test_every_id_of_an_extra_is_found_without_its_module():
     program = """
 import gymnasium as gym

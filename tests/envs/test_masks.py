@@ -12,6 +12,7 @@ from tests import games
 from tests.agents.test_updates import make
 from tests.helpers import TIERED, built, defaults, rows, small, takes, train
 
+pytestmark = pytest.mark.extended
 PICKY = "env=tests.games:Picky"
 MASKING = [param for param in TIERED if takes(*param.values, "discrete")]
 MASKING = [param for param in MASKING if param.values != ("atc",)]  # Picky has no image.

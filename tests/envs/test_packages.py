@@ -9,6 +9,7 @@ from rlx.core.run_config import EnvConfig
 from rlx.envs.make import make_env
 from tests.helpers import assert_same_run, built, resume, small, train
 
+pytestmark = pytest.mark.extended
 slow = pytest.mark.slow
 TINY = "model.vision.channels=[2,2,2] model.vision.width=8 eval.every=0 env.num_envs=1"
 

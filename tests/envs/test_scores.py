@@ -9,6 +9,7 @@ import pytest
 from rlx.utils.randomness import Stream, derive_seed
 from tests.helpers import awkward, column, rows, small, train
 
+pytestmark = pytest.mark.extended
 OLD = "env.seed_scheme=1 eval.env_state=train"
 
 

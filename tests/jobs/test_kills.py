@@ -103,7 +103,8 @@ def test_a_signal_to_the_group_saves_and_a_second_process_is_refused(name, monke
 def test_a_second_ctrl_c_exits_at_once(monkeypatch):
     monkeypatch.setenv("TOY_PAUSE", "1000")
     log = Path("process.log")
-    with process("train", *small("sac", PACED), "hydra.run.dir=run") as child:
+    alone = "env.num_envs=1 eval.every=0"  # So that no check of two instances waits for the env.
+    with process("train", *small("sac", PACED, alone), "hydra.run.dir=run") as child:
         wait_for(lambda: "Training" in log.read_text(), child)
         time.sleep(0.3)
         child.send_signal(signal.SIGINT)

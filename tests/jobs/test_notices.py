@@ -9,6 +9,8 @@ import pytest
 import rlx
 from tests.helpers import assert_identical, awkward, resume, saved, train
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.mark.parametrize(
     ("algo", "shows", "stop_at", "notice"),

@@ -9,6 +9,7 @@ from rlx.jobs import runtime
 from rlx.utils import machine
 from tests.helpers import assert_same_run, record, resume, train
 
+pytestmark = pytest.mark.extended
 WIDE = "model.hidden=[256,256] algo.batch_size=256 steps=24 log.every=4 eval.every=0"
 
 

@@ -26,6 +26,7 @@ from tests.helpers import (
     wait_for,
 )
 
+pytestmark = pytest.mark.extended
 slow = pytest.mark.slow
 PACED = "env.wrappers=[tests.toys:Slow] log.every=20"
 STUCK = "env.wrappers=[tests.toys:Stuck] env.num_envs=1"

@@ -30,6 +30,7 @@ from tests.helpers import (
     train,
 )
 
+pytestmark = pytest.mark.extended
 OPTIONS = (
     "steps=180 buffer.capacity=200 checkpoint.every=60 log.every=30 eval.every=60"
     " algo.lr=0.03 env.max_episode_steps=200"  # So that each evaluation has another score.
@@ -161,7 +162,6 @@ def test_a_damaged_buffer_file_that_both_checkpoints_share_costs_only_its_rows(
     assert np.array_equal(held["obs"][1:][continues], held["next_obs"][:-1][continues])
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize(
     ("algo", "options"),
     [
@@ -257,7 +257,6 @@ def test_a_damaged_record_is_rebuilt_with_its_history(originals):
     assert after["resumes"][:1] == before["resumes"]
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize("how", ["cut", "flip", "delete"])
 @pytest.mark.parametrize("kind", ["sweep", "study"])
 def test_the_advice_for_a_damaged_sweep_or_study_works(kind, how, cli):
