@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.collect.fake_ray import FakeRay
-
 ROOT = Path(__file__).parent.parent
+
+# CMA-ES samples along eigenvectors. Where eigenvalues are equal, those depend on the kernel that
+# NumPy's OpenBLAS picks at import. The golden trajectories are from the one for AVX2.
+os.environ.setdefault("OPENBLAS_CORETYPE", "Haswell")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -55,6 +57,8 @@ def curve_png(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def ray(monkeypatch):
     """Actors in this process are served by a stand-in, so that no test starts Ray by accident."""
+    from tests.collect.fake_ray import FakeRay  # Imports NumPy.
+
     monkeypatch.setattr("rlx.collect.actor_pool.joined_or_started", (fake := FakeRay()).running)
     return fake
 

@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -97,12 +96,19 @@ def test_a_large_sweep_composes_and_builds_only_a_few_of_its_jobs(cli, monkeypat
 
 
 def test_grouping_takes_time_in_proportion_to_the_groups():
-    def seconds(count):
-        settings = [
-            {f"k{n}": "1" for n in range(50)} | {"name": "a", "x": str(x)} for x in range(count)
-        ]
-        began = time.process_time()
-        assert len(split(settings, dict, "name")) == count
-        return time.process_time() - began
+    def lines_run(count):
+        settings = [{"k": "1", "name": "a", "x": str(x)} for x in range(count)]
+        events, before = [], sys.gettrace()
 
-    assert seconds(2000) < 30 * seconds(200)
+        def trace(frame, event, argument):
+            events.append(event)
+            return trace
+
+        sys.settrace(trace)
+        try:
+            assert len(split(settings, dict, "name")) == count
+        finally:
+            sys.settrace(before)
+        return len(events)
+
+    assert lines_run(2000) < 11 * lines_run(200)

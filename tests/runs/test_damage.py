@@ -78,11 +78,11 @@ def follow(advice, cli):
 
 
 def random_damage(seed):
-    marks = [] if seed < 6 else pytest.mark.extended if seed < 40 else pytest.mark.slow
+    marks = [] if seed < 40 else pytest.mark.slow
     return pytest.param(seed, marks=marks)
 
 
-@pytest.mark.parametrize("seed", map(random_damage, range(200)))
+@pytest.mark.parametrize("seed", list(map(random_damage, range(200))))
 def test_any_one_file_may_be_damaged(seed, originals, cli, monkeypatch):
     monkeypatch.setattr("rlx.reports.figures.overview", lambda *_: b"")
     monkeypatch.setattr("rlx.reports.figures.profiles", lambda *_: b"")
