@@ -179,7 +179,7 @@ def small(algo, *overrides):
     own = dotted(defaults(algo))
     settings |= {key: value for key, value in SMALL.items() if key in own}
     settings |= {key: 5 for key in ("algo.target_every", "algo.actor_every") if own.get(key, 1) > 5}
-    if "algo.num_minibatches" in own:  # Its learning rate adapts.
+    if "algo.lr_range" in own:  # Its learning rate adapts.
         del settings["algo.lr"]
     if not own["env.skills"]:
         del settings["env.skills"]

@@ -7,7 +7,8 @@ defaults:
 
 algo:
   _target_: rlx.agents.ppo_parallel.ParallelPPO
-  lr: 1e-3
+  lr: 1e-3 # At first.
+  lr_range: [1e-5, 1e-2]
   rollout_steps: 24
   epochs: 5
   num_minibatches: 4

@@ -4,7 +4,10 @@ Each env takes only a few steps between updates, the minibatches are large, and 
 adapts so that the policy moves by a steady KL divergence.
 """
 
+from typing import Self
+
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from rlx.agents.on_policy import PolicyGradientConfig, Samples
@@ -13,10 +16,7 @@ from rlx.compiler.steps import without_copy
 from rlx.core.batch import Rollout
 from rlx.core.schedule import Rate
 from rlx.nn.distributions import Distribution
-from rlx.utils.errors import UsageError
 from rlx.utils.settings import Count, Positive
-
-_LR_RANGE = 1e-5, 1e-2
 
 
 class ParallelPPOConfig(PolicyGradientConfig):
@@ -24,10 +24,21 @@ class ParallelPPOConfig(PolicyGradientConfig):
     """The probability ratio is clipped to 1 plus or minus this."""
     target_kl: Positive
     """The KL divergence from the rollout's policy that the learning rate adapts to."""
+    lr_range: tuple[Positive, Positive]
+    """The lowest and the highest value that a learning rate adapts to."""
     epochs: Count
     """Passes over each rollout."""
     num_minibatches: Count
     """The parts that each pass cuts a rollout into."""
+
+    @model_validator(mode="after")
+    def _check_rates(self) -> Self:
+        if self.lr_range[0] > self.lr_range[1]:
+            raise ValueError("lr_range should be [low, high]")
+        for key in ("lr", "actor_lr", "critic_lr"):
+            if (rate := getattr(self, key)) and not rate.constant:
+                raise ValueError(f"{key} adapts to the KL here, so it takes no schedule")
+        return self
 
     def minibatches(self, num_envs: int) -> int:
         return min(self.num_minibatches, self.rollout_steps * num_envs)
@@ -44,9 +55,6 @@ class ParallelPPO(PPO):
 
     def init_policy_loss(self) -> None:
         super().init_policy_loss()
-        for key in ("lr", "actor_lr", "critic_lr"):
-            if (rate := getattr(self.config, key)) and not rate.constant:
-                raise UsageError(f"algo.{key} adapts to the KL here, so it takes no schedule.")
         for name in self.optimizer_names():
             self.rates.hold(f"{name}_lr")
 
@@ -69,7 +77,7 @@ class ParallelPPO(PPO):
 
     def adapt_lr(self, kl: Tensor) -> None:
         """Divide it by 1.5 if KL is above twice the target, and multiply it if below half."""
-        target, (low, high) = self.config.target_kl, _LR_RANGE
+        target, (low, high) = self.config.target_kl, self.config.lr_range
         for name in self.optimizer_names():
             lr = getattr(self, f"{name}_optimizer").lr
             raised = torch.where(kl < target / 2, (lr * 1.5).clamp(max=high), lr)

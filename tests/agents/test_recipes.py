@@ -57,6 +57,7 @@ def test_targets_start_as_copies_and_every_weight_moves(algo):
     own = defaults(algo)["algo"]
     by_key = {
         "update_every": (240 - 20) // 4,
+        "num_minibatches": 12 * 2 * 4,
         "epochs": 12 * 2 * 3,
         "replay_ratio": 12 + 11,
         "population": 4,
@@ -102,6 +103,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
         f"algo.gamma=0.9 steps={1400 if value == 10 else 400}",
         # Linear regression by plain descent settles on the fixed point, where Adam would jitter.
         "model.hidden=[] algo.optimizer=sgd algo.lr=0.25 algo.max_grad_norm=null",
+        "algo.lr_range=[1e-5,0.25]" if "lr_range" in own else "",
         "algo.tau=1" if is_off_policy(algo) and "tau" in own else "",
         "" if is_off_policy(algo) else "algo.actor_lr=0",
         "algo.replay_ratio=4" if "replay_ratio" in own else "",

@@ -59,6 +59,7 @@ def moving_rates(algo):
     return " ".join(
         f"algo.{name}=linear:{'3e-3:1e-4' if name.endswith('lr') else '0.3:0.01'}"
         for name in sorted(rates & values.keys())
+        if not (name.endswith("lr") and "lr_range" in values)  # Those move by themselves.
     )
 
 

@@ -132,6 +132,9 @@ algo:
   actor_max_grad_norm: null
   critic_max_grad_norm: null
   _target_: rlx.agents.ppo_parallel.ParallelPPO
+  lr_range:
+  - 1.0e-05
+  - 0.01
   epochs: 2
   num_minibatches: 4
   clip: 0.2
