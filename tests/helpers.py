@@ -263,8 +263,8 @@ def assert_close(actual, expected, tolerance):
     actual, expected = leaves(actual), leaves(expected)
     assert actual.keys() == expected.keys()
     for key, value in expected.items():
-        if value is None:
-            assert actual[key] is None, key
+        if value is None or isinstance(value, str):
+            assert actual[key] == value, key
         elif not isinstance(value, dict):
             np.testing.assert_allclose(actual[key], value, tolerance, tolerance, err_msg=key)
 
