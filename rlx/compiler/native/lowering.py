@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from rlx.compiler.native import draws, inductor, products
-from rlx.compiler.native.plan import Kernel, ObsSettings, OfflineData, Operator
+from rlx.compiler.native.plan import Kernel, Operator, Recording, View
 from rlx.compiler.tracing import Interceptor, Trace, storage_of
 
 
-def lower(trace: Trace, threads: int) -> OfflineData:
+def lower(trace: Trace, threads: int) -> Recording:
     """No kernel is compiled or run here."""
     products.simplify(trace.module)
     inputs = [*trace.example, *trace.state]
@@ -27,7 +27,7 @@ def lower(trace: Trace, threads: int) -> OfflineData:
 class _Recorder(Interceptor):
     def __init__(self, inputs: list[Tensor], threads: int) -> None:
         super().__init__()
-        self.recording, self._threads = OfflineData(len(inputs)), threads
+        self.recording, self._threads = Recording(len(inputs)), threads
         self._held = list(inputs)  # A tensor for each buffer, so that no address comes twice.
         self._buffers = {storage_of(t): i for i, t in reversed(list(enumerate(inputs)))}
 
@@ -42,14 +42,14 @@ class _Recorder(Interceptor):
         self._own(tensor)
         return tensor
 
-    def view(self, tensor: Tensor) -> ObsSettings:
+    def view(self, tensor: Tensor) -> View:
         if storage_of(tensor) not in self._buffers:
             content = torch.tensor(tensor.untyped_storage().tolist(), dtype=torch.uint8)
             self.recording.constants[self._own(tensor)] = content
         buffer = self._buffers[storage_of(tensor)]
         start = _byte_offset(self._held[buffer]) if buffer < self.recording.inputs else 0
         layout = tensor.dtype, tuple(tensor.shape), tensor.stride()
-        return ObsSettings(buffer, _byte_offset(tensor) - start, *layout)
+        return View(buffer, _byte_offset(tensor) - start, *layout)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

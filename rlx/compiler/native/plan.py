@@ -11,7 +11,7 @@ _ALIGNMENT = 64  # Bytes.
 
 
 @dataclass(frozen=True)
-class ObsSettings:
+class View:
     """A tensor within a buffer. The first buffers are the step's inputs, and the rest its own."""
 
     buffer: int
@@ -29,7 +29,7 @@ class Kernel:
     """
 
     source: str
-    views: list[ObsSettings]
+    views: list[View]
 
 
 @dataclass(frozen=True)
@@ -39,18 +39,18 @@ class Operator:
     name: str  # Below torch.ops.
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    results: list[ObsSettings | None]  # Where its new tensors go.
+    results: list[View | None]  # Where its new tensors go.
 
     @property
-    def views(self) -> list[ObsSettings]:
+    def views(self) -> list[View]:
         return list(_views_in([self.args, list(self.kwargs.values()), self.results]))
 
 
 @dataclass
-class OfflineData:
+class Recording:
     inputs: int
     calls: list[Kernel | Operator] = field(default_factory=list)
-    outputs: list[ObsSettings] = field(default_factory=list)
+    outputs: list[View] = field(default_factory=list)
     sizes: dict[int, int] = field(default_factory=dict)  # The bytes of each of its own buffers.
     constants: dict[int, Tensor] = field(default_factory=dict)  # As bytes, for those that are.
 
@@ -58,13 +58,13 @@ class OfflineData:
 @dataclass(frozen=True)
 class Plan:
     stages: list[str | Operator]  # A string names a function of the library.
-    outputs: list[ObsSettings]
+    outputs: list[View]
     constants: dict[int, Tensor]
     places: dict[int, int]  # Each own buffer's start within the arena.
     arena_size: int
 
 
-def place_buffers(recording: OfflineData) -> tuple[dict[int, int], int]:
+def place_buffers(recording: Recording) -> tuple[dict[int, int], int]:
     """Their starts, and the size of the arena. Two that are never in use together may overlap."""
     first: dict[int, int] = dict.fromkeys(recording.constants, 0)
     last: dict[int, int] = {}
@@ -88,8 +88,8 @@ def place_buffers(recording: OfflineData) -> tuple[dict[int, int], int]:
     return {buffer: start for buffer, (start, _) in spans.items()}, size
 
 
-def _views_in(tree: Any) -> Iterator[ObsSettings]:
-    if isinstance(tree, ObsSettings):
+def _views_in(tree: Any) -> Iterator[View]:
+    if isinstance(tree, View):
         yield tree
     elif isinstance(tree, tuple | list):
         for item in tree:

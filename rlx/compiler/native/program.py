@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from rlx.compiler.native.draws import FILLS
-from rlx.compiler.native.plan import ObsSettings, Operator, Plan
+from rlx.compiler.native.plan import Operator, Plan, View
 from rlx.compiler.tracing import Trace
 from rlx.utils.threads import thread_limit
 
@@ -57,7 +57,7 @@ class Program:
         operator = attrgetter(stage.name)(torch.ops)
 
         def operands() -> Any:
-            return pytree.tree_map_only(ObsSettings, self._tensor, (stage.args, stage.kwargs))
+            return pytree.tree_map_only(View, self._tensor, (stage.args, stage.kwargs))
 
         takes_argument = any(view.buffer < len(self._arguments) for view in stage.views)
         fixed = None if takes_argument else operands()
@@ -72,7 +72,7 @@ class Program:
 
         return run
 
-    def _tensor(self, view: ObsSettings) -> Tensor:
+    def _tensor(self, view: View) -> Tensor:
         if view.buffer < len(self._arguments):
             base = self._arguments[view.buffer]
         else:

@@ -4,7 +4,7 @@ import re
 from itertools import groupby
 from pathlib import Path
 
-from rlx.compiler.native.plan import Kernel, ObsSettings, OfflineData, Operator, Plan, place_buffers
+from rlx.compiler.native.plan import Kernel, Operator, Plan, Recording, View, place_buffers
 from rlx.compiler.native.toolchain import PREFIX
 
 _START = f"""{PREFIX}#include <string>
@@ -36,13 +36,13 @@ _COST_OF_A_PRODUCT = 12_000
 _LEAST_COST_OF_A_FILE = 30_000
 
 
-def write(recording: OfflineData, folder: Path, most_files: int) -> tuple[list[Path], Plan]:
+def write(recording: Recording, folder: Path, most_files: int) -> tuple[list[Path], Plan]:
     """Source files that can be compiled side by side, and the plan that calls their library."""
     places, arena_size = place_buffers(recording)
     kernels = {call.source: call for call in recording.calls if isinstance(call, Kernel)}
     names = {source: f"part{index}" for index, source in enumerate(kernels)}
 
-    def address(view: ObsSettings) -> str:
+    def address(view: View) -> str:
         base = min(view.buffer, recording.inputs)
         return f"{{buffers[{base}] + {places.get(view.buffer, 0) + view.offset}}}"
 
