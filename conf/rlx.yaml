@@ -26,6 +26,7 @@ jobs: 1 # Runs at a time, in a sweep.
 env:
   id: ???
   num_envs: 1
+  backend: auto # Or native or envpool, which step all envs in one call.
   kwargs: {}
   wrappers: []
   build_targets: true # Of mappings with _target_ among the arguments.

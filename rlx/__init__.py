@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     import gymnasium
 
     from rlx.demos.recorder import Recorder
+    from rlx.envs.tensor_env import TensorEnv
     from rlx.jobs.plan import Run
     from rlx.jobs.trained_policy import TrainedPolicy
 
 __all__ = [
     "RlxError",
     "RunError",
+    "TensorEnv",
     "UsageError",
     "__version__",
     "evaluate",
@@ -34,6 +36,14 @@ __all__ = [
     "report",
     "train",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "TensorEnv":
+        raise AttributeError(f"module 'rlx' has no attribute '{name}'")
+    from rlx.envs.tensor_env import TensorEnv
+
+    return TensorEnv
 
 
 def train(

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rlx.buffers import hindsight
 from rlx.buffers.batch_builder import BatchBuilder, as_batch
+from rlx.buffers.device_replay import DeviceBatchBuilder
 from rlx.buffers.memory import placement
 from rlx.buffers.selectors import Priorities, uniform
 from rlx.buffers.sequences import SequenceSampler
@@ -83,8 +84,18 @@ class Replay:
         if config.other_rewards in ("auto", "keep"):
             extra[hindsight.OTHER_REWARD] = np.zeros(spec.num_envs, np.float32)
         on_host = (*extra, *(hindsight.HOST_FIELDS if goals else ()))
+        needs_host = sequences or goals or spec.images or context.offline_data
+        is_plain = not needs_host and config.alpha is None and home == self._device
+        self.takes_tensors = context.offers_tensors and is_plain
         self.storage = ReplayStorage(
-            spec, length, home, on_host, carry_size, extra, context.has_breaks
+            spec,
+            length,
+            home,
+            on_host,
+            carry_size,
+            extra,
+            context.has_breaks,
+            not self.takes_tensors,
         )
         self._rng = np.random.default_rng(derive_seed(context.seed, Stream.REPLAY))
 
@@ -96,7 +107,11 @@ class Replay:
                 )
             return BatchBuilder(storage, relabeller, config.n_step, data_spec, context)
 
-        self._own = builder(self.storage)
+        self._own = (
+            DeviceBatchBuilder(self.storage, config.n_step, data_spec.gamma, context)
+            if self.takes_tensors
+            else builder(self.storage)
+        )
         self._demos = builder(context.offline_data.storage) if context.offline_data else None
         self._demo_count = len(self._demos.storage.transitions()) if self._demos else 0
         if self._demos and self._demos.hindsight:

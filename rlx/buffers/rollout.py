@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rlx.buffers.memory import require_memory
@@ -15,7 +14,7 @@ from rlx.core.protocols import BufferContext
 from rlx.core.schedule import Schedule
 from rlx.core.spec import NEXT_CARRY, Columns
 from rlx.utils.settings import Settings
-from rlx.utils.transfers import all_to_device
+from rlx.utils.transfers import all_to_device, tensor_copy
 
 
 class TransientBuffer:
@@ -23,7 +22,7 @@ class TransientBuffer:
 
     Config = Settings
     storage = None
-    needs_errors = False
+    needs_errors = takes_tensors = False
 
     def __init__(self, config: Settings, data_spec: DataSpec, context: BufferContext) -> None:
         self.schedules: dict[str, Schedule] = {}
@@ -56,7 +55,7 @@ class RolloutBuffer(TransientBuffer):
         require_memory(data_spec.chunk_steps * size, "algo.rollout_steps")
         self._device, self._keeps_bonus = context.device, context.keeps_bonus_apart
         self._spec, self._reward_model = context.spec, context.reward_model
-        length = data_spec.chunk_steps
+        self.takes_tensors, length = context.offers_tensors, data_spec.chunk_steps
         self._latest = (
             ReplayStorage(self._spec, length, self._device)
             if context.is_sampled_by_addons
@@ -67,9 +66,7 @@ class RolloutBuffer(TransientBuffer):
         if self._latest:
             self._latest.seek(0)
             self._latest.append(chunk)
-        fields = all_to_device(
-            {k: torch.tensor(array, device="cpu") for k, array in chunk.items()}, self._device
-        )
+        fields = all_to_device({k: tensor_copy(array) for k, array in chunk.items()}, self._device)
         if self._reward_model:
             fields["reward"] = self._reward_model(as_transitions(fields))
         self._waiting.append(as_rollout(fields if self._keeps_bonus else with_bonus(fields)))

@@ -44,6 +44,10 @@ class CircularRows:
         rows = self.span()
         return range(rows.start * self.num_envs, rows.stop * self.num_envs)
 
+    def column(self, name: str) -> Tensor:
+        """A field of every cell."""
+        return self._cells[name]
+
     def numbers_in(self, cells: Array) -> Array:
         first = self.transitions().start
         return first + (cells - first) % self.cells
@@ -63,7 +67,7 @@ class CircularRows:
                 if name in self._arrays:
                     self._arrays[name][slot : slot + fitting] = rows  # A tenth of torch's overhead.
                 else:
-                    uploads[name] = torch.from_numpy(rows)
+                    uploads[name] = torch.as_tensor(rows)
             if uploads:
                 for name, tensor in all_to_device(uploads, self._device).items():
                     self._slots[name][slot : slot + fitting] = tensor

@@ -31,7 +31,7 @@ class Segments:
 
     Config = SegmentsConfig
     serves = (("envs", "segments"),)
-    needs_errors = False
+    needs_errors = takes_tensors = False
 
     def __init__(self, config: SegmentsConfig, data_spec: DataSpec, context: BufferContext) -> None:
         spec, envs = context.spec, context.spec.num_envs
@@ -41,7 +41,9 @@ class Segments:
         length = min(config.capacity // envs, context.clock.budget // envs + data_spec.chunk_steps)
         carries = {NEXT_CARRY: np.zeros((envs, context.next_carry_size), np.float32)}
         home = placement(length * (row_bytes(spec) + carries[NEXT_CARRY].nbytes), context.device)
-        self.storage = ReplayStorage(spec, length, home, extra=carries)
+        self.storage = ReplayStorage(
+            spec, length, home, extra=carries, has_breaks=context.has_breaks
+        )
         self.schedules: dict[str, Schedule] = {}
         self._names = [*spec.columns(0), NEXT_CARRY]
         self._data_spec = data_spec

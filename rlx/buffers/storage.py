@@ -12,7 +12,7 @@ from rlx.buffers.rows import CircularRows, SparseColumn
 from rlx.buffers.tensor_cache import NO_CACHE, TensorCache
 from rlx.core.spec import Array, Columns, EnvSpec
 
-# These decide what is sampled, which is work for the host, so they never move to a device.
+# These decide what is sampled, which is work for the host, so they usually stay there.
 HOST_FIELDS = ("reward", "terminated", "truncated", "first")
 # For sequences: the steps since the episode began, and whether the agent's state there is kept.
 _SEQUENCE_FIELDS = {"age": np.int64, "has_carry": np.bool_}
@@ -39,11 +39,13 @@ class ReplayStorage(CircularRows):
         carry_size: int = 0,
         extra: Columns | None = None,
         has_breaks: bool = False,
+        samples_on_host: bool = True,
     ) -> None:
         added = _SEQUENCE_FIELDS if carry_size else {}
         blank = _without_images(spec) | (extra or {})
         blank |= {name: np.zeros(spec.num_envs, dtype) for name, dtype in added.items()}
-        super().__init__(blank, length, device, (*HOST_FIELDS, *on_host, *added))
+        on_host = (*HOST_FIELDS, *on_host, *added) if samples_on_host else ()
+        super().__init__(blank, length, device, on_host)
         self.row_bytes = row_bytes(spec)
         self.carries = SparseColumn((carry_size,), torch.float32, device)
         self._has_carries, self._has_gap = carry_size > 0, False
@@ -68,11 +70,12 @@ class ReplayStorage(CircularRows):
     def mark_gap(self) -> None:
         if held := self.transitions():
             self._has_gap = True
-            self.host["truncated"][np.array(held[-self.num_envs :]) % self.cells] = True
+            newest = held[-self.num_envs] % self.cells
+            self.column("truncated")[newest : newest + self.num_envs] = True
 
     def load(self, packed: Columns) -> None:
         if self._has_gap:
-            self._has_gap, first = False, packed["first"].copy()
+            self._has_gap, first = False, packed["first"] | False  # A copy.
             for frames in self._frames.values():
                 packed = packed | frames.starting_anew(packed)
             first[0] = True

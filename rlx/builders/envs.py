@@ -1,24 +1,48 @@
 """Builds the training envs from the `env` section, and decides where evaluation plays."""
 
+from typing import TypeGuard
+
+import torch
+
 from rlx.core.run_config import RunConfig
+from rlx.envs.batched.group import BatchedEnvs
+from rlx.envs.batched.make import make_simulator, may_be_batched
 from rlx.envs.evaluation import evaluation_env
 from rlx.envs.group import EnvGroup
 from rlx.envs.instances import InstanceConflict, find_conflict
-from rlx.envs.vec_env import VecEnv
+from rlx.envs.make import creating
+from rlx.envs.vec_env import TensorVecEnv, VecEnv
 from rlx.utils.errors import UsageError, say
 
 _FREE_IN_TRAINING_ENV = {"reset_options", "success"}  # The keys of `eval.env` that need no new env.
 
 
-def build_envs(config: RunConfig, ray_actor: int | None = None) -> VecEnv:
-    """The envs of the run's own process, or those of the Ray actor with this index."""
+def build_envs(config: RunConfig, device: torch.device, ray_actor: int | None = None) -> VecEnv:
+    """The envs of the run's own process, or those of the Ray actor with this index.
+
+    `device` is the agent's. A tensor env runs there too.
+    """
     env, first_index = config.env, 0
     if ray_actor is not None:
         first_index = ray_actor * env.num_envs
     elif config.ray.actors:  # One env stays here, for its spaces and its goal functions.
         env = env.model_copy(update={"num_envs": 1})
         first_index = config.total_envs + 1  # Evaluation has the number before.
-    return EnvGroup(env, config.seed, config.log.info, first_index, is_quiet=ray_actor is not None)
+    arguments = config.seed, config.log.info, first_index, ray_actor is not None
+    if may_be_batched(env):
+        device = torch.device("cpu") if device.type == "mps" else device  # MPS has no float64.
+        with creating(env, config.seed, first_index) as added:
+            simulator = make_simulator(env, env.num_envs, added, device)
+        if simulator:
+            return BatchedEnvs(simulator, *arguments)
+    return EnvGroup(env, *arguments)
+
+
+def shares_device(envs: VecEnv, device: torch.device) -> TypeGuard[TensorVecEnv]:
+    """Whether the envs can hand an agent on `device` their own tensors."""
+    if not isinstance(envs, BatchedEnvs) or envs.has_reset_steps:
+        return False
+    return envs.device == torch.empty(0, device=device).device  # `cuda` has no index yet.
 
 
 def check_instances(config: RunConfig) -> bool:
@@ -28,7 +52,7 @@ def check_instances(config: RunConfig) -> bool:
     """
     env, choice = config.env, config.eval.in_training_env
     has_copies = env.num_envs > max(1, env.workers)
-    if conflict := find_conflict(env, env, 1) if has_copies else None:
+    if conflict := find_conflict(env, env, 1, as_copies=True) if has_copies else None:
         problem = (
             f"{env.id} cannot have several copies in one process: {conflict}. Set env.num_envs=1, "
             f"or give each copy a process with env.workers={env.num_envs}. If each needs its own "
@@ -44,7 +68,7 @@ def check_instances(config: RunConfig) -> bool:
         _require_shareable(config, "eval.in_training_env is true")
     if choice is True or env.workers or not needs_second:
         return choice is True
-    if config.eval.env or not has_copies:
+    if config.eval.env or not has_copies or may_be_batched(env):
         conflict = find_conflict(env, evaluation_env(env, config.eval), config.total_envs)
     if not conflict:
         return False

@@ -55,7 +55,7 @@ class RunEvaluator:
                 )
 
     def would_cut_episode(self) -> bool:
-        return self._shares_env and not self._envs.first[0]
+        return self._shares_env and self._envs.would_wait_for_episode()
 
     def evaluate(self, interrupted: Callable[[], bool], video: Path) -> MetricsRow | None:
         agent = self._agent

@@ -53,7 +53,7 @@ class RayActor:
         adopt(definitions)
         config, self._version = RunConfig.parse(values), None
         with isolated_rngs():
-            self._envs = envs = build_envs(config, ray_actor=index)
+            self._envs = envs = build_envs(config, _CPU, ray_actor=index)
             self._agent = agent = build_agent(config, envs.spec, _CPU)
             agent.rank.fill_(index / max(1, config.ray.actors - 1))
             RandomStreams(_CPU).seed(derive_seed(config.seed, Stream.ACTOR, index))

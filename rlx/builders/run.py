@@ -12,7 +12,7 @@ from rlx.builders.addons import build_addons
 from rlx.builders.agents import build_agent, build_restarted_agent, data_spec_of
 from rlx.builders.buffers import buffer_context, build_buffer
 from rlx.builders.callbacks import build_callbacks
-from rlx.builders.envs import build_envs, check_instances
+from rlx.builders.envs import build_envs, check_instances, shares_device
 from rlx.builders.evaluator import RunEvaluator
 from rlx.builders.ray_actor import worker_arguments
 from rlx.builders.sizes import check_batch, limiting_weights
@@ -22,6 +22,7 @@ from rlx.collect.local import LocalCollector
 from rlx.collect.offline import OfflineCollector
 from rlx.collect.population import LocalPopulationRunner, PopulationCollector, PopulationRunner
 from rlx.collect.remote import RemoteCollector, RemotePopulationRunner
+from rlx.collect.tensors import TensorCollector
 from rlx.core.agent import Agent, PopulationAgent
 from rlx.core.batch import obs_from
 from rlx.core.data_spec import DataSpec
@@ -38,7 +39,7 @@ from rlx.trainer.phases import PhaseContext
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import UsageError, say
 from rlx.utils.randomness import Stream, derive_seed
-from rlx.utils.transfers import all_to_device
+from rlx.utils.transfers import all_to_device, tensor_copy
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def build(
     data_spec = data_spec_of(config)
     is_buffered = check_sources(config, data_spec)
     shares_env = check_instances(config)
-    envs = cleanup.enter_context(closing(build_envs(config)))
+    envs = cleanup.enter_context(closing(build_envs(config, device)))
     lender = envs.lend_first if shares_env else None
     keys = largest_sizes(config.model_dump())
     with limiting_weights(keys):
@@ -73,9 +74,9 @@ def build(
     with limiting_weights(keys):
         addons = build_addons(config, agent, data_spec, clock, demos)
     buffered = offline_data if is_buffered else None
-    context = buffer_context(config, agent, addons.values(), clock, envs.goals, buffered)
+    context = buffer_context(config, agent, addons.values(), clock, envs, buffered)
     buffer = build_buffer(config, agent, data_spec, context)
-    collector = _build_collector(config, envs, agent, data_spec, cleanup)
+    collector = _build_collector(config, envs, agent, data_spec, buffer.takes_tensors, cleanup)
     if data_spec.pretrain_steps:  # The pretrained policy acts during the warm-up.
         collector.random_until = 0
     normalizes = models.normalizes_obs(config.model)
@@ -100,7 +101,12 @@ def build(
 
 
 def _build_collector(
-    config: RunConfig, envs: VecEnv, agent: Agent, data_spec: DataSpec, cleanup: ExitStack
+    config: RunConfig,
+    envs: VecEnv,
+    agent: Agent,
+    data_spec: DataSpec,
+    takes_tensors: bool,
+    cleanup: ExitStack,
 ) -> Collector:
     if not data_spec.steps_envs:
         return OfflineCollector(envs)
@@ -115,6 +121,17 @@ def _build_collector(
             else LocalPopulationRunner(envs, agent)
         )
         return PopulationCollector(runner, agent, data_spec, config.seed, config.env.seed_scheme)
+    if (
+        not pool
+        and shares_device(envs, agent.device)
+        and (envs.traced or envs.device.type != "cpu")
+    ):
+        if envs.device.type != "cpu" and not takes_tensors:
+            say(
+                "Each chunk of steps is copied to the host. Only rollouts and uniform replay of "
+                "vectors, with no add-on or demonstrations, stay on the device."
+            )
+        return TensorCollector(envs, agent, data_spec, takes_tensors)
     if not pool:
         return LocalCollector(envs, agent, data_spec, derive_seed(config.seed, Stream.WARMUP))
     if not config.ray.lockstep:
@@ -128,7 +145,7 @@ def _normalizer_of(agent: Agent) -> Callable[[Columns], None]:
     features, names = agent.policy.features, [leaf.name for leaf in agent.spec.obs if leaf.is_real]
 
     def observe(chunk: Columns) -> None:
-        columns = {name: torch.tensor(chunk[name], device="cpu") for name in names}
+        columns = {name: tensor_copy(chunk[name]) for name in names}
         features.update_moments(obs_from(all_to_device(columns, agent.device)))
 
     return observe

@@ -1,4 +1,4 @@
-"""The agent's actions for one env, outside training."""
+"""The agent's actions outside training."""
 
 import torch
 
@@ -17,16 +17,19 @@ class AgentEvalPolicy:
         self._agent = agent
         self._carry = agent.initial_carry(1)
 
-    def reset(self, seed: int | None = None) -> None:
+    def reset(self, seed: int | None = None, count: int = 1) -> None:
         if seed is not None:
             RandomStreams(self._agent.device).seed(seed)
-        self._carry = self._agent.initial_carry(1)
+        self._carry = self._agent.initial_carry(count)
+
+    def act(self, obs: Columns, deterministic: bool) -> Array:
+        return self.act_batch({name: array[None] for name, array in obs.items()}, deterministic)[0]
 
     @torch.no_grad()
-    def act(self, obs: Columns, deterministic: bool) -> Array:
-        """The policy's best action, or else one drawn as in training."""
-        agent = self._agent
-        batch = obs_from({k: torch.tensor(v[None], device=agent.device) for k, v in obs.items()})
+    def act_batch(self, obs: Columns, deterministic: bool) -> Array:
+        """The policy's best actions, or else ones drawn as in training."""
+        agent, count = self._agent, len(next(iter(obs.values())))
+        batch = obs_from({name: torch.tensor(x, device=agent.device) for name, x in obs.items()})
         policy = agent.policy
         remembers = isinstance(policy, StatefulPolicy) and policy.state_size
         if deterministic and remembers and self._carry is not None:
@@ -37,4 +40,4 @@ class AgentEvalPolicy:
             action = agent.policy(batch)
         else:
             action, self._carry = agent.act_in_evaluation(batch, self._carry)
-        return checked_actions(action, (1, agent.spec.action.size))[0]
+        return checked_actions(action, (count, agent.spec.action.size))

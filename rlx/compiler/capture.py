@@ -13,10 +13,17 @@ Backend = Callable[[Trace], Flat]
 
 
 def capture(
-    function: Flat, example: list[Tensor], backend: Callable[[Trace], Flat | None], name: str
+    function: Flat,
+    example: list[Tensor],
+    backend: Callable[[Trace], Flat | None],
+    name: str,
+    device: torch.device,
 ) -> Flat | None:
-    """`function` as `backend` runs it, checked against one eager call. All state is restored."""
-    streams = RandomStreams(example[0].device if example else torch.get_default_device())
+    """`function` as `backend` runs it, checked against one eager call. All state is restored.
+
+    `device` is where it draws random numbers, if it has no arguments to show that.
+    """
+    streams = RandomStreams(example[0].device if example else device)
 
     def fresh() -> list[Tensor]:
         # Copies, or the tracer would take two arguments that are one tensor today for one input.

@@ -4,7 +4,7 @@ import builtins
 import logging
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from operator import is_
 from typing import Any
@@ -77,38 +77,50 @@ def no_output() -> Iterator[None]:
 
 
 class ReadAttributes:
-    """The attributes of its owner that a step has read. Its compiled code holds their values."""
+    """The attributes of its owners that a step has read. Its compiled code holds their values."""
 
-    def __init__(self, owner: object) -> None:
-        self._owner, self._live = owner, vars(owner)
-        self._frozen: dict[str, Any] = {}
+    def __init__(self, owners: Sequence[object]) -> None:
+        self._owners = owners
+        # For each: the `__dict__` of its owner, its name there, and its value.
+        self._places: list[dict[str, Any]] = []
+        self._names: list[str] = []
+        self._values: list[Any] = []
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        kind, thread = type(self._owner), threading.current_thread()
-        get: Any = kind.__getattribute__
-
-        def noting(instance: object, name: str) -> Any:
-            value = get(instance, name)
-            is_ours = instance is self._owner and threading.current_thread() is thread
-            if is_ours and name == "updates":
-                raise ValueError("it reads self.updates; use a schedule, or after_update")
-            if is_ours and name in self._live:
-                self._frozen.setdefault(name, value)
-            return value
-
-        with replaced(kind, "__getattribute__", noting):
+        with ExitStack() as patches:
+            for owner in self._owners:
+                noting = self._noting_reads(owner)
+                patches.enter_context(replaced(type(owner), "__getattribute__", noting))
             yield
 
     def first_changed(self) -> str | None:
-        frozen, live = self._frozen, self._live
-        if all(map(is_, map(live.get, frozen), frozen.values())):
+        if all(map(is_, map(dict.get, self._places, self._names), self._values)):
             return None
-        for name, value in frozen.items():
-            if not _is_equal(value, live.get(name)):
+        for index, (live, name) in enumerate(zip(self._places, self._names, strict=True)):
+            if not _is_equal(self._values[index], live.get(name)):
                 return name
-            frozen[name] = live[name]  # An equal copy, as loading a state makes.
+            self._values[index] = live[name]  # An equal copy, as loading a state makes.
         return None
+
+    def _noting_reads(self, owner: object) -> Callable[[object, str], Any]:
+        get: Any = type(owner).__getattribute__
+        thread, live = threading.current_thread(), vars(owner)
+
+        def noting(instance: object, name: str) -> Any:
+            value = get(instance, name)
+            if instance is not owner or threading.current_thread() is not thread:
+                return value
+            if name == "updates":
+                raise ValueError("it reads self.updates; use a schedule, or after_update")
+            known = zip(self._places, self._names, strict=True)
+            if name in live and not any(place is live and own == name for place, own in known):
+                self._places.append(live)
+                self._names.append(name)
+                self._values.append(value)
+            return value
+
+        return noting
 
 
 class _Stream:

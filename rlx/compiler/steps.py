@@ -3,8 +3,8 @@
 import inspect
 import time
 import traceback
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, ClassVar, TypeVar, cast
 
 import torch
@@ -16,6 +16,7 @@ from rlx.compiler.tracing import Flat, Trace
 from rlx.utils.errors import RunError, say
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+_CPU = torch.device("cpu")
 
 
 def step(method: Method) -> Method:
@@ -32,7 +33,10 @@ def step(method: Method) -> Method:
 class Compiler:
     """Swaps an object's steps for captured ones, and remembers any that stayed eager."""
 
-    def __init__(self, backend: Backend, eager: Iterable[str] = ()) -> None:
+    def __init__(
+        self, backend: Backend, eager: Iterable[str] = (), device: torch.device = _CPU
+    ) -> None:
+        self._device = device
         self.backend: Backend | None = backend
         self.eager = set(eager)
         self.uses_torch_kernels = bool(self.eager)  # Whether any step does, compiled or not.
@@ -54,9 +58,10 @@ class Compiler:
         """The one that is being compiled now."""
         return self._time[1]
 
-    def attach(self, owner: object) -> None:
+    def attach(self, owner: object, others: Sequence[object] = ()) -> None:
+        """`others` are further objects whose attributes the steps of `owner` read."""
         for name, _ in inspect.getmembers(type(owner), lambda m: getattr(m, "is_step", False)):
-            self._steps.append(_CapturedStep(owner, name, self))
+            self._steps.append(_CapturedStep([owner, *others], name, self))
             setattr(owner, name, self._steps[-1])
 
     def postpone(self, is_early: Callable[[], bool], prepare: Callable[[Trace], None]) -> None:
@@ -70,7 +75,7 @@ class Compiler:
     def prepare(self, name: str, function: Flat, example: list[Tensor]) -> None:
         if self._prepare and name not in self.eager:
             with self._timing(name), suppress(Exception):  # `compile` reports the error.
-                capture(function, example, self._prepare, name)
+                capture(function, example, self._prepare, name, self._device)
 
     def compile(self, name: str, function: Flat, example: list[Tensor]) -> Flat | None:
         """`function` as the backend runs it, or nothing if the step is to stay eager."""
@@ -78,7 +83,7 @@ class Compiler:
             return None
         try:
             with self._timing(name):
-                run = capture(function, example, self.backend, name)
+                run = capture(function, example, self.backend, name, self._device)
         except RunError:
             raise
         except Exception as error:  # Private torch APIs can fail in any way, and eager still works.
@@ -132,19 +137,28 @@ def for_acting(method: Method) -> Method:
     return torch.no_grad()(method)
 
 
+def repeat(method: Callable[[], None], count: int) -> None:
+    """Call a step that has no arguments `count` times. Compiled for the CPU, that is one call."""
+    if isinstance(method, _CapturedStep):
+        method.repeat(count)
+    else:
+        for _ in range(count):
+            method()
+
+
 class _Version:
     """A step as captured for one layout of its arguments."""
 
     def __init__(self, run: Flat, result_layout: Any) -> None:
-        self._run, self._layout = run, result_layout
+        self.run, self._layout = run, result_layout
         self._shared: list[Tensor] | None = None
         self._shared_tree: Any = None
 
     def __call__(self, tensors: list[Tensor]) -> Any:
-        return _unflatten(self._layout, map(Tensor.clone, self._run(tensors)))
+        return _unflatten(self._layout, map(Tensor.clone, self.run(tensors)))
 
     def call_without_copy(self, tensors: list[Tensor]) -> Any:
-        if (results := self._run(tensors)) is not self._shared:
+        if (results := self.run(tensors)) is not self._shared:
             self._shared, self._shared_tree = results, _unflatten(self._layout, iter(results))
         return self._shared_tree
 
@@ -153,12 +167,12 @@ class _CapturedStep:
     is_step = True
     capturing: ClassVar[bool] = False  # A step that another one calls is part of its graph.
 
-    def __init__(self, owner: object, name: str, compiler: Compiler) -> None:
-        self._owner, self._name, self._compiler = owner, name, compiler
-        self._method = getattr(owner, name)
+    def __init__(self, owners: list[object], name: str, compiler: Compiler) -> None:
+        self._owners, self._name, self._compiler = owners, name, compiler
+        self._method = getattr(owners[0], name)
         self._versions: dict[Hashable, _Version | None] = {}
         self._prepared: set[Hashable] = set()
-        self._reads = ReadAttributes(owner)
+        self._reads = ReadAttributes(owners)
         # Acting and replay pass the same objects each time, which need no flattening again.
         self._known: dict[tuple[int, ...], tuple[_Version, list[Tensor]]] = {}
         self._first_arguments: list[Any] = []  # Of each version. Holding them reserves their ids.
@@ -174,10 +188,18 @@ class _CapturedStep:
     def call_for_acting(self, *args: Any) -> Any:
         # Compiled code records no gradients, and switching them off takes a few microseconds.
         self.drop_if_stale()
-        if known := self._known.get(tuple(map(id, args))):
+        if not _CapturedStep.capturing and (known := self._known.get(tuple(map(id, args)))):
             return known[0].call_without_copy(known[1])
         with torch.no_grad():
             return self.call_without_copy(*args)
+
+    def repeat(self, count: int) -> None:
+        version, _ = self._find((), {})
+        if version and (repeated := getattr(version.run, "repeat", None)):
+            return repeated(count)
+        for _ in range(count):
+            version.run([]) if version else self._method()
+        return None
 
     def drop_if_stale(self) -> None:
         if name := self._reads.first_changed():
@@ -186,7 +208,7 @@ class _CapturedStep:
             self._compiler.keep_eager(self._name, reason)
 
     def forget(self) -> None:
-        self._reads = ReadAttributes(self._owner)
+        self._reads = ReadAttributes(self._owners)
         for held in (self._versions, self._known, self._first_arguments):
             held.clear()
 
@@ -201,7 +223,7 @@ class _CapturedStep:
         if self._compiler.is_early():
             if layout not in self._prepared:
                 self._prepared.add(layout)
-                self._capture(layout, tensors, self._compiler.prepare, ReadAttributes(self._owner))
+                self._capture(layout, tensors, self._compiler.prepare, ReadAttributes(self._owners))
             return None, []
         if self._name in self._compiler.eager:
             return None, []
@@ -228,7 +250,9 @@ class _CapturedStep:
             nonlocal result_layout
             source, results = iter(tensors), list[Tensor]()
             args, kwargs = _unflatten(layout[0], source), _unflatten(layout[1], source)
-            with no_rebinding(self._owner), no_output(), reads.recording():
+            with ExitStack() as guards:
+                for guard in (*map(no_rebinding, self._owners), no_output(), reads.recording()):
+                    guards.enter_context(guard)
                 result_layout = _flatten(self._method(*args, **kwargs), results)
             return [result.detach() for result in results]
 

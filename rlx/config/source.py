@@ -19,7 +19,7 @@ SHIPPED = Path(str(files("rlx.conf")))
 
 def tuned_settings(preset: str, algo: str, env: str) -> dict[str, Any]:
     """What `preset` changes for this algorithm on this env, whatever its version or letter case."""
-    name = re.sub(r"^ale_py:|-v\d+$", "", env.lower())
+    name = re.sub(r"^ale_py:|^tensor(?=cartpole$|pendulum$)|-v\d+$", "", env.lower())
     settings: dict[str, Any] = {}
     for entry in _tuned_entries(algo):
         if entry["preset"] == preset and any(fnmatchcase(name, e.lower()) for e in entry["envs"]):

@@ -37,6 +37,10 @@ class Clock:
     def read(self, schedule: Schedule) -> float:
         return schedule.at(self.step - self.origin, self.budget - self.origin)
 
+    def read_whole_run(self, schedule: Schedule) -> float:
+        """For an env's schedule, which goes on when the agent restarts."""
+        return schedule.at(self.step, self.budget)
+
 
 class Savable(Protocol):
     def state_dict(self) -> dict[str, Any]: ...
@@ -57,12 +61,15 @@ class Assessment(Protocol):
 
 
 class EvalPolicy(Protocol):
-    """Chooses the actions of one env, outside training."""
+    """Chooses actions outside training."""
 
-    def reset(self, seed: int | None = None) -> None:
-        """Begin an episode. `seed` reseeds the random streams that actions are sampled from."""
+    def reset(self, seed: int | None = None, count: int = 1) -> None:
+        """Begin `count` episodes. `seed` reseeds the streams that actions are sampled from."""
 
-    def act(self, obs: Columns, deterministic: bool) -> Array: ...
+    def act(self, obs: Columns, deterministic: bool) -> Array:
+        """For one env."""
+
+    def act_batch(self, obs: Columns, deterministic: bool) -> Array: ...
 
 
 class EnvControl(Protocol):
@@ -154,6 +161,7 @@ class BufferContext:
     reward_model: "Callable[[Transitions], torch.Tensor] | None" = None
     is_sampled_by_addons: bool = False  # Whether add-ons will call `sampler`.
     reuses_batches: bool = False  # Whether the next batch may overwrite this one's tensors.
+    offers_tensors: bool = False  # Whether chunks can come as tensors that are on `device`.
     shift: int = 0  # The most pixels by which a sampled image is shifted.
 
 
@@ -161,6 +169,7 @@ class Buffer(Savable, Protocol):
     """Takes chunks, and makes the batches that the agent learns from."""
 
     needs_errors: bool  # Whether `update_priorities` must be given errors.
+    takes_tensors: bool  # Whether its chunks are to be the tensors that its context offers.
     schedules: dict[str, Schedule]  # Its own, which are logged with the agent's.
 
     @property

@@ -72,6 +72,9 @@ class EnvConfig(Settings):
     """A Gymnasium id, or `module:Name`. `env=NAME` sets it."""
     num_envs: Count
     """Copies of the env. With Ray actors, each actor has this many."""
+    backend: Annotated[Literal["auto", "native", "envpool"], AnyCase]
+    """What steps a registered env: `auto` is single copies, `native` its vector env, or `envpool`.
+    """
     kwargs: dict[str, Any]
     """Arguments of the env's constructor, as in `env.kwargs.g=3.7`."""
     wrappers: Annotated[tuple[Constructor, ...], BeforeValidator(_as_list)]

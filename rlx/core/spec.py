@@ -21,6 +21,8 @@ MASK = "obs/@mask"  # Whether each option of each choice is allowed.
 LAST_STEP = "obs/@last_step"  # The action before, as `ActionSpec.encode` gives it, and its reward.
 SKILL = "obs/@skill"  # A category, drawn for each episode.
 
+# A further field, from a `VecEnv` that `has_reset_steps`: false where an env only reset itself.
+IS_TRANSITION = "is_transition"
 NEXT_CARRY = "note"  # The field of `Rollout.next_carry`, under its name in checkpoints.
 
 

@@ -6,8 +6,10 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
+from rlx.core.run_config import EnvConfig
 from rlx.core.spec import LAST_STEP, MASK, SKILL, Array, EnvSpec, ObsLeaf
 from rlx.envs.actions import ActionWriter
+from rlx.envs.atari import STACKED_FRAMES
 from rlx.envs.masks import MaskReader
 from rlx.envs.observations import ObservationReader
 from rlx.envs.spaces import describe, rebuild
@@ -23,6 +25,13 @@ class ObsSettings:
     has_mask: bool
     shows_last_step: bool
     skills: int = 0
+
+    @classmethod
+    def of(cls, config: EnvConfig, is_atari: bool, has_mask: bool) -> Self:
+        frames = config.frame_stack
+        if frames == "auto":
+            frames = STACKED_FRAMES if is_atari else 3 if config.pixels else 1
+        return cls(frames, config.images, has_mask, config.observe_last_step, config.skills)
 
 
 class SpaceAdapter:
@@ -56,6 +65,14 @@ class SpaceAdapter:
                 last[:-1], last[-1] = spec.encode(action), reward
             arrays.append(last)
         return [*arrays, np.array(skill, np.int64)] if self.obs_settings.skills else arrays
+
+    def image_notices(self) -> list[str]:
+        frames = self.obs_settings.frames
+        stack = f", {frames} frames at a time" * (frames > 1)
+        return [
+            f"The {name} is read as {image}{stack}. env.images changes that."
+            for name, image in self.reader.images_by_label.items()
+        ]
 
     def check_skill(self, skill: Any) -> None:
         count = self.obs_settings.skills

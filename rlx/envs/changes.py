@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from rlx.core.schedule import Schedule
 from rlx.core.state import snapshot
@@ -18,13 +19,24 @@ Command = tuple[str, str, Sequence[Any], Mapping[str, Any]]
 _ABSENT = object()
 
 
-def find_attribute(env: Env, name: str, key: str) -> tuple[Any, str]:
+def saved_command(command: Command) -> Command:
+    """A copy that a checkpoint can hold."""
+    try:
+        return snapshot(command)
+    except UsageError:
+        raise UsageError(
+            f"Checkpoints must hold what a callback gives to the env's {command[1]}. Give it "
+            "numbers, strings and arrays, alone or in lists, tuples and dicts."
+        ) from None
+
+
+def find_attribute(env: Any, name: str, key: str) -> tuple[Any, str]:
     """The object that has the attribute, and its name there. `name` may have dots.
 
     It belongs to the outermost layer that has it. A wrapper that only forwards it does not count.
     """
     first, *rest = name.split(".")
-    all_layers = list(layers(env))
+    all_layers = env.batched_layers if _is_batched(env) else list(layers(env))
     having = (x for x in all_layers if inspect.getattr_static(x, first, _ABSENT) is not _ABSENT)
     owner: Any = next(having, all_layers[-1])
     for part, following in zip([first, *rest], [*rest, None], strict=True):
@@ -38,14 +50,24 @@ def find_attribute(env: Env, name: str, key: str) -> tuple[Any, str]:
     return owner, part
 
 
-def set_attribute(env: Env, name: str, value: Any, key: str) -> None:
+def set_attribute(env: Any, name: str, value: Any, key: str) -> None:
     owner, own_name = find_attribute(env, name, key)
     if inspect.isroutine(getattr(owner, own_name)):
         raise UsageError(f"{key}: '{name}' is a method. Name an attribute, or a property.")
+    if _is_batched(env) and isinstance(tensor := getattr(owner, own_name), torch.Tensor):
+        # In place, since compiled code reads this very tensor. A number needs no upload.
+        tensor.fill_(value) if isinstance(value, int | float) else tensor.copy_(
+            torch.as_tensor(value)
+        )
+        return
     try:
         setattr(owner, own_name, value)
     except AttributeError as error:
         raise UsageError(f"{key}: '{name}' cannot be set: {error}.") from None
+
+
+def _is_batched(env: Any) -> bool:
+    return hasattr(type(env), "batched_layers")
 
 
 class ScheduledAttributes:

@@ -10,9 +10,12 @@ from typing import Any
 
 from rlx.core.protocols import EvalPolicy
 from rlx.core.run_config import EnvConfig, EvalConfig
+from rlx.core.spec import Array, Columns
 from rlx.envs import rendering
 from rlx.envs.adapter import SpaceAdapter
 from rlx.envs.arguments import prepared
+from rlx.envs.batched.scoring import BatchScorer
+from rlx.envs.batched.single import FirstEnv
 from rlx.envs.episodes import EpisodeRunner
 from rlx.envs.info import InfoReader
 from rlx.envs.make import DEFAULT_CAP, has_time_limit, make_env
@@ -28,6 +31,7 @@ from rlx.utils.randomness import Stream, derive_seed
 _FIXED_BY_TRAINING = {"num_envs", "workers", "resume", "clip_reward", "seed_scheme"}
 _FIXED_BY_TRAINING |= {"frame_stack", "images", "action_mask", "observe_last_step"}
 _FIXED_BY_TRAINING |= {"skills", "pixels"}
+_MOST_AT_ONCE = 256  # Episodes, in a batched env.
 
 Lender = Callable[[], AbstractContextManager[Env]]  # Gives the training env for a while.
 
@@ -105,11 +109,14 @@ class Evaluation:
         if in_window and self._env.pixels:
             raise UsageError("With env.pixels, the env draws for the policy. Use video=true.")
         mode, has_succeeded = "human" if in_window else None, False
+        batch = 1 if in_window else min(self._config.episodes, _MOST_AT_ONCE)
         with (
             rendering.explaining_render_errors(),
-            self._runner(request.seed, request.streams[0], mode) as runner,
+            self._runner(request.seed, request.streams[0], mode, batch=batch) as runner,
         ):
             initial, request = runner.persistent.read(), self._applicable(request, runner)
+            if isinstance(runner.env, FirstEnv) and not in_window:
+                scores, skills = self._score_batches(runner, request, skills), []
             for skill in skills:
                 runner.persistent.load(initial)
                 for episode in range(self._config.episodes):
@@ -146,6 +153,31 @@ class Evaluation:
                     if runner.length >= steps:
                         return
                 steps -= runner.length
+
+    def _score_batches(
+        self, runner: EpisodeRunner, request: EvalRequest, skills: Sequence[int | None]
+    ) -> Scores:
+        assert isinstance(runner.env, FirstEnv)
+        runner.persistent.load(request.env_state)
+        numbers, policy, simulator = (
+            range(self._config.episodes),
+            request.eval_policy,
+            runner.env.simulator,
+        )
+        seeds = [self._episode_seed(request.seed, request.streams[0], k) for k in numbers]
+        scorer = BatchScorer(simulator, self._trained, self._info, seeds)
+
+        def act(obs: Columns, new_round: int | None) -> Array:
+            if request.interrupted():
+                raise Interrupted
+            if new_round is not None:
+                seed = derive_seed(request.seed, request.streams[1], new_round)
+                policy.reset(seed, simulator.num_envs)
+            return policy.act_batch(obs, self._config.deterministic)
+
+        for skill in skills:
+            scorer.play(act, self._cap(runner), skill)
+        return scorer.scores()
 
     def _score_episode(
         self, runner: EpisodeRunner, request: EvalRequest, episode: int, scores: Scores
@@ -240,13 +272,14 @@ class Evaluation:
         stream: Stream,
         render_mode: str | None = None,
         wrap: Callable[[Env], Env] = lambda env: env,
+        batch: int = 1,
     ) -> Iterator[EpisodeRunner]:
         config, name = self._env, f"the evaluation env ({self._env.id})"
         seed = seed if config.seed_scheme > 1 else self._seed
         with (
             self._lender()
             if self._lender
-            else closing(make_env(config, seed, self._index, stream, render_mode))
+            else closing(make_env(config, seed, self._index, stream, render_mode, batch))
         ) as env:
             options = prepared(config.reset_options, "env.reset_options", config.build_targets)
             runner = EpisodeRunner(

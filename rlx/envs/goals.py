@@ -17,7 +17,7 @@ _PROBED_PAIRS = 32
 class GoalRules:
     """Implements `Goals`, for an env that follows Gymnasium-Robotics' GoalEnv convention."""
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, reward_limit: float) -> None:
         space = env.observation_space
         parts = space.spaces if isinstance(space, spaces.Dict) else {}
         achieved, desired = parts.get("achieved_goal"), parts.get("desired_goal")
@@ -38,11 +38,12 @@ class GoalRules:
         if achieved.shape != desired.shape or not same_encoding:
             raise UsageError(f"buffer=her needs goals of one kind, not {achieved} and {desired}.")
         self.decides_termination = env.has_wrapper_attr("compute_terminated")
-        self._env = env
+        self._env, self._reward_limit = env, reward_limit
         self._takes_batches: dict[str, bool] = {}
 
     def reward(self, achieved: Array, desired: Array) -> Array:
-        return self._apply("compute_reward", achieved, desired).astype(np.float32)
+        reward = self._apply("compute_reward", achieved, desired).astype(np.float32)
+        return reward.clip(-self._reward_limit, self._reward_limit)
 
     def terminated(self, achieved: Array, desired: Array) -> Array:
         return self._apply("compute_terminated", achieved, desired).astype(bool)

@@ -12,9 +12,8 @@ from rlx.core.episode_stats import EpisodeStats
 from rlx.core.protocols import Clock
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array, Columns
-from rlx.core.state import snapshot
 from rlx.envs.adapter import SpaceAdapter
-from rlx.envs.changes import Command
+from rlx.envs.changes import Command, saved_command
 from rlx.envs.containers import EnvContainer, InProcessEnvs
 from rlx.envs.info import InfoReader
 from rlx.envs.replay import Restored
@@ -27,6 +26,8 @@ from rlx.utils.errors import UsageError, say
 
 class EnvGroup:
     """Implements `VecEnv` with single Gymnasium envs. It resumes by replaying their episodes."""
+
+    has_reset_steps = False
 
     def __init__(
         self,
@@ -120,13 +121,7 @@ class EnvGroup:
             raise UsageError(f"envs.set_attr: env.schedules sets '{name}' already.")
         if kind == "call" and not (args or kwargs or self._container.first("is_method", name)):
             return self._container.each("attribute", [name] * count)
-        try:
-            self._commands.append(snapshot(command))
-        except UsageError:
-            raise UsageError(
-                f"Checkpoints must hold what a callback gives to the env's {name}. Give it "
-                "numbers, strings and arrays, alone or in lists, tuples and dicts."
-            ) from None
+        self._commands.append(saved_command(command))
         return self._container.each("command", [command] * count)
 
     def reward_limit(self) -> float:
@@ -173,6 +168,9 @@ class EnvGroup:
     def has_mask_outside_info(self) -> bool:
         return bool(self._container.first("has_mask_outside_info"))
 
+    def would_wait_for_episode(self) -> bool:
+        return not self.first[0]
+
     @contextmanager
     def lend_first(self) -> Iterator[Env]:
         assert isinstance(self._container, InProcessEnvs)
@@ -193,14 +191,10 @@ class EnvGroup:
     def _scheduled_now(self) -> tuple[float, ...]:
         clock = self.clock
         assert clock is not None
-        return tuple(own.at(clock.step, clock.budget) for own in self._schedules.values())
+        return tuple(map(clock.read_whole_run, self._schedules.values()))
 
     def _announce(self) -> None:
-        obs_settings = self.adapter.obs_settings
-        stack = f", {obs_settings.frames} frames at a time" * (obs_settings.frames > 1)
-        for name, image in self.adapter.reader.images_by_label.items():
-            say(f"The {name} is read as {image}{stack}. env.images changes that.")
-        for notice in self._container.first("notices"):
+        for notice in [*self.adapter.image_notices(), *self._container.first("notices")]:
             say(notice)
 
     def _count_episode(self, outcome: Outcome) -> None:

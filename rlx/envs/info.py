@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,21 +22,36 @@ class InfoReader:
         """One step's values as `info/<key>`; at an episode's end, also as `final_info/<key>`."""
         flat, values = _flat(info), {}
         for name, value in flat.items():
-            if value is None or not (keys := _keys_for(name, self.keys)):
+            if value is None or not (keys := keys_for(name, self.keys)):
                 continue
             self._unseen.difference_update(keys)
-            if (number := _number(value)) is None:
+            if (number := number_in(value)) is None:
                 self._refuse_or_skip(name, value)
             elif math.isfinite(number):
                 values[f"info/{name}"] = number
                 if is_last:
                     values[f"final_info/{name}"] = number
-        while is_last and self._unseen:
-            key = self._unseen.pop()
-            known = [*flat, *(name.rpartition(".")[0] for name in flat if "." in name)]
-            hint = nearest(key, known) or f" It has {', '.join(flat) or 'no keys'}."
-            say(f"log.info: '{key}' was not in the info of the first episode.{hint}")
+        if is_last:
+            self._tell_unseen(flat)
         return values
+
+    def check_names(
+        self, names: Collection[str], not_numbers: Mapping[str, Any], has_episode: bool
+    ) -> None:
+        """The checks of `read`, for a batched env. `names` are all that its info has held."""
+        for name, value in not_numbers.items():
+            if keys_for(name, self.keys):
+                self._refuse_or_skip(name, value)
+        self._unseen.difference_update(key for name in names for key in keys_for(name, self.keys))
+        if has_episode:
+            self._tell_unseen(names)
+
+    def _tell_unseen(self, names: Collection[str]) -> None:
+        while self._unseen:
+            key = self._unseen.pop()
+            known = [*names, *(name.rpartition(".")[0] for name in names if "." in name)]
+            hint = nearest(key, known) or f" It has {', '.join(names) or 'no keys'}."
+            say(f"log.info: '{key}' was not in the info of the first episode.{hint}")
 
     def _refuse_or_skip(self, name: str, value: Any) -> None:
         if isinstance(value, Mapping):  # An empty one.
@@ -59,26 +74,26 @@ class InfoSums:
 
     def add(self, info: Any) -> None:
         for name, value in _flat(info).items():
-            number = _number(value) if _keys_for(name, self._keys) else None
+            number = number_in(value) if keys_for(name, self._keys) else None
             if number is not None and math.isfinite(number):
                 self.sums[f"info_sum/{name}"] = self.sums.get(f"info_sum/{name}", 0.0) + number
 
 
 def picked(info: Any, keys: Sequence[str]) -> dict[str, Any]:
     """What `InfoReader` needs of `info`: the values of `keys`, and the names of the others."""
-    return {k: copy.copy(v) if _keys_for(k, keys) else None for k, v in _flat(info).items()}
+    return {k: copy.copy(v) if keys_for(k, keys) else None for k, v in _flat(info).items()}
 
 
 def _flat(info: Any) -> dict[str, Any]:
     return dotted(info) if isinstance(info, Mapping) else {}
 
 
-def _keys_for(name: str, keys: Sequence[str]) -> list[str]:
+def keys_for(name: str, keys: Sequence[str]) -> list[str]:
     """Those that name this value, or a dict that holds it."""
     return [key for key in keys if key in (name, _WHOLE_INFO) or name.startswith(f"{key}.")]
 
 
-def _number(value: Any) -> float | None:
+def number_in(value: Any) -> float | None:
     if isinstance(value, float | int):
         return float(value)
     try:

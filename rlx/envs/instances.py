@@ -3,6 +3,7 @@
 Some envs hold a device, and some drive one simulator through module-level calls.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -11,6 +12,8 @@ import numpy as np
 from rlx.core.run_config import EnvConfig
 from rlx.envs.adapter import ObsSettings
 from rlx.envs.arguments import prepared
+from rlx.envs.batched.make import may_be_batched
+from rlx.envs.batched.single import FirstEnv
 from rlx.envs.episodes import EpisodeRunner
 from rlx.envs.make import make_env
 from rlx.envs.masks import INFO_KEY, MaskReader
@@ -30,19 +33,30 @@ class InstanceConflict(UsageError):
 
 
 def is_known_env(config: EnvConfig) -> bool:
+    if config.backend == "envpool":
+        return True
     modules = [module_of(config.id), *targets_in(config.model_dump())]
     return all(is_known_module(module.partition(":")[0]) for module in modules)
 
 
-def find_conflict(first: EnvConfig, second: EnvConfig, second_index: int) -> str | None:
-    """Why copy 0 of `first` cannot work beside `second`. None if it can, or if that is unclear."""
+def find_conflict(
+    first: EnvConfig, second: EnvConfig, second_index: int, as_copies: bool = False
+) -> str | None:
+    """Why copy 0 of `first` cannot work beside `second`. None if it can, or if that is unclear.
+
+    `as_copies` asks about several training envs, which a batched env does not need.
+    """
     if is_known_env(first):
         return None
-    return in_disposable_process(lambda: _test(first, second, second_index), _SECONDS)
+    if may_be_batched(first) and "isaaclab" in sys.modules:  # It is too slow to start for a test.
+        return None if as_copies else "a process holds one simulation of Isaac Lab"
+    return in_disposable_process(lambda: _test(first, second, second_index, as_copies), _SECONDS)
 
 
-def _test(first: EnvConfig, second: EnvConfig, second_index: int) -> str | None:
+def _test(first: EnvConfig, second: EnvConfig, second_index: int, as_copies: bool) -> str | None:
     with _open(first, 0) as ours:
+        if as_copies and isinstance(ours.env, FirstEnv):
+            return None
         # An env that cannot be replayed, such as a robot, must not be moved for a test.
         steps = _STEPS if first.resume == "replay" else 0
         initial, failures = ours.persistent.read(), list[Exception]()
@@ -84,7 +98,9 @@ def _use(config: EnvConfig, index: int, steps: int) -> None:
 def _open(config: EnvConfig, index: int) -> Iterator[EpisodeRunner]:
     options = prepared(config.reset_options, "env.reset_options", config.build_targets)
     settings = ObsSettings(1, config.images, has_mask=False, shows_last_step=False)
-    runner = EpisodeRunner(make_env(config, 0, index), settings, config.id, options)
+    runner = EpisodeRunner(
+        make_env(config, 0, index, batch=min(config.num_envs, 2)), settings, config.id, options
+    )
     try:
         yield runner
     finally:

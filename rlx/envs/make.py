@@ -2,8 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import cache, partial
 from types import FunctionType
 from typing import Any
@@ -14,6 +14,8 @@ from gymnasium import wrappers
 from rlx.core.run_config import EnvConfig
 from rlx.envs import atari
 from rlx.envs.arguments import call, prepared
+from rlx.envs.batched.make import is_batched, make_simulator, may_be_batched
+from rlx.envs.batched.single import FirstEnv
 from rlx.envs.fixes import with_known_fixes
 from rlx.envs.masks import with_mask_in_info
 from rlx.envs.names import resolve
@@ -36,23 +38,21 @@ def make_env(
     index: int = 0,
     episodes: Stream = Stream.TRAIN_EPISODE,
     render_mode: str | None = None,
+    batch: int = 1,
 ) -> Env:
     """Copy number `index` of a run's env. `episodes` is the seed stream that it will play.
 
-    The global random streams are seeded meanwhile, in case its constructor draws from them.
+    Of a batched env, this is the `FirstEnv` of `batch` envs.
     """
-    # Evaluation's index follows from the number of training envs, and its scores must not.
-    own = (episodes, index) if episodes is Stream.TRAIN_EPISODE else (episodes,)
-    scheme = config.seed_scheme
-    creation = derive_seed(seed, Stream.ENV_CREATION, *(own if scheme > 1 else ()), scheme=scheme)
-    added = {config.index_kwarg: index} if config.index_kwarg else {}
-    with isolated_rngs(creation):
-        try:
-            env = _make_unwrapped(config, added, "rgb_array" if config.pixels else render_mode)
-        except UsageError as error:
-            if f"takes no '{config.index_kwarg}'" in str(error):
-                raise UsageError(f"{error} That name is from env.index_kwarg.") from None
-            raise
+    if render_mode and config.backend == "native":  # The single env is sure to render.
+        config = config.model_copy(update={"backend": "auto"})
+    shown = {"render_mode": render_mode} if render_mode else {}
+    if may_be_batched(config):
+        with creating(config, seed, index, episodes) as added:
+            if simulator := make_simulator(config, batch, added | shown):
+                return FirstEnv(simulator)
+    with creating(config, seed, index, episodes) as added:
+        env = _make_unwrapped(config, added, "rgb_array" if config.pixels else render_mode)
         if config.action_repeat > 1:
             env = Repeat(env, config.action_repeat)
         if config.pixels:
@@ -71,7 +71,27 @@ def make_env(
     return env if config.action_mask is False else with_mask_in_info(env, config.mask_from)
 
 
+@contextmanager
+def creating(
+    config: EnvConfig, seed: int, index: int, episodes: Stream = Stream.TRAIN_EPISODE
+) -> Iterator[dict[str, Any]]:
+    """Seeds the global streams, which a constructor may draw from. Gives its added arguments."""
+    # Evaluation's index follows from the number of training envs, and its scores must not.
+    own = (episodes, index) if episodes is Stream.TRAIN_EPISODE else (episodes,)
+    scheme = config.seed_scheme
+    creation = derive_seed(seed, Stream.ENV_CREATION, *(own if scheme > 1 else ()), scheme=scheme)
+    with isolated_rngs(creation):
+        try:
+            yield {config.index_kwarg: index} if config.index_kwarg else {}
+        except UsageError as error:
+            if f"takes no '{config.index_kwarg}'" in str(error):
+                raise UsageError(f"{error} That name is from env.index_kwarg.") from None
+            raise
+
+
 def has_time_limit(env: Env) -> bool:
+    if isinstance(first := env.unwrapped, FirstEnv):
+        return first.simulator.has_time_limit
     return any(isinstance(layer, wrappers.TimeLimit) for layer in layers(env))
 
 
@@ -138,8 +158,11 @@ def _make_registered(env_id: str, config: EnvConfig) -> Env:
 
 
 def _check(env: Any, env_id: str) -> None:
-    if isinstance(env, gym.vector.VectorEnv):
-        raise UsageError(f"{env_id} is a vector env. Name a single env, and set env.num_envs.")
+    if is_batched(env):
+        raise UsageError(
+            f"{env_id} is a batched env, and rlx could not tell it its size. Give it a parameter "
+            "num_envs, and set env.num_envs, not env.kwargs.num_envs."
+        )
     if not isinstance(env, gym.Env):
         raise _not_gymnasium(env_id, type(env))
     for space in ("observation_space", "action_space"):

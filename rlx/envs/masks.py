@@ -12,7 +12,7 @@ from rlx.envs.spaces import Env, layers, leaves
 from rlx.utils.errors import UsageError
 
 INFO_KEY = "action_mask"
-_METHOD = "action_masks"
+METHOD = "action_masks"
 SOURCES = {"info": "info['action_mask']", "method": "action_masks()"}
 SOURCES |= {"observation": "obs['action_mask']"}
 
@@ -23,7 +23,7 @@ class MaskToInfo(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, source: str, prefers_info: bool) -> None:
         super().__init__(env)
         self.source, self._prefers_info = source, prefers_info
-        self._method = env.get_wrapper_attr(_METHOD) if source == "method" else None
+        self._method = env.get_wrapper_attr(METHOD) if source == "method" else None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
@@ -48,6 +48,10 @@ class MaskToInfo(gym.Wrapper[Any, Any, Any, Any]):
         return {**info, INFO_KEY: self._method() if self._method else obs[INFO_KEY]}
 
 
+def notice_of(source: str) -> str:
+    return f"Actions are masked by {SOURCES[source]}. env.action_mask=false ignores it."
+
+
 def other_source(env: Env) -> str | None:
     """Where, apart from `info`, this env has a mask that fits its actions."""
     return next((source for source in ("method", "observation") if _offers(env, source)), None)
@@ -55,7 +59,7 @@ def other_source(env: Env) -> str | None:
 
 def similar_attribute(env: Env) -> str | None:
     """One that looks like a mask, and that rlx does not use."""
-    names = (_METHOD, "action_mask", "get_action_mask", "valid_action_mask")
+    names = (METHOD, "action_mask", "get_action_mask", "valid_action_mask")
     return next((name for name in names if any(name in dir(x) for x in layers(env))), None)
 
 
@@ -74,7 +78,7 @@ def with_mask_in_info(env: Env, mask_from: str) -> Env:
 def _offers(env: Env, source: str) -> bool:
     space = env.observation_space
     if source == "method":
-        has_method = env.has_wrapper_attr(_METHOD) and callable(env.get_wrapper_attr(_METHOD))
+        has_method = env.has_wrapper_attr(METHOD) and callable(env.get_wrapper_attr(METHOD))
         return has_method and bool(ActionWriter(env.action_space).spec.choices)
     if not (isinstance(space, gym.spaces.Dict) and INFO_KEY in space.spaces):
         return False

@@ -1,5 +1,7 @@
 """Finds the env that a name refers to."""
 
+import importlib
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +10,7 @@ from gymnasium.envs.registration import parse_env_id
 
 from rlx.envs import packages
 from rlx.utils.errors import UsageError, nearest
-from rlx.utils.imports import import_module, refuse_if_from_main
+from rlx.utils.imports import import_module, refuse_if_from_main, require_extra
 
 
 def resolve(name: str) -> tuple[str, Callable[..., Any] | None]:
@@ -34,6 +36,25 @@ def resolve(name: str) -> tuple[str, Callable[..., Any] | None]:
         "`rlx list envs` shows them. Games are named as in ALE/Pong-v5 and MinAtar/Breakout-v1. "
         "For your own env, or another package's, write env=module:Name."
     )
+
+
+def exact_id(name: str, backend: str) -> str:
+    """The name that means the same env after an upgrade."""
+    if backend != "envpool":
+        return resolve(name)[0]
+    own = envpool_name(name)
+    return f"ALE/{own}" if name.lower().startswith("ale/") else own
+
+
+def envpool_name(name: str) -> str:
+    """The exact id among envpool's, which has no `ALE/` before a game."""
+    require_extra("envpool", "env.backend=envpool", "envpool")
+    known: list[str] = importlib.import_module("envpool").list_all_envs()
+    stems = {own: re.sub(r"-v\d+$", "", own) for own in known}
+    wanted = name.lower().removeprefix("ale/")
+    if matches := [own for own in known if wanted in (own.lower(), stems[own].lower())]:
+        return max(matches, key=lambda own: (len(own), own))
+    raise UsageError(f"envpool has no env '{name}'.{nearest(name, [*known, *stems.values()])}")
 
 
 def creator_of(name: str) -> Any:

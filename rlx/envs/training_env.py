@@ -1,6 +1,7 @@
 """One training env: it resets itself, and keeps what a resumed run needs to rebuild it."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array
 from rlx.core.state import snapshot
-from rlx.envs import atari, masks
+from rlx.envs import masks
 from rlx.envs.adapter import ObsSettings
 from rlx.envs.arguments import prepared
 from rlx.envs.attributes import attribute_checksums
@@ -46,13 +47,7 @@ class TrainingEnv:
         env, name = make_env(config, seed, index), f"env {index} ({config.id})"
         is_atari = is_preprocessed_atari(env)
         self._clips = is_atari if config.clip_reward == "auto" else config.clip_reward
-        frames = config.frame_stack
-        if frames == "auto":
-            frames = atari.STACKED_FRAMES if is_atari else 3 if config.pixels else 1
-        has_mask = config.action_mask is True
-        settings = ObsSettings(
-            frames, config.images, has_mask, config.observe_last_step, config.skills
-        )
+        settings = ObsSettings.of(config, is_atari, has_mask=config.action_mask is True)
         options = prepared(config.reset_options, "env.reset_options", config.build_targets)
         self._commands = Commands(env, seed, index)
         self._scheduled: ScheduledAttributes | None = None
@@ -87,9 +82,7 @@ class TrainingEnv:
         runner, notices = self._runner, []
         if self._config.action_mask == "auto" and runner.adapter.obs_settings.has_mask:
             source = runner.env.source if isinstance(runner.env, masks.MaskToInfo) else "info"
-            notices.append(
-                f"Actions are masked by {masks.SOURCES[source]}. env.action_mask=false ignores it."
-            )
+            notices.append(masks.notice_of(source))
         elif runner.refuses_masks and (ignored := masks.other_source(runner.env)):
             notices.append(f"With env.mask_from=info, {masks.SOURCES[ignored]} masks nothing.")
         elif runner.refuses_masks and any(x.key == masks.INFO_KEY for x in runner.adapter.leaves):
@@ -144,8 +137,7 @@ class TrainingEnv:
 
     def ask_goal_rules(self, name: str, *arguments: Array) -> Any:
         member = getattr(self._goal_rules, name)
-        answer = member(*arguments) if callable(member) else member
-        return answer.clip(-1, 1) if name == "reward" and self._clips else answer
+        return member(*arguments) if callable(member) else member
 
     def schedule(self, values: tuple[float, ...]) -> None:
         """The values of `env.schedules`, from the next step or reset on."""
@@ -190,7 +182,7 @@ class TrainingEnv:
 
     @cached_property
     def _goal_rules(self) -> GoalRules:
-        return GoalRules(self._runner.env)
+        return GoalRules(self._runner.env, self.clip_reward(math.inf))
 
     def _outcome(self) -> Outcome:
         runner = self._runner

@@ -11,7 +11,7 @@ from rlx.config import overrides
 from rlx.config.compose import Job
 from rlx.config.files import write_config
 from rlx.core.run_config import RunConfig
-from rlx.envs.names import resolve
+from rlx.envs.names import exact_id
 from rlx.jobs import records, user_code
 from rlx.jobs.changes import check_changes, stays_finished
 from rlx.jobs.plan import Caller, Plan, Run
@@ -79,7 +79,8 @@ def resume(path: Path, changes: Sequence[str], caller: Caller) -> Run:
 def pinned(values: Mapping[str, Any]) -> dict[str, Any]:
     """The config with the env's exact id, so that it means the same after an upgrade; and with
     the teacher's algorithm as an empty `algo.student`, so that the run loads without it."""
-    changes: dict[str, Any] = {"env": {"id": resolve(str(values["env"]["id"]))[0]}}
+    env_id = exact_id(str(values["env"]["id"]), str(values["env"]["backend"]).lower())
+    changes: dict[str, Any] = {"env": {"id": env_id}}
     if values["algo"].get("student", "") is None and values["teacher"] is not None:
         teacher = find_checkpoint(Path(str(values["teacher"]))).state()["config"]["algo"]
         changes["algo"] = {"student": teacher.get("student") or teacher}

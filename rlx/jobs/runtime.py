@@ -90,7 +90,7 @@ def choose_compiler(
         say(f"Running eagerly, which is slower: {reason}.")
         return None
     backend = CudaGraphs() if device.type == "cuda" else backends.cpp
-    return Compiler(backend, previous.runtime.get("eager_steps", ()) if kept else ())
+    return Compiler(backend, previous.runtime.get("eager_steps", ()) if kept else (), device)
 
 
 def attach_compiler(
@@ -99,6 +99,8 @@ def attach_compiler(
     """Until the first update, steps run eagerly, so that all of them compile side by side."""
     for part in learner.agent_and_addons:
         compiler.attach(part)
+    if traced := getattr(learner.collector, "traced", None):
+        compiler.attach(learner.collector, traced)
     if compiler.backend and (prepare := backends.PREPARE.get(compiler.backend)):
         last = (
             data_spec.warmup + data_spec.chunk_steps * config.total_envs

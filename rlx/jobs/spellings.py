@@ -38,7 +38,7 @@ def check_spellings(env: Mapping[str, Any], typed: Sequence[str]) -> None:
 
 def _takes_text(env_id: str, key: str) -> bool | None:
     """Whether the constructor's parameter for `key` is a string. None if it does not tell."""
-    with suppress(KeyError, ValueError, TypeError):
+    with suppress(KeyError, ValueError, TypeError, UsageError):  # It may be an id of envpool's.
         creator = creator_of(env_id)
         creator = load_env_creator(creator) if isinstance(creator, str) else creator
         name = key.removeprefix("eval.").removeprefix("env.kwargs.")

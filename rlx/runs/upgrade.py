@@ -34,6 +34,7 @@ ADDED_KEYS = [
     AddedKey("model.critic_hidden", None),
     AddedKey("model.actor_obs", None),
     AddedKey("model.critic_obs", None),
+    AddedKey("env.backend", "auto"),
 ]
 
 # The `@step` methods of rlx 0.1 that have other names now.

@@ -278,7 +278,7 @@ class Trainer:
         if logs:
             row |= self.learner.report() | self._stopwatch.lap(clock.step)
             for name, schedule in self._config.env.parsed_schedules().items():
-                row[f"rate/env.{name}"] = schedule.at(clock.step, clock.budget)
+                row[f"rate/env.{name}"] = clock.read_whole_run(schedule)
             self._log.last = clock.step
         row |= self._stopwatch.totals()
         self._callbacks.notify(row, evaluates, logs)

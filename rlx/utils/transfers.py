@@ -1,6 +1,7 @@
 """Copies from the host to the run's device that the host does not wait for."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +18,11 @@ def all_to_device(tensors: Mapping[str, Tensor], device: torch.device) -> dict[s
     """`to_device` for each, in one copy."""
     on_host = {k: t for k, t in tensors.items() if _needs_upload(t, device)}
     return {**tensors, **(_upload(on_host, device) if on_host else {})}
+
+
+def tensor_copy(array: Any) -> Tensor:
+    """Of a NumPy array, on the host; or of a tensor, on its own device."""
+    return array.clone() if isinstance(array, Tensor) else torch.tensor(array, device="cpu")
 
 
 def _needs_upload(tensor: Tensor, device: torch.device) -> bool:

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 from rlx.compiler import backends
 from rlx.compiler.native.cache import cache_folder
-from rlx.compiler.native.plan import Kernel, ObsSettings, OfflineData, place_buffers
+from rlx.compiler.native.plan import Kernel, Recording, View, place_buffers
 from rlx.compiler.native.products import simplify
 from rlx.compiler.steps import Compiler, step, without_copy
 
@@ -148,12 +148,12 @@ def test_tracing_imports_no_compiler():
 @given(st.lists(st.sets(st.integers(1, 8), max_size=3), min_size=1), st.data())
 def test_buffers_in_use_together_never_overlap(calls, data):
     def views(buffers):
-        return [ObsSettings(buffer, 0, torch.uint8, (), ()) for buffer in buffers]
+        return [View(buffer, 0, torch.uint8, (), ()) for buffer in buffers]
 
     sizes = {buffer: data.draw(st.integers(1, 300)) for buffer in range(1, 9)}
     *calls, outputs = calls
     kernels = [Kernel("", views([0, *buffers])) for buffers in calls]
-    places, size = place_buffers(OfflineData(1, kernels, views(outputs), sizes, {8: None}))
+    places, size = place_buffers(Recording(1, kernels, views(outputs), sizes, {8: None}))
     times = [{8}, *calls, outputs | {8}]
     for now in range(len(times)):
         live = set().union(*times[: now + 1]) & set().union(*times[now:])

@@ -14,7 +14,9 @@ from tests.helpers import rows, train
 class VectorCartPole:
     """Gymnasium's vector env as a `VecEnv`. It begins new episodes when a run resumes."""
 
-    def __init__(self, config):
+    has_reset_steps = False
+
+    def __init__(self, config, device):
         count, self.seed = config.env.num_envs, config.seed
         self.envs = gym.make_vec(
             "CartPole-v1", count, "sync", {"autoreset_mode": "SameStep"}, max_episode_steps=17

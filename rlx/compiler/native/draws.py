@@ -6,26 +6,27 @@ import torch
 
 from rlx.compiler.native.plan import Kernel, Operator
 
-# Each operator's in-place form, which saves a copy.
-FILLS = {
-    "aten.randn.default": "normal_",
-    "aten.randn_like.default": "normal_",
-    "aten.rand.default": "uniform_",
-    "aten.rand_like.default": "uniform_",
-}
-_DISTRIBUTIONS = {
-    "normal_": "at::normal_distribution<double>(0, 1)",
-    "uniform_": "at::uniform_real_distribution<float>(0, 1)",
-}
-_ONE_BY_ONE_BELOW = 16  # From here on, torch draws normals by another method.
+_NORMAL = "aten.randn.default", "aten.randn_like.default"
+_UNIFORM = "aten.rand.default", "aten.rand_like.default"
+# Each operator's in-place form, which saves a copy. For dtypes other than float32.
+FILLS = dict.fromkeys(_NORMAL, "normal_") | dict.fromkeys(_UNIFORM, "uniform_")
+_ONE_BY_ONE_BELOW = 16  # From here on, torch may draw by another method.
 
 
 def as_kernel(call: Operator) -> Kernel | None:
-    """The call as one of draw.h, if it draws only a few numbers, as acting does."""
-    if call.name not in FILLS or (out := call.results[0]) is None:
+    """The call as one of draw.h, so that no Python runs for it."""
+    is_integers = call.name == "aten.randint.low_out"
+    out = call.kwargs["out"] if is_integers else call.results[0] if call.name in FILLS else None
+    if out is None or out.dtype is not (torch.int64 if is_integers else torch.float32):
         return None
-    count = math.prod(out.shape)
-    if out.dtype is not torch.float32 or count >= _ONE_BY_ONE_BELOW:
+    count, is_normal = math.prod(out.shape), call.name in _NORMAL
+    if out.strides != torch.empty(out.shape, device="meta").stride() and count >= _ONE_BY_ONE_BELOW:
         return None
-    body = f"rlx::draw(out, {count}, {_DISTRIBUTIONS[FILLS[call.name]]});"
-    return Kernel(f"void kernel(float* out) {{ {body} }}", [out])
+    if is_integers:
+        body = f"rlx::draw(out, {count}, {call.args[0]}LL, {call.args[1]}LL);"
+    elif count >= _ONE_BY_ONE_BELOW:
+        body = f"rlx::draw(out, {count}, aoti_torch_cpu_rand{'n' * is_normal});"
+    else:
+        kind = "normal_distribution<double>" if is_normal else "uniform_real_distribution<float>"
+        body = f"rlx::draw(out, {count}, at::{kind}(0, 1));"
+    return Kernel(f"void kernel({'int64_t' if is_integers else 'float'}* out) {{ {body} }}", [out])

@@ -46,11 +46,22 @@ class Program:
                 raise RuntimeError(failure.decode().splitlines()[0])
         return self._results
 
+    def repeat(self, count: int) -> None:
+        """Of a step with no arguments. If it is all C++, so is the loop."""
+        if len(self._stages) != 1 or not isinstance(name := self._plan.stages[0], str):
+            for _ in range(count):
+                self(self._arguments)
+        elif failure := self._function(name)(self._addresses, thread_limit, count):
+            raise RuntimeError(failure.decode().splitlines()[0])
+
+    def _function(self, name: str) -> Any:
+        function = getattr(self._library, name)
+        function.restype = ctypes.c_char_p
+        return function
+
     def _prepared(self, stage: str | Operator) -> Callable[[], Any]:
         if isinstance(stage, str):
-            function = self._library[stage]
-            function.restype = ctypes.c_char_p
-            return partial(function, self._addresses, thread_limit)
+            return partial(self._function(stage), self._addresses, thread_limit, 1)
         results = [None if view is None else self._tensor(view) for view in stage.results]
         if stage.name in FILLS:
             return getattr(results[0], FILLS[stage.name])

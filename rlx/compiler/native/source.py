@@ -21,9 +21,11 @@ _BEFORE_STAGES = """#ifdef _WIN32
 static thread_local std::string failure;
 """
 # `buffers` holds the address of each input, and then the arena's. It returns an error's message.
-_STAGE = """EXPORT const char* {name}(char* const* buffers, int thread_limit) {{
+_STAGE = """EXPORT const char* {name}(char* const* buffers, int thread_limit, int repeats) {{
   try {{
-    {calls}
+    for (int n = 0; n < repeats; ++n) {{
+      {calls}
+    }}
   }} catch (const std::exception& error) {{
     return (failure = error.what()).c_str();
   }}
@@ -58,7 +60,7 @@ def write(recording: Recording, folder: Path, most_files: int) -> tuple[list[Pat
                 calls.append(f"{names[call.source]}({arguments});")
         if calls:
             stages.append(name)
-            entry.append(_STAGE.format(name=name, calls="\n    ".join(calls)))
+            entry.append(_STAGE.format(name=name, calls="\n      ".join(calls)))
 
     files = []
     for index, share in enumerate(_divided(list(kernels), most_files, len("".join(entry)))):

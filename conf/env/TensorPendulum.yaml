@@ -1,0 +1,1 @@
+id: rlx.envs.classic:Pendulum

@@ -1,0 +1,1 @@
+"""Envs that step a whole batch in one call. Each family has a `Simulator`."""
