@@ -175,6 +175,17 @@ def registered(num_envs, name="CartPole-v1", mode="sync", max_episode_steps=None
     return gym.make_vec(name, num_envs, mode, max_episode_steps=max_episode_steps)
 
 
+def next_step_cartpole(num_envs):
+    """Behind a wrapper, rlx cannot reset its envs, and so must leave out their reset steps."""
+    return gym.vector.VectorWrapper(gym.make_vec("CartPole-v1", num_envs, "vector_entry_point"))
+
+
+def sb3_cartpole(num_envs):
+    from stable_baselines3.common.env_util import make_vec_env
+
+    return make_vec_env("CartPole-v1", num_envs)
+
+
 class Isaac(gym.Env):
     """As Isaac Lab: no `VectorEnv`, tensors that it reuses, and observations in groups."""
 

@@ -16,7 +16,7 @@ from rlx.agents.sac import SAC
 from rlx.compiler import backends
 from rlx.compiler.cuda_graphs import CudaGraphs
 from rlx.compiler.steps import Compiler, step, without_copy
-from rlx.jobs.runtime import torch_settings
+from rlx.jobs.runtime import attach_all, torch_settings
 from rlx.utils.transfers import all_to_device
 from tests.compiler.test_steps import OPTIONS, moving_rates, run
 from tests.helpers import (
@@ -78,12 +78,45 @@ def test_graphs_equal_eager_steps(algo):
 
 @pytest.mark.parametrize(
     ("settings", "least"),
-    [("algo=sac env=Pendulum steps=8000", -400), ("algo=ppo env=CartPole steps=60000", 400)],
+    [
+        ("algo=sac env=Pendulum steps=8000", -400),
+        ("algo=ppo env=CartPole steps=60000", 400),
+        ("algo=ppo_parallel env=TensorCartPole env.num_envs=4096 steps=4000000", 400),
+    ],
 )
 def test_a_compiled_run_learns(settings, least):
     options = f"{settings} {ON_DEVICE} compile=true wandb.mode=disabled hydra.run.dir=run"
     subprocess.run([*RLX, "train", *options.split()], check=True)
     assert (rows("run")[-1]["eval/return"] > least, record("run")["eager_steps"]) == (True, [])
+
+
+TENSOR_ENVS = [("ppo", "env=TensorCartPole"), ("sac", "env=TensorPendulum")]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(("algo", "env"), TENSOR_ENVS)
+def test_a_tensor_env_trains_and_resumes_exactly(algo, env, compiled):
+    check_resume(algo, compiled, env)
+
+
+@pytest.mark.parametrize(("algo", "env"), TENSOR_ENVS)
+def test_graphs_with_a_tensor_env_equal_eager_steps(algo, env):
+    check_graphs(algo, env)
+
+
+@only_cuda
+@pytest.mark.parametrize(("algo", "env"), TENSOR_ENVS)
+def test_an_iteration_on_a_tensor_env_never_waits_for_the_gpu(algo, env):
+    with built(small(algo, env), DEVICE) as parts:
+        attach_all(Compiler(backend(), device=torch.device(DEVICE)), parts.learner)
+        while parts.learner.clock.step < 60:
+            parts.learner.run_iteration()
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            parts.learner.run_iteration()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert parts.envs.obs_tensors["obs"].is_cuda
 
 
 def test_mujoco_trains_and_resumes_exactly():

@@ -28,6 +28,7 @@ CHECKS = [
     ("acer", "CartPole", 100_000, 300),
     ("option_critic", "CartPole", 100_000, 200),
 ]
+CARTPOLE_FACTORIES = "registered", "next_step_cartpole", "sb3_cartpole"
 
 
 def trained(algo, env, steps, options=""):
@@ -45,6 +46,24 @@ def final_return(*arguments, key="return"):
 @pytest.mark.parametrize(("algo", "env", "steps", "bar"), CHECKS)
 def test_it_learns_and_its_myopic_control_does_not(algo, env, steps, bar):
     assert final_return(algo, env, steps) > bar > final_return(algo, env, steps, "algo.gamma=0")
+
+
+@pytest.mark.parametrize(
+    ("env", "options"),
+    [
+        ("CartPole", "env.backend=native"),
+        ("CartPole", "env.backend=envpool"),
+        ("TensorCartPole", ""),
+        *(("CartPole", f"env.id=tests.batches:{name}") for name in CARTPOLE_FACTORIES),
+    ],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_ppo_solves_cartpole_on_each_backend(env, options, seed):
+    assert final_return("ppo", env, 100_000, f"{options} seed={seed}") > 475
+
+
+def test_sac_learns_the_tensor_pendulum():
+    assert final_return("sac", "TensorPendulum", 20_000) > -200
 
 
 def test_sac_learns_halfcheetah():

@@ -16,7 +16,8 @@ from rlx.utils.imports import locate
 from tests.helpers import ROOT
 
 EXPORTED = {
-    "rlx": "RlxError RunError UsageError __version__ evaluate load open_run record report train",
+    "rlx": "RlxError RunError TensorEnv UsageError __version__ evaluate load open_run record "
+    "report train",
     "rlx.agents": "Agent Batch EnvSpec Model Obs OffPolicyConfig OnPolicyConfig Rate Rollout step "
     "DQN DQNConfig PPO PPOConfig SAC SACConfig TD3 TD3Config",
     "rlx.nn": "MLP Critics Network Policy Target",

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
-from math import inf
+from math import ceil, inf
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +109,7 @@ class Evaluation:
         if in_window and self._env.pixels:
             raise UsageError("With env.pixels, the env draws for the policy. Use video=true.")
         mode, has_succeeded = "human" if in_window else None, False
-        batch = 1 if in_window else min(self._config.episodes, _MOST_AT_ONCE)
+        batch = 1 if in_window else self._batch_size()
         with (
             rendering.explaining_render_errors(),
             self._runner(request.seed, request.streams[0], mode, batch=batch) as runner,
@@ -153,6 +153,11 @@ class Evaluation:
                     if runner.length >= steps:
                         return
                 steps -= runner.length
+
+    def _batch_size(self) -> int:
+        """Of a batched env. No larger than in training, since it may not allow more."""
+        episodes = self._config.episodes
+        return ceil(episodes / ceil(episodes / min(self._env.num_envs, _MOST_AT_ONCE)))
 
     def _score_batches(
         self, runner: EpisodeRunner, request: EvalRequest, skills: Sequence[int | None]

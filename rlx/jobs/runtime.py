@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from rlx.builders.agents import not_compilable
+from rlx.collect.tensors import TensorCollector
 from rlx.compiler import backends
 from rlx.compiler.cuda_graphs import CudaGraphs
 from rlx.compiler.steps import Compiler
@@ -97,15 +98,19 @@ def attach_compiler(
     compiler: Compiler, learner: Learner, config: RunConfig, data_spec: DataSpec
 ) -> None:
     """Until the first update, steps run eagerly, so that all of them compile side by side."""
-    for part in learner.agent_and_addons:
-        compiler.attach(part)
-    if traced := getattr(learner.collector, "traced", None):
-        compiler.attach(learner.collector, traced)
+    attach_all(compiler, learner)
     if compiler.backend and (prepare := backends.PREPARE.get(compiler.backend)):
         last = (
             data_spec.warmup + data_spec.chunk_steps * config.total_envs
         )  # If no update is counted.
         compiler.postpone(lambda: not learner.agent.updates and learner.clock.step <= last, prepare)
+
+
+def attach_all(compiler: Compiler, learner: Learner) -> None:
+    for part in learner.agent_and_addons:
+        compiler.attach(part)
+    if isinstance(collector := learner.collector, TensorCollector) and collector.traced:
+        compiler.attach(collector, collector.traced)
 
 
 def check_machine(config: RunConfig) -> None:

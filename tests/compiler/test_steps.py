@@ -8,6 +8,7 @@ from rlx.compiler import backends
 from rlx.compiler.steps import Compiler, step
 from rlx.core.schedule import scheduled_keys
 from rlx.core.state import snapshot
+from rlx.jobs.runtime import attach_all
 from tests.helpers import (
     RECIPES,
     TIERED,
@@ -65,10 +66,9 @@ def moving_rates(algo):
 
 def run(arguments, backend=None, device="cpu"):
     with built(arguments, device) as parts:
-        compiler = Compiler(backend)
+        compiler = Compiler(backend, device=torch.device(device))
         if backend:
-            for part in parts.learner.agent_and_addons:
-                compiler.attach(part)
+            attach_all(compiler, parts.learner)
         result = train_to_budget(parts.learner)
     assert compiler.eager == set()
     return result

@@ -1,5 +1,6 @@
 """`env.backend=native` and `envpool`, held against Gymnasium's own single envs."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -41,18 +42,24 @@ def played(backend, options, count):
 
 @pytest.mark.parametrize("colours", ["grayscale", "rgb"])
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_atari_has_the_same_preprocessing_or_says_how_it_differs(backend, colours, capsys):
+def test_atari_has_the_same_preprocessing_or_says_how_it_differs(
+    backend, colours, capsys, monkeypatch
+):
     # All but never sticky, and so with no random start.
     options = f"env.kwargs.repeat_action_probability=1e-12 env.kwargs.obs_type={colours}"
+    if backend == "envpool":
+        usual = gym.wrappers.AtariPreprocessing
+        monkeypatch.setattr(
+            gym.wrappers, "AtariPreprocessing", lambda env, _, *a, **k: usual(env, 1, *a, **k)
+        )
     spaces, expected, _ = played("auto", options, 70)
     capsys.readouterr()
     own_spaces, actual, _ = played(backend, options, 70)
+    assert {"native": "last frame", "envpool": "one no-op"}[backend] in capsys.readouterr().err
     assert str(own_spaces) == str(spaces)
-    for name in ("first", "truncated", "terminated"):
-        assert np.array_equal(actual[name], expected[name])
-    gap = abs(actual["next_obs"].astype(int) - expected["next_obs"])
-    print(gap.max(), gap.mean(), actual["reward"].nonzero()[0], expected["reward"].nonzero()[0])
-    assert gap.max() == 0
+    assert expected["truncated"].sum() == 1
+    for name in ("obs", "reward", "first", "truncated", "terminated"):
+        assert np.array_equal(actual[name], expected[name]), name
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -81,7 +88,8 @@ def test_a_replay_resumes_exactly(algo, options, capsys):
 
 
 @pytest.mark.parametrize(
-    "options", [GAME, "env=Go1JoystickFlatTerrain-v1 model.actor_obs=[state] log.info=[reward_pose]"]
+    "options",
+    [GAME, "env=Go1JoystickFlatTerrain-v1 model.actor_obs=[state] log.info=[reward_pose]"],
 )
 def test_envpool_says_when_it_cannot_replay(options, capsys):
     train("ppo", options, "env.backend=envpool steps=40 eval.every=0")

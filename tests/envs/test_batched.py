@@ -5,7 +5,6 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 
 import rlx
 from rlx.collect import transition_queue
@@ -21,7 +20,9 @@ NOT_EXACT = "A resume of this run will not be exact"
 
 
 def on(family, *options):
-    return " ".join([f"env=tests.batches:{family} env.max_episode_steps=null env.num_envs=4", *options])
+    return " ".join(
+        [f"env=tests.batches:{family} env.max_episode_steps=null env.num_envs=4", *options]
+    )
 
 
 def collected(algo, options, chunks):
@@ -72,7 +73,7 @@ def test_a_rollout_has_only_steps_of_its_own_policy_when_resets_take_a_step():
 def test_an_env_that_gets_far_ahead_is_cut_as_by_a_time_limit(monkeypatch):
     monkeypatch.setattr(transition_queue, "_MOST_WAITING", 3)
     steps, _, _ = collected("dqn", on("Counting"), 200)
-    is_last, _, step = assert_true_transitions(steps)
+    is_last, _, _ = assert_true_transitions(steps)
     follows = (steps["obs"][1:] == steps["next_obs"][:-1]).all(-1)
     ends = (steps["terminated"] | steps["truncated"])[:-1]
     assert (ends & ~is_last[:-1]).any()
@@ -158,7 +159,9 @@ def test_a_replay_that_comes_out_differently_is_announced(capsys):
     train("dqn", on("sync"), stop_at=100)  # Its episodes depend on their number, not their seed.
     assert NOT_EXACT not in capsys.readouterr().err
     resume("run")
-    assert "the same seeds and actions gave other episodes" in " ".join(capsys.readouterr().err.split())
+    assert "the same seeds and actions gave other episodes" in " ".join(
+        capsys.readouterr().err.split()
+    )
 
 
 @pytest.mark.parametrize("env", ["Saved", "Tensors"])
@@ -175,7 +178,7 @@ def test_every_recipe_trains_resumes_and_evaluates(algo, env):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_evaluation_counts_the_first_episode_of_each_env(family):
-    run = train("dqn", on(family), "steps=40 eval.episodes=5 log.info=[counts.step]")
+    run = train("dqn", on(family), "steps=40 env.num_envs=5 eval.episodes=5 log.info=[counts.step]")
     scores = rlx.evaluate(run)
     assert scores["lengths"] == [batches.length(env, 0) for env in range(5)]
     for total, steps in zip(scores["returns"], scores["lengths"], strict=True):
@@ -196,7 +199,9 @@ def test_a_simulator_with_one_instance_evaluates_in_it_and_training_is_undisturb
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("env", [on("Tensors env.kwargs.masks=true"), "env=CartPole env.backend=native"])
+@pytest.mark.parametrize(
+    "env", [on("Tensors env.kwargs.masks=true"), "env=CartPole env.backend=native"]
+)
 def test_video_demonstrations_and_export_work(env, cli):
     run = train("dqn", env, "steps=60 eval.video=true")
     assert list(Path(run).glob("videos/*.mp4"))

@@ -29,7 +29,18 @@ PACED = "env.wrappers=[tests.toys:Slow]"
 LONG = f"{PACED} steps=1200 checkpoint.every=90 eval.every=200 log.every=20"
 slow = pytest.mark.slow
 compiled = [slow, pytest.mark.skipif(not has_cpp_compiler(), reason="needs a C++ compiler")]
+BATCHED = "env.wrappers=[] steps=6000 eval.every=1000"  # They are not paced.
+BACKENDS = [
+    ("dqn", "env.backend=native"),
+    ("dqn", "env=ALE/Breakout-v5 env.backend=native steps=900 model.vision.channels=[2,2,2]"),
+    ("sac", "env=Hopper env.backend=envpool"),
+    ("ppo", "env=tests.batches:registered"),
+    ("dqn", "env=tests.batches:Saved env.max_episode_steps=null"),
+    ("sac", "env=TensorPendulum"),
+]
 KILLED = [
+    *(pytest.param(algo, f"{BATCHED} {options}", marks=slow) for algo, options in BACKENDS),
+    pytest.param("ppo", f"{BATCHED} env=TensorCartPole compile=true steps=40000", marks=compiled),
     *(pytest.param(algo, "", marks=[] if algo == "sac" else slow) for algo in RECIPES),
     pytest.param(
         "sac",

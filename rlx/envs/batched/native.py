@@ -19,6 +19,8 @@ from rlx.envs.batched.vector import VectorSimulator
 from rlx.utils.errors import UsageError
 from rlx.utils.machine import granted_cpus
 
+_ALE_DIFFERS = "With this backend, an Atari episode's last frame is not the maximum of two."
+
 
 def make_native(spec: EnvSpec, config: EnvConfig, kwargs: dict[str, Any], num_envs: int) -> Any:
     creator: Any = spec.vector_entry_point
@@ -76,8 +78,7 @@ class ALESimulator(VectorSimulator):
         if self.is_atari:  # rlx stacks the frames, so that replay stores each once.
             frame = gym.spaces.Box(0, 255, env.single_observation_space.shape[1:], np.uint8)
             self.observation_space, self.reader.shapes = frame, {(): frame.shape}
-        if config.backend == "auto":
-            self.notices.append(atari.OWN_PREPROCESSING)
+        self.notices.append(atari.OWN_PREPROCESSING if config.backend == "auto" else _ALE_DIFFERS)
 
     def reset(self, seeds: Sequence[int]) -> Observed:
         return self._reset(seed=np.array(seeds))

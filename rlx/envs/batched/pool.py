@@ -23,8 +23,8 @@ from rlx.utils.machine import granted_cpus
 _SET_BY_RLX = {"num_envs", "batch_size", "seed", "env_seed", "max_num_players"}
 _PROBED_STEPS = 20
 _ATARI_DIFFERS = (
-    "envpool has an emulator and a resizing of its own. The settings are rlx's and the scores are "
-    "raw, but the frames differ from ALE's, so compare these scores only with others from envpool."
+    "envpool plays at least one no-op frame at each reset, and has its own build of the emulator. "
+    "Otherwise the preprocessing is rlx's, and the scores are raw."
 )
 
 
