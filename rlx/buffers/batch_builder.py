@@ -9,7 +9,7 @@ from rlx.buffers.hindsight import Hindsight
 from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.tensor_cache import NO_CACHE, TensorCache
 from rlx.buffers.uniform_sampler import UniformSampler, as_transitions
-from rlx.buffers.windows import Windows, n_step_return, windows
+from rlx.buffers.windows import Windows, discounts, n_step_return, windows
 from rlx.core.addon import Addon
 from rlx.core.batch import Batch, obs_from
 from rlx.core.data_spec import DataSpec
@@ -41,9 +41,14 @@ class BatchBuilder:
         self.sampler = UniformSampler(storage, context.spec, context.device)
         self._at_start = [leaf.name for leaf in context.spec.obs] + ["action"]
         self._at_end = [f"next_{leaf.name}" for leaf in context.spec.obs]
+        self._stored = [*self._at_start, *self._at_end, "reward"]
+        changes_rewards = hindsight or context.reward_model or "bonus" in storage.host
+        self._is_as_stored = n_step == 1 and not (changes_rewards or data_spec.needs_one_step)
 
     def read(self, start: Array) -> dict[str, Tensor]:
         """The fields of the transitions numbered `start`, on the run's device."""
+        if self._is_as_stored:
+            return self._as_stored(start)
         storage, window = self.storage, windows(self.storage, start, self._n_step)
         goals = self.hindsight and self.hindsight.relabel(start, window)
         if self._reward_model:
@@ -64,6 +69,14 @@ class BatchBuilder:
             goals.write_to(short)
         if short:
             fields |= {_ONE_STEP + name: field for name, field in short.items()}
+        return all_to_device(fields, self._device) if self._uploads else fields
+
+    def _as_stored(self, start: Array) -> dict[str, Tensor]:
+        """The usual batch, in a third of the time that windows of one step would take."""
+        cells, cache = start % self.storage.cells, self._cache
+        fields = self.storage.gather(self._stored, cells, cache)
+        terminated = self.storage.host["terminated"].take(cells)
+        fields["discount"] = cache.take("discount", discounts(self._data_spec.gamma), terminated)
         return all_to_device(fields, self._device) if self._uploads else fields
 
     def _outcome(self, window: Windows, cache: TensorCache) -> dict[str, Tensor]:

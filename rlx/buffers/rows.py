@@ -41,8 +41,8 @@ class CircularRows:
         """The numbers of the stored transitions, each row * envs + env. Number n is in cell n %
         cells.
         """
-        rows = self.span()
-        return range(rows.start * self.num_envs, rows.stop * self.num_envs)
+        start = max(self._start, self._stop - self.length)
+        return range(start * self.num_envs, self._stop * self.num_envs)
 
     def column(self, name: str) -> Tensor:
         """A field of every cell."""
@@ -58,6 +58,12 @@ class CircularRows:
     def write(self, columns: Columns) -> None:
         """Add rows. Fields that this storage does not have are ignored."""
         count, done = len(columns["first"]), 0
+        if self._is_on_host and (slot := self._stop % self.length) + count <= self.length:
+            slots = slice(slot, slot + count)
+            for name, array in self._arrays.items():  # NumPy has a tenth of torch's overhead.
+                array[slots] = columns[name]
+            self._stop += count
+            return
         while done < count:
             slot = self._stop % self.length
             fitting = min(count - done, self.length - slot)
@@ -65,7 +71,7 @@ class CircularRows:
             for name in self._slots:
                 rows = columns[name] if fitting == count else columns[name][done : done + fitting]
                 if name in self._arrays:
-                    self._arrays[name][slot : slot + fitting] = rows  # A tenth of torch's overhead.
+                    self._arrays[name][slot : slot + fitting] = rows
                 else:
                     uploads[name] = torch.as_tensor(rows)
             if uploads:
@@ -86,7 +92,7 @@ class CircularRows:
     ) -> dict[str, Tensor]:
         """The fields `names` at `cells`, each on the device that holds it."""
         if self._is_on_host:  # NumPy has less overhead.
-            return {name: cache.put(name, self._cell_arrays[name].take(cells, 0)) for name in names}
+            return {name: cache.take(name, self._cell_arrays[name], cells) for name in names}
         index = torch.from_numpy(cells)
         placed = to_device(index, self._device)
         return {

@@ -16,6 +16,14 @@ class TensorCache:
         self._is_reused = is_reused
         self._places: dict[str, tuple[Tensor, Array]] = {}
 
+    def take(self, name: str, array: Array, rows: Array) -> Tensor:
+        """`put` for these rows of `array`."""
+        place = self._places.get(name)
+        if place and len(place[1]) == len(rows):
+            array.take(rows, 0, place[1], "clip")  # The default mode would go through a copy.
+            return place[0]
+        return self.put(name, array.take(rows, 0))
+
     def put(self, name: str, array: Array) -> Tensor:
         place = self._places.get(name)
         if place and len(place[1]) == len(array):

@@ -47,7 +47,7 @@ def n_step_return(window: Windows, gamma: float) -> tuple[Array, Array, Array]:
     size, n_step = window.cells.shape
     reward = window.reward if window.bonus is None else window.reward + window.bonus
     if n_step == 1:
-        return reward[:, 0], _discounts(gamma).take(window.terminated[:, 0]), window.cells[:, 0]
+        return reward[:, 0], discounts(gamma).take(window.terminated[:, 0]), window.cells[:, 0]
     inside = window.inside.copy()
     # A relabelled goal can end the episode in the middle of a window.
     inside[:, 1:] &= np.logical_and.accumulate(~window.terminated[:, :-1], axis=1)
@@ -64,6 +64,6 @@ def _all_inside(size: int) -> Array:
 
 
 @cache
-def _discounts(gamma: float) -> Array:
+def discounts(gamma: float) -> Array:
     """Of a single step, by whether it terminated."""
     return np.array([gamma, 0], np.float32)

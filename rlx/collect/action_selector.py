@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlx.compiler.steps import for_acting
+from rlx.compiler.steps import bound, for_acting
 from rlx.core.agent import Agent
 from rlx.core.batch import obs_from
 from rlx.core.spec import Array, all_finite
@@ -27,18 +27,32 @@ class ActionSelector:
         self._obs = obs_from(staged)
         self._action: Tensor | None = None
         self._actions: Array = np.zeros(0)
+        self._bound: Callable[[], object] | None = None
+        self._has_carry = False
+
+    def bind(self) -> None:
+        """Before steps during which nothing else uses the agent. They then skip its checks."""
+        is_plain = self._action is not None and not (self._uploads or self._has_carry)
+        self._bound = bound(self._agent.act, self._obs, None) if is_plain else None
 
     def __call__(self, carry: Tensor | None) -> tuple[Array, Tensor | None]:
         """The actions, which the next call may overwrite, and the next carry."""
         for staged, array in self._staging:
             staged[...] = array
+        if self._bound:
+            self._bound()
+            if not all_finite(self._actions):
+                raise _diverged()
+            return self._actions, None
         obs = self._obs
         if self._uploads:
             obs = obs_from(all_to_device(self._uploads, self._agent.device))
         action, carry = self._act(obs, carry)
+        self._has_carry = carry is not None
         if action is not self._action or not all_finite(self._actions):
             self._actions = checked_actions(action, self._shape)
-            self._action = action if action.is_cpu else None  # Then the array is a view of it.
+            # On the CPU, the array is a view of it.
+            self._action = action if action.is_cpu else None
         return self._actions, carry if carry is None else carry.detach().clone()
 
     @cached_property
@@ -54,5 +68,9 @@ def checked_actions(action: Tensor, shape: tuple[int, int]) -> Array:
     is_plain = action.is_cpu and not action.requires_grad
     actions = action.numpy() if is_plain else action.numpy(force=True)
     if not all_finite(actions):
-        raise RunError("Training diverged: the policy's action is NaN or infinite. Lower algo.lr.")
+        raise _diverged()
     return actions
+
+
+def _diverged() -> RunError:
+    return RunError("Training diverged: the policy's action is NaN or infinite. Lower algo.lr.")

@@ -38,9 +38,11 @@ class LocalCollector:
         """The chunk's arrays are reused by the next call."""
         envs, queue = self._envs, self._queue
         envs.clock = clock
+        self._act.bind()
         for time in range(len(self._chunk["reward"])):
             if clock.between_episodes and envs.first[0]:
                 clock.between_episodes()
+                self._act.bind()
             if queue is None:
                 self._step(clock, self._chunk, time)
             else:

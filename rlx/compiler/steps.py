@@ -137,6 +137,14 @@ def for_acting(method: Method) -> Method:
     return torch.no_grad()(method)
 
 
+def bound(method: Callable[..., Any], *args: Any) -> Callable[[], object] | None:
+    """If `method` has run as C++ on these very tensors: a call that does so again, with no checks.
+
+    Its results go where the last ones are. Ask again after anything that may change its owner.
+    """
+    return method.bound(*args) if isinstance(method, _CapturedStep) else None
+
+
 def repeat(method: Callable[[], None], count: int) -> None:
     """Call a step that has no arguments `count` times. Compiled for the CPU, that is one call."""
     if isinstance(method, _CapturedStep):
@@ -192,6 +200,12 @@ class _CapturedStep:
             return known[0].call_without_copy(known[1])
         with torch.no_grad():
             return self.call_without_copy(*args)
+
+    def bound(self, *args: Any) -> Callable[[], object] | None:
+        self.drop_if_stale()
+        known = self._known.get(tuple(map(id, args)))
+        bind = known and getattr(known[0].run, "bound", None)
+        return bind(known[1]) if known and bind else None
 
     def repeat(self, count: int) -> None:
         version, _ = self._find((), {})

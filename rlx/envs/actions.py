@@ -36,6 +36,8 @@ class Scaled:
 
     def decode(self, action: Array) -> Array:
         values, bounds = action[self.columns], self._unscaled_bounds
+        if bounds is not None and len(self.shape) == 1:
+            return np.minimum(np.maximum(values, bounds[0]), bounds[1])
         if bounds is None:
             values, bounds = self.centre + self.radius * values, (self.low, self.high)
         clipped = np.minimum(np.maximum(values, bounds[0]), bounds[1])

@@ -49,7 +49,7 @@ class InProcessEnvs:
                 env.schedule(scheduled)
         if self._guarded_steps:
             return self._guarded_step(actions)
-        return [env.step(actions[index]) for index, env in enumerate(self.envs)]
+        return list(map(TrainingEnv.step, self.envs, actions))
 
     def each(self, method: str, arguments: Sequence[Any] | None = None) -> list[Any]:
         if arguments is None:

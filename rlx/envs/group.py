@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ class EnvGroup:
         self.spec = self.adapter.spec(config.num_envs)
         blank = self.spec.columns(config.num_envs)
         self.obs = {leaf.name: blank[leaf.name] for leaf in self.spec.obs}
-        self.first = blank["first"]
+        self.first, self._has_first = blank["first"], False  # The second: whether any may be.
         self._fields = [(name, f"next_{name}", array) for name, array in self.obs.items()]
         self.stats = EpisodeStats()
         self.clock: Clock | None = None
@@ -70,26 +71,29 @@ class EnvGroup:
             self._set_obs(index, obs, True)
 
     def step(self, actions: Array, into: Columns, time: int) -> None:
+        """Each field is written as one row. Only an episode's end takes work for each env."""
         into["action"][time] = actions
         into["first"][time] = self.first
-        for name, _, current in self._fields:
+        steps = self._container.step(actions, self._scheduled_now() if self._schedules else ())
+        rewards, terminated, truncated, obs, infos, endings = zip(*steps)  # noqa: B905
+        into["reward"][time] = rewards if len(steps) > 1 else rewards[0]
+        for position, (name, next_name, current) in enumerate(self._fields):
             into[name][time] = current
-        scheduled = self._scheduled_now() if self._schedules else ()
-        for index, step in enumerate(self._container.step(actions, scheduled)):
-            cell = time, index
-            reward, terminated, truncated, obs, info, ending = step
-            into["reward"][cell] = reward
-            into["terminated"][cell] = terminated
-            into["truncated"][cell] = truncated
-            for position, (_, next_name, current) in enumerate(self._fields):
-                into[next_name][cell] = current[index] = obs[position]
-            self.first[index] = False
-            if info is not None:
+            current[...] = [own[position] for own in obs] if len(obs) > 1 else obs[0][position]
+            into[next_name][time] = current
+        if self._has_first:
+            self.first[:] = self._has_first = False
+        if self._info.keys:
+            for info, ending in zip(infos, endings, strict=True):
                 self.stats.count(self._info.read(info, ending is not None))
-            if ending is not None:
-                outcome, obs = ending
-                self._count_episode(outcome)
-                self._set_obs(index, obs, True)
+        if not any(endings):
+            into["terminated"][time] = into["truncated"][time] = False
+            return
+        into["terminated"][time], into["truncated"][time] = terminated, truncated
+        for index in compress(range(len(endings)), endings):
+            outcome, first = endings[index]
+            self._count_episode(outcome)
+            self._set_obs(index, first, True)
 
     def play(self, seeds: Sequence[int], act: Callable[[Array], Array]) -> tuple[Array, Array]:
         returns, lengths = np.zeros(len(seeds)), np.zeros(len(seeds), np.int64)
@@ -205,7 +209,7 @@ class EnvGroup:
         self.stats.count_episode(outcome)
 
     def _set_obs(self, index: int, obs: list[Array], is_first: bool) -> None:
-        self.first[index] = is_first
+        self.first[index], self._has_first = is_first, True
         for (_, _, current), array in zip(self._fields, obs, strict=False):  # None, if it is idle.
             current[index] = array
 

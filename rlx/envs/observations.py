@@ -25,6 +25,7 @@ class ObservationReader:
         if not self._readers:
             raise UsageError("The observation space is empty.")
         self._frames = frames
+        self._only = self._readers[0].read if len(self._readers) == 1 else None
         self._stack: list[Array] | None = None
         self.newest: list[Array] = []  # The latest observation alone, without the stack.
         self.leaves = tuple(reader.leaf(frames) for reader in self._readers)
@@ -44,7 +45,10 @@ class ObservationReader:
 
     def read(self, observation: Any) -> list[Array]:
         """One fresh array for each of `leaves`."""
-        self.newest = arrays = [reader.read(observation) for reader in self._readers]
+        if self._only:
+            self.newest = arrays = [self._only(observation)]
+        else:
+            self.newest = arrays = [reader.read(observation) for reader in self._readers]
         if self._frames == 1:
             return arrays
         stack = self._stack or [np.stack([array] * self._frames) for array in arrays]

@@ -110,7 +110,8 @@ class TrainingEnv:
         info = picked(runner.info, self._info_keys) if self._info_keys else None
         if terminated or truncated:
             ending = self._outcome(), self.start()
-        return self.clip_reward(reward), terminated, truncated, obs, info, ending
+        reward = self.clip_reward(reward) if self._clips else reward
+        return reward, terminated, truncated, obs, info, ending
 
     def begin(self, seed: int | None) -> list[Array]:
         """Begin a single episode for `play`, unless there is no seed."""

@@ -41,18 +41,25 @@ class Program:
         if tensors is not self._arguments:
             self._arguments = tensors
             self._addresses[: len(tensors)] = [tensor.data_ptr() for tensor in tensors]
-        for stage in self._stages:
-            if type(failure := stage()) is bytes:
-                raise RuntimeError(failure.decode().splitlines()[0])
+        self._run()
         return self._results
+
+    def bound(self, tensors: list[Tensor]) -> Callable[[], None] | None:
+        """A call with no arguments, if `tensors` are those of the last call."""
+        return self._run if tensors is self._arguments else None
 
     def repeat(self, count: int) -> None:
         """Of a step with no arguments. If it is all C++, so is the loop."""
         if len(self._stages) != 1 or not isinstance(name := self._plan.stages[0], str):
             for _ in range(count):
-                self(self._arguments)
+                self._run()
         elif failure := self._function(name)(self._addresses, thread_limit, count):
             raise RuntimeError(failure.decode().splitlines()[0])
+
+    def _run(self) -> None:
+        for stage in self._stages:
+            if type(failure := stage()) is bytes:
+                raise RuntimeError(failure.decode().splitlines()[0])
 
     def _function(self, name: str) -> Any:
         function = getattr(self._library, name)
