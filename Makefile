@@ -34,7 +34,7 @@ KIT_PYTHON ?= 3.12
 offline-kit:
 	$(PYTHON) scripts/offline_kit.py --python $(KIT_PYTHON) $(ARGS)
 
-# make bench DEVICE=cuda, or PEERS="sbx rltools". With ARGS, it leaves out the busy processes.
+# make bench DEVICE=cuda, or PEERS="sbx rltools rejax". With ARGS, it leaves out the busy processes.
 DEVICE ?= cpu
 bench: $(VENV)/.has-bench $(PEERS:%=$(VENV)/peers/%/.ready)
 	$(BIN)/python scripts/bench.py --device $(DEVICE) \
@@ -62,9 +62,10 @@ $(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/python
 
 # Each peer has its own environment: RLtools' MKL cannot share one with torch's.
 NEEDS_sbx := sbx-rl $(if $(filter cpu,$(DEVICE)),,'jax[cuda12]')
+NEEDS_rejax := rejax gymnax $(if $(filter cpu,$(DEVICE)),,'jax[cuda12]')
 NEEDS_rltools := 'rltools[mkl]'
 $(VENV)/peers/%/.ready: constraints.txt
-	$(if $(NEEDS_$*),,$(error PEERS may name sbx and rltools))
+	$(if $(NEEDS_$*),,$(error PEERS may name sbx, rltools and rejax))
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet -c constraints.txt 'gymnasium[mujoco]' $(NEEDS_$*)
 	@touch $@

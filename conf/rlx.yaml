@@ -84,7 +84,7 @@ ray:
   lockstep: true
 
 eval:
-  every: 10_000
+  every: ${rlx_interval:10000,${env.num_envs}} # From 128 envs on, it grows with their number.
   episodes: 10
   deterministic: true
   max_steps: null
@@ -96,12 +96,12 @@ eval:
   video_episodes: 1
 
 log:
-  every: 1000
+  every: ${rlx_interval:1000,${env.num_envs}}
   info: []
   tensorboard: false
 
 checkpoint:
-  every: 50_000
+  every: ${rlx_interval:50000,${env.num_envs}}
   minutes: 10
   keep: 2
   buffer: true

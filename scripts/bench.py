@@ -17,11 +17,14 @@ from statistics import median
 
 import gymnasium as gym
 import torch
-from contestants import WORKLOADS
+from commits import ROOT, checked_out
+from workloads import RELEASE, WORKLOADS
 
 from rlx.utils.machine import cpu_name, usable_cpus
 
-TITLES = {"rlx": "rlx", "sb3": "SB3", "sbx": "SBX", "rltools": "RLtools"}
+TITLES = {"rlx": "rlx", "sb3": "SB3", "sbx": "SBX", "rltools": "RLtools", "rejax": "rejax"}
+TITLES["released"] = f"rlx 0.1 ({RELEASE})"
+PEERS = "sbx", "rltools", "rejax"
 MOST_THREADS = min(usable_cpus(), 8)
 
 
@@ -33,14 +36,18 @@ def measure(
     with tempfile.TemporaryDirectory() as folder:
         command = [python, str(script), name, algo, threads, device]
         environment = os.environ | {"WANDB_ERROR_REPORTING": "false"}
+        if name == "released":
+            environment["PYTHONPATH"] = str(
+                checked_out(RELEASE, Path(tempfile.mkdtemp(dir=folder)))
+            )
         launched = time.time()
         child = subprocess.run(
             command, capture_output=True, text=True, cwd=folder, env=environment, timeout=timeout
         )
     if child.returncode or "runs eagerly" in child.stderr:
         raise SystemExit(f"{name} failed on {algo}:\n{child.stderr}")
-    began, ended = json.loads(child.stdout.rpartition("TIMES")[2].splitlines()[0])
-    return WORKLOADS[algo].timed_steps[name] / (ended - began), began - launched
+    began, ended, steps = json.loads(child.stdout.rpartition("TIMES")[2].splitlines()[0])
+    return steps / (ended - began), began - launched
 
 
 def env_speed(env_id: str) -> float:
@@ -66,10 +73,16 @@ def product_speed(device: str) -> float:
     return count * 2 * 256**3 / (time.perf_counter() - began) / 1e9
 
 
-def limit(algo: str, device: str) -> float:
+def limit(algo: str, device: str) -> float | None:
+    """By the arithmetic alone, or else by a single env alone."""
     workload = WORKLOADS[algo]
-    by_env = env_speed(workload.env)
-    return min(by_env, product_speed(device) / workload.gigaflop) if workload.gigaflop else by_env
+    if workload.gigaflop:
+        return product_speed(device) / workload.gigaflop
+    return (
+        env_speed(workload.env)
+        if "sb3" in workload.timed_steps and workload.num_envs == 1
+        else None
+    )
 
 
 def compare(algo: str, pythons: dict[str, str], repeats: int, device: str) -> list[str]:
@@ -77,25 +90,30 @@ def compare(algo: str, pythons: dict[str, str], repeats: int, device: str) -> li
     names = [name for name in pythons if name in WORKLOADS[algo].timed_steps]
     counts = sorted({1, MOST_THREADS})
     results: dict[tuple[str, int], list[tuple[float, float]]] = {}
-    limits = []
+    limits: list[float] = []
     for _ in range(repeats):
         for name, threads in ((name, threads) for threads in counts for name in names):
             speed, lead = measure(name, pythons[name], algo, str(threads), device)
             results.setdefault((name, threads), []).append((speed, lead))
-            note = f"{algo} {name} threads={threads}: {speed:,.0f} steps/s after {lead:.1f} s"
+            note = f"{algo} {name} threads={threads}: {_rounded(speed)} steps/s after {lead:.1f} s"
             print(note, file=sys.stderr)
-        limits.append(limit(algo, device))
+        limits += filter(None, [limit(algo, device)])
 
     speeds = {entry: median(speed for speed, _ in found) for entry, found in results.items()}
     best = [max(((name, count) for count in counts), key=speeds.__getitem__) for name in names]
-    own, most = speeds[best[0]], median(limits)
+    own = speeds[best[0]]
     rows = [
-        [TITLES[name], f"{speeds[name, n]:,.0f}", str(n), f"{own / speeds[name, n]:.1f}x"]
+        [TITLES[name], _rounded(speeds[name, n]), str(n), f"{own / speeds[name, n]:.2f}x"]
         for name, n in best
     ]
-    rows.append(["Upper bound", f"{most:,.0f}", "", f"{own / most:.0%}"])
-    rows[0][-1], title = "", f"{algo.upper()}, {WORKLOADS[algo].env}"
+    if limits:
+        rows.append(["Upper bound", f"{median(limits):,.0f}", "", f"{own / median(limits):.0%}"])
+    rows[0][-1], title = "", WORKLOADS[algo].title
     return [f"| {title * (row is rows[0])} | {' | '.join(row)} |" for row in rows]
+
+
+def _rounded(speed: float) -> str:
+    return f"{speed:,.{2 * (speed < 10)}f}"
 
 
 def main() -> None:
@@ -103,7 +121,7 @@ def main() -> None:
     parser.add_argument("--algos", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
-    for name in ("sbx", "rltools"):
+    for name in PEERS:
         parser.add_argument(f"--{name}", type=Path, metavar="PYTHON", help="of its environment")
     options = parser.parse_args()
     device = options.device
@@ -111,9 +129,11 @@ def main() -> None:
         parser.error(f"there is no device {device} to measure")
     if options.rltools and device != "cpu":
         parser.error("RLtools' Python package runs only on the CPU")
-    peers = {name: getattr(options, name) for name in ("sbx", "rltools")}
-    pythons = {"rlx": sys.executable, "sb3": sys.executable}
+    peers = {name: getattr(options, name) for name in PEERS}
+    pythons = dict.fromkeys(("rlx", "released", "sb3"), sys.executable)
     pythons |= {name: str(path.absolute()) for name, path in peers.items() if path}
+    if not (ROOT / ".git").exists():
+        del pythons["released"]
     rows = [
         row for algo in options.algos for row in compare(algo, pythons, options.repeats, device)
     ]

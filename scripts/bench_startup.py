@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from commits import ROOT, checked_out
-from contestants import WORKLOADS
+from workloads import WORKLOADS
 
 from rlx.utils.machine import cpu_name, usable_cpus
 
@@ -22,7 +22,7 @@ STEPS = {"sac": 1810, "ppo": 4096, "dqn": 1100}  # By then, every step has run c
 
 def start(tree: Path, algo: str, caches: Path, name: str) -> float:
     workload, folder = WORKLOADS[algo], caches / name
-    settings = f"algo={algo} env={workload.env} preset=none {workload.rlx} steps={STEPS[algo]}"
+    settings = f"{workload.arguments} steps={STEPS[algo]}"
     settings += " device=cpu compile=true eval.every=0 wandb.mode=offline"
     places = {"RLX_CACHE_DIR": caches / "rlx", "TORCHINDUCTOR_CACHE_DIR": caches / "inductor"}
     places |= {"TMPDIR": caches, "PYTHONPATH": tree}

@@ -29,6 +29,7 @@ from rlx.utils.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "reference.md"
+INTERVALS = "eval.every", "log.every", "checkpoint.every"  # These follow the number of envs.
 INTRODUCTION = """\
 # Config reference
 
@@ -37,7 +38,8 @@ Every config key, with its default. [Configuration](configuration.md) says how t
 
 The defaults are those of `preset=none`; a [preset](configuration.md#presets) may change some.
 A default in parentheses belongs to a key that the recipe does not list: add it with a plus sign, as
-in `+algo.pretrain_steps=1000`.
+in `+algo.pretrain_steps=1000`. The defaults of `eval.every`, `log.every` and `checkpoint.every`
+[grow from 128 envs on](batched-envs.md#intervals).
 
 | Note | Meaning |
 | --- | --- |
@@ -49,7 +51,8 @@ in `+algo.pretrain_steps=1000`.
 def page() -> str:
     base = dotted(yaml.safe_load((ROOT / "conf" / "rlx.yaml").read_text()))
     base = {key: value for key, value in base.items() if key != "defaults"} | {"preset": "auto"}
-    base["env.id"] = compose()["env"]["id"]
+    resolved = dotted(compose("env.num_envs=1"))
+    base |= {key: resolved[key] for key in ("env.id", *INTERVALS)}
     parts = [INTRODUCTION, section("Run", "", base, RunConfig, Parallelism, nests=False)]
     for name, settings in subsections(RunConfig).items():
         parts.append(section(f"`{name}`", f"{name}.", base, settings))

@@ -1,6 +1,7 @@
-"""One measurement of `make bench`: contestants.py NAME ALGO THREADS DEVICE prints two times.
+"""One measurement of `make bench`: contestants.py NAME WORKLOAD THREADS DEVICE.
 
-It runs in the contestant's own environment, so it imports nothing else of rlx's.
+It prints when the timing began and ended, and the env steps in between. It runs in the contestant's
+own environment, so it imports nothing else of rlx's.
 """
 
 import importlib
@@ -11,105 +12,62 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from workloads import WORKLOADS, Workload
 
-@dataclass(frozen=True)
-class Workload:
-    env: str
-    timed_from: int  # Env steps.
-    timed_steps: dict[str, int]  # For each contestant that has the algorithm, some seconds' worth.
-    rlx: str
-    sb3: dict[str, Any]  # Also SBX's.
-    gigaflop: float | None = None  # Of dense matrix products in a step, where those are the limit.
+Timing = tuple[float, float, int]
 
 
-WORKLOADS = {
-    "sac": Workload(
-        "HalfCheetah-v5",
-        timed_from=2000,
-        timed_steps={"rlx": 2000, "sb3": 600, "sbx": 1000, "rltools": 1000},
-        rlx="model.hidden=[256,256] algo.batch_size=256 algo.learning_starts=1800",
-        sb3={"batch_size": 256, "learning_starts": 1800, "policy_kwargs": {"net_arch": [256, 256]}},
-        gigaflop=0.59,
-    ),
-    "ppo": Workload(
-        "HalfCheetah-v5",
-        timed_from=2 * 2048,
-        timed_steps={"rlx": 30 * 2048, "sb3": 4 * 2048, "sbx": 4 * 2048, "rltools": 20 * 2048},
-        rlx="model.hidden=[64,64] algo.rollout_steps=2048 algo.batch_size=64 algo.epochs=10",
-        sb3={"n_steps": 2048, "batch_size": 64, "n_epochs": 10},
-    ),
-    "dqn": Workload(
-        "CartPole-v1",
-        timed_from=5000,
-        timed_steps={"rlx": 100_000, "sb3": 10_000, "sbx": 10_000},
-        # Both explore 5% of the time while timed, and neither uses double Q, which SB3 lacks.
-        rlx="model.hidden=[64,64] algo.batch_size=64 algo.update_every=4 algo.double=false "
-        "algo.lr=1e-4 algo.learning_starts=1000 algo.target_every=2500 "
-        "algo.epsilon=linear:1:0.05:2000",
-        sb3={
-            "batch_size": 64,
-            "train_freq": 4,
-            "learning_starts": 1000,
-            "policy_kwargs": {"net_arch": [64, 64]},
-        },
-    ),
-}
-
-
-def time_rlx(
-    algo: str, threads: int | str, device: str, start: int, stop: int
-) -> tuple[float, float]:
+def time_rlx(workload: Workload, threads: int | str, device: str, start: int, stop: int) -> Timing:
     import rlx
 
-    workload, seen = WORKLOADS[algo], {}
+    seen = {}
 
     def note_time(row: dict[str, float]) -> None:
         seen[int(row["step"])] = time.time()
 
     with tempfile.TemporaryDirectory() as folder:
         rlx.train(
-            *f"algo={algo} env={workload.env} preset=none {workload.rlx} steps={stop}".split(),
-            *f"device={device} threads={threads} compile=true eval.every=0".split(),
+            *f"{workload.arguments} steps={stop} device={device} threads={threads}".split(),
+            *[f"env.kwargs.num_threads={threads}"] * (_is_atari(workload) and threads != "auto"),
+            "compile=true",
+            "eval.every=0",
             f"wandb.mode={'offline' if importlib.util.find_spec('wandb') else 'disabled'}",
             f"hydra.run.dir={folder}/run",
             callback=note_time,
         )
-    return seen[start], seen[stop]
+    first, last = min(step for step in seen if step >= start), max(seen)
+    return seen[first], seen[last], last - first
 
 
 def time_baselines(
-    package: str, algo: str, threads: int, device: str, start: int, stop: int
-) -> tuple[float, float]:
-    if package == "sbx":  # XLA takes as many threads as it has cores.
-        os.environ["JAX_PLATFORMS"] = device.partition(":")[0]
-        if hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    package: str, workload: Workload, threads: int, device: str, start: int, stop: int
+) -> Timing:
+    if package == "sbx":
+        _set_up_jax(threads, device)
         device = "cpu"  # Of its buffers.
     importlib.import_module("torch").set_num_threads(threads)
-    workload = WORKLOADS[algo]
-    exploration = {"exploration_fraction": 2000 / start} if algo == "dqn" else {}
-    model = getattr(importlib.import_module(package), algo.upper())(
-        "MlpPolicy", workload.env, device=device, seed=0, verbose=1, **workload.sb3, **exploration
+    exploration = {"exploration_fraction": 2000 / start} if workload.algo == "dqn" else {}
+    model = getattr(importlib.import_module(package), workload.algo.upper())(
+        "CnnPolicy" if _is_atari(workload) else "MlpPolicy",
+        _baselines_env(workload),
+        **{"device": device, "seed": 0, "verbose": 1} | workload.sb3 | exploration,
     )
     model.learn(start)
     model.exploration_schedule = lambda _: 0.05
-    began = time.time()
+    began, first = time.time(), model.num_timesteps
     model.learn(stop - start, reset_num_timesteps=False)
-    return began, time.time()
+    return began, time.time(), model.num_timesteps - first
 
 
-def time_rltools(
-    algo: str, threads: int, device: str, start: int, stop: int
-) -> tuple[float, float]:
+def time_rltools(workload: Workload, threads: int, device: str, start: int, stop: int) -> Timing:
     os.environ["MKL_NUM_THREADS"] = str(threads)
     gym, rltools = map(importlib.import_module, ("gymnasium", "rltools"))
-    make_env = partial(gym.make, WORKLOADS[algo].env)
+    make_env = partial(gym.make, workload.env)
     common = {"enable_evaluation": False, "OPTIMIZER_ALPHA": 3e-4, "interface_name": "rlx_bench"}
-    if algo == "sac":
+    if workload.algo == "sac":
         sides = {f"{n}_{k}": 256 for n in ("ACTOR", "CRITIC") for k in ("BATCH_SIZE", "HIDDEN_DIM")}
         module = rltools.SAC(make_env, STEP_LIMIT=stop, N_WARMUP_STEPS=1800, **sides, **common)
         stride = 1
@@ -125,23 +83,72 @@ def time_rltools(
         if step == start:
             began = time.time()
         state.step()
-    return began, time.time()
+    return began, time.time(), stop - start
 
 
-CONTESTANTS: dict[str, Callable[..., tuple[float, float]]] = {
+def time_rejax(workload: Workload, threads: int, device: str, start: int, stop: int) -> Timing:
+    """Its training is one compiled function, which logs nothing. The second call is timed."""
+    _set_up_jax(threads, device)
+    jax, rejax = map(importlib.import_module, ("jax", "rejax"))
+    agent = rejax.PPO.create(
+        env="CartPole-v1",
+        total_timesteps=stop - start,
+        eval_freq=stop - start,
+        num_envs=workload.num_envs,
+        num_steps=32,
+        num_minibatches=4,
+        num_epochs=4,
+        agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "tanh"},
+    )
+    train = jax.jit(agent.replace(eval_callback=lambda *_: ()).train)
+    for seed in range(2):
+        began = time.time()
+        state, _ = jax.block_until_ready(train(jax.random.PRNGKey(seed)))
+    return began, time.time(), int(state.global_step)
+
+
+def _set_up_jax(threads: int, device: str) -> None:
+    os.environ["JAX_PLATFORMS"] = device.partition(":")[0]
+    if hasattr(os, "sched_setaffinity"):  # XLA takes as many threads as it has cores.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+
+
+def _is_atari(workload: Workload) -> bool:
+    return workload.env.startswith("ALE/")
+
+
+def _baselines_env(workload: Workload) -> Any:
+    """In SB3's default, a `DummyVecEnv`. Atari has the preprocessing that rlx gives it."""
+    if workload.num_envs == 1:
+        return workload.env
+    makers, wrappers = (
+        importlib.import_module(f"stable_baselines3.common.{name}")
+        for name in ("env_util", "vec_env")
+    )
+    if not _is_atari(workload):
+        return makers.make_vec_env(workload.env, workload.num_envs)
+    games = makers.make_atari_env(
+        f"ale_py:{workload.env}",
+        workload.num_envs,
+        env_kwargs={"frameskip": 1},
+        wrapper_kwargs={"noop_max": 0, "terminal_on_life_loss": False},
+    )
+    return wrappers.VecFrameStack(games, 4)
+
+
+CONTESTANTS: dict[str, Callable[..., Timing]] = {
     "rlx": time_rlx,
+    "released": time_rlx,
     "sb3": partial(time_baselines, "stable_baselines3"),
     "sbx": partial(time_baselines, "sbx"),
     "rltools": time_rltools,
+    "rejax": time_rejax,
 }
 
 if __name__ == "__main__":
-    name, algo, threads, device = sys.argv[1:]
+    name, key, threads, device = sys.argv[1:]
     count = threads if threads == "auto" else int(threads)  # Only rlx has `auto`.
-    start = WORKLOADS[algo].timed_from
-    stop = start + WORKLOADS[algo].timed_steps[name]
-    print(
-        "\nTIMES",
-        json.dumps(CONTESTANTS[name](algo, count, device, start, stop)),
-        flush=True,
-    )
+    start = WORKLOADS[key].timed_from
+    stop = start + WORKLOADS[key].timed_steps[name]
+    timing = CONTESTANTS[name](WORKLOADS[key], count, device, start, stop)
+    print("\nTIMES", json.dumps(timing), flush=True)

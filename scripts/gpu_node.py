@@ -22,6 +22,7 @@ ROOT = Path(__file__).absolute().parent.parent
 KIT = ROOT / "offline-kit"
 PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-m", "gpu"]
 # Each group has its own process, since a CUDA error spoils the rest of one.
+USUAL_WORKLOADS = "sac", "ppo", "dqn", "ppo_tensor"  # The others need extras. `-k` picks one.
 CHECKS_IN_A_GROUP = 8
 MOST_PROCESSES = 6
 MARK = "RESULT "
@@ -135,15 +136,15 @@ def checks(results: Results, device: str, only: str) -> None:
 def bench(results: Results, device: str, only: str) -> None:
     """Rounds of `make bench`'s workloads, on the device and for rlx also on the CPU."""
     from bench import measure
-    from contestants import WORKLOADS
+    from workloads import WORKLOADS
 
     entrants = dict.fromkeys([("rlx", device), ("sb3", device), ("rlx", "cpu")])
     plan = {
         f"{algo} {name} {where}, round {number}": (name, algo, where)
         for number in (1, 2, 3)
-        for algo in WORKLOADS
+        for algo in ([only] if only else USUAL_WORKLOADS)
         for name, where in entrants
-        if only in algo
+        if name in WORKLOADS[algo].timed_steps
     }
     results.update(not_run=list(plan))
     for title, (name, algo, where) in plan.items():
@@ -169,7 +170,7 @@ def main() -> int:
     )
     parser.add_argument("--out", type=Path, help="by default, outputs/gpu-MODE.json")
     parser.add_argument("--minutes", type=float, default=7.5, help="it stops after this long")
-    parser.add_argument("-k", default="", help="only these checks, as in pytest; or this algorithm")
+    parser.add_argument("-k", default="", help="only these checks, as in pytest; or this workload")
     options = parser.parse_args()
     out = (options.out or ROOT / "outputs" / f"gpu-{options.mode}.json").absolute()
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import re
 import secrets
@@ -9,7 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -31,6 +32,7 @@ def create_hydra(folders: Sequence[Path]) -> Hydra:
     OmegaConf.register_new_resolver("rlx_slug", _slug, replace=True)
     OmegaConf.register_new_resolver("rlx_stamp", _stamp, replace=True, use_cache=True)
     OmegaConf.register_new_resolver("rlx_words", _words, replace=True)
+    OmegaConf.register_new_resolver("rlx_interval", _interval, replace=True)
     search_path = create_config_search_path(None)
     # Ahead of Hydra's own, to replace its output folders and logging.
     search_path.prepend("main", "pkg://rlx.conf")
@@ -93,3 +95,9 @@ def _words(variable: str) -> ListConfig:
     """The comma-separated words of an environment variable."""
     words = os.environ.get(variable, "").split(",")
     return OmegaConf.create([word.strip() for word in words if word.strip()])
+
+
+def _interval(steps: int, num_envs: object) -> int:
+    """With thousands of envs, the usual intervals would pass within a few steps of each."""
+    is_number = isinstance(num_envs, int | float) and math.isfinite(num_envs)
+    return steps * max(1, int(cast(float, num_envs)) // 64 if is_number else 1)

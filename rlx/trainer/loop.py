@@ -64,7 +64,9 @@ class Trainer:
         self.learner, self._evaluator, self._folder = learner, evaluator, folder
         self._callbacks, self._config, self._provenance = callbacks, config, provenance
         self._log, self._eval = Interval(config.log.every), Interval(config.eval.every)
-        self._save, self._check = Interval(config.checkpoint.every), Interval(_LOSS_CHECK_EVERY)
+        self._save = Interval(config.checkpoint.every)
+        # A check waits for the device, so with many envs it must not come at every step.
+        self._check = Interval(max(_LOSS_CHECK_EVERY, 32 * config.total_envs))
         # While `step` does not move, as in pretraining, the same intervals count offline updates.
         self._offline_log = Interval(config.log.every)
         self._offline_save = Interval(config.checkpoint.every)

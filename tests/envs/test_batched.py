@@ -82,6 +82,7 @@ def test_an_env_that_gets_far_ahead_is_cut_as_by_a_time_limit(monkeypatch):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.extended
 def test_frames_masks_and_metrics_follow_each_episode(family, capsys):
     has_masks = family != "Isaac"
     options = "env.frame_stack=3 env.observe_last_step=true log.info=[counts] env.num_envs=3"
@@ -111,6 +112,7 @@ def test_frames_masks_and_metrics_follow_each_episode(family, capsys):
 
 
 @pytest.mark.parametrize("algo", ["dqn", "sac"])
+@pytest.mark.extended
 def test_a_sync_vector_env_trains_exactly_as_single_copies_do(algo):
     name = "CartPole-v1" if algo == "dqn" else "Pendulum-v1"
     options = "env.frame_stack=2 env.observe_last_step=true eval.every=0"
@@ -127,8 +129,9 @@ EXACT += ["env=CartPole env.backend=native", "env=CartPole env.backend=envpool"]
 EXACT += ["env=TensorCartPole", on("Tensors env.kwargs.masks=true"), on("Alone")]
 
 
-@pytest.mark.parametrize("algo", ["dqn", pytest.param("ppo", marks=pytest.mark.extended)])
+@pytest.mark.parametrize("algo", ["dqn", "ppo"])
 @pytest.mark.parametrize("env", EXACT)
+@pytest.mark.extended
 def test_a_backend_that_claims_it_resumes_exactly(env, algo, capsys):
     options = env, "log.every=20 env.frame_stack=2"
     train(algo, *options, stop_at=60)
@@ -146,6 +149,7 @@ def test_a_backend_that_claims_it_resumes_exactly(env, algo, capsys):
         ("Isaac", "it has no state_dict"),
     ],
 )
+@pytest.mark.extended
 def test_another_says_so_at_the_start_and_begins_new_episodes(family, reason, capsys):
     train("dqn", on(family), "buffer.capacity=1000", stop_at=100)
     said = " ".join(capsys.readouterr().err.split())
@@ -177,6 +181,7 @@ def test_every_recipe_trains_resumes_and_evaluates(algo, env):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.extended
 def test_evaluation_counts_the_first_episode_of_each_env(family):
     run = train("dqn", on(family), "steps=40 env.num_envs=5 eval.episodes=5 log.info=[counts.step]")
     scores = rlx.evaluate(run)
@@ -188,6 +193,7 @@ def test_evaluation_counts_the_first_episode_of_each_env(family):
     assert rlx.evaluate(run, max_steps=3)["lengths"] == [2, 3, 3, 2, 3]
 
 
+@pytest.mark.extended
 def test_a_simulator_with_one_instance_evaluates_in_it_and_training_is_undisturbed(capsys):
     run = train("ppo", on("Alone"), "eval.every=40 eval.episodes=6")
     assert "evaluation uses the training env" in " ".join(capsys.readouterr().err.split())
@@ -216,6 +222,7 @@ class Raise:
 
 
 @pytest.mark.parametrize("family", ["Saved", "Tensors"])
+@pytest.mark.extended
 def test_schedules_and_callbacks_reach_the_env_and_survive_a_resume(family):
     options = on(family, "env.schedules.bonus=linear:0:1000:100%")
     options += f" callbacks=[{__name__}:Raise]" * (family == "Tensors")
@@ -245,6 +252,7 @@ class Shelf(gym.Env):
 @pytest.mark.parametrize(
     ("options", "paid"), [("", 7), ("env.num_envs=3", 7), ("env.kwargs.num_envs=5", 5)]
 )
+@pytest.mark.extended
 def test_a_single_env_with_that_parameter_is_made_as_before(options, paid):
     run = train("dqn", f"env={__name__}:Shelf steps=60", options)
     assert {*column(run, "train/return"), *column(run, "eval/return")} == {paid}
@@ -291,6 +299,7 @@ def sizeless():
         (f"env={__name__}:sizeless", "Give it a parameter num_envs"),
     ],
 )
+@pytest.mark.extended
 def test_what_cannot_work_is_refused(options, message):
     with pytest.raises(rlx.UsageError, match=message):
         train("dqn", options)
@@ -308,6 +317,7 @@ def test_what_cannot_work_is_refused(options, message):
         ("nan", rlx.RunError, "In env 0 of .* observation holds NaN"),
     ],
 )
+@pytest.mark.extended
 def test_an_env_that_breaks_its_contract_stops_the_run(fault, kind, message):
     arguments = small("dqn", on("", f"env={__name__}:faulty"))
     with pytest.raises(kind, match=message):

@@ -80,6 +80,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("algo", "options"), CASES)
+@pytest.mark.extended
 def test_traced_equals_eager(algo, options):
     arguments = small(algo, options)
     assert_identical(run(arguments, backends.interpret), run(arguments))
@@ -118,6 +119,7 @@ def test_compiled_agrees_with_eager_and_has_no_python_between_steps(algo, option
         ("dqn", on("Isaac env.kwargs.device=meta")),
     ],
 )
+@pytest.mark.extended
 def test_nothing_reaches_the_host_from_the_env_to_the_update(algo, options):
     """A meta tensor has no values, so any read of one would raise."""
     with built(small(algo, options, "steps=60 eval.every=0"), "meta") as parts:
@@ -133,6 +135,7 @@ def test_nothing_reaches_the_host_from_the_env_to_the_update(algo, options):
 
 
 @pytest.mark.parametrize("n_step", [1, 3])
+@pytest.mark.extended
 def test_replay_on_the_device_gives_the_batches_of_replay_on_the_host(n_step):
     arguments = small("dqn", on("Tensors"))
     with built(arguments) as parts:
@@ -178,11 +181,13 @@ class Counter(batches.Tensors):
         ("not_finite", rlx.RunError, "the reward is NaN"),
     ],
 )
+@pytest.mark.extended
 def test_a_faulty_env_stops_the_run(fault, kind, message):
     with pytest.raises(kind, match=message):
         train("dqn", f"env={__name__}:Counter env.kwargs.fault={fault}")
 
 
+@pytest.mark.extended
 def test_an_env_that_cannot_be_traced_runs_eagerly_with_the_same_result(monkeypatch, capsys):
     monkeypatch.setattr(backends, "cpp", backends.interpret)
     options = f"env={__name__}:Counter env.kwargs.fault=branches"
