@@ -21,7 +21,7 @@ Flat = Callable[[list[Tensor]], list[Tensor]]
 class Trace:
     """A step as a graph whose inputs are the step's arguments, then the `state` it closes over.
 
-    Each node's meta holds the shape, dtype and device of its result.
+    Each node's meta holds the shape, strides, dtype and device of its result.
     """
 
     name: str
@@ -111,6 +111,7 @@ class Tracer(Interceptor):
     def _name(self, node: fx.Node, tensor: Tensor) -> None:
         self._nodes[_identity(tensor)] = node
         node.meta = {"shape": tensor.shape, "dtype": tensor.dtype, "device": tensor.device}
+        node.meta["strides"] = tensor.stride()
 
     def _note_made(self, tensor: Tensor) -> None:
         if storage_of(tensor) not in self._made:

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from rlx.compiler.native import draws, inductor, products
+from rlx.compiler.native import convolutions, draws, inductor, products
 from rlx.compiler.native.plan import Kernel, Operator, Recording, View
 from rlx.compiler.tracing import Interceptor, Trace, storage_of
 
 
 def lower(trace: Trace, threads: int) -> Recording:
     """No kernel is compiled or run here."""
+    convolutions.simplify(trace.module)
     products.simplify(trace.module)
     inputs = [*trace.example, *trace.state]
     recorder = _Recorder(inputs, threads)
@@ -71,7 +72,7 @@ class _Recorder(Interceptor):
         ]
         call = Operator(str(op), *pytree.tree_map_only(Tensor, self.view, (args, kwargs, made)))
         kernel = products.as_kernel(call, self._threads) or draws.as_kernel(call)
-        self.recording.calls.append(kernel or call)
+        self.recording.calls.append(kernel or convolutions.as_kernel(call, self._threads) or call)
         results = [real.get(id(fake), new) for fake, new in zip(layouts, made, strict=True)]
         return pytree.tree_unflatten(results, tree)
 

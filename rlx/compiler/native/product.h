@@ -4,6 +4,7 @@
 // copied, a block at a time, into the L1 cache. And where a is mostly zeros, as it is after a
 // ReLU, those are skipped. Either way each element is the same chain of multiply-adds, in the
 // order of k, so the result depends neither on the route, nor on the threads, nor on alignment.
+#pragma once
 #include <ATen/cpu/vec/vec.h>
 #include <c10/util/Unroll.h>
 #include <c10/util/llvmMathExtras.h>
@@ -71,8 +72,13 @@ struct Sums {
   // Adds the product of a column of a and a row of b.
   template <int RowStride>
   C10_ALWAYS_INLINE void add(const float* a, const float* b) {
+    add_with([&](auto i) C10_ALWAYS_INLINE_ATTRIBUTE { return a[i * RowStride]; }, b);
+  }
+
+  template <class Column>
+  C10_ALWAYS_INLINE void add_with(Column a, const float* b) {
     Unrolled<Rows>{}([&](auto i) C10_ALWAYS_INLINE_ATTRIBUTE {
-      const Vec factor(a[i * RowStride]);
+      const Vec factor(a(i));
       Unrolled<kWidth>{}([&](auto j) C10_ALWAYS_INLINE_ATTRIBUTE {
         sums[i][j] = at::vec::fmadd(factor, Vec::loadu(b + j * kLanes), sums[i][j]);
       });

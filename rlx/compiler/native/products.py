@@ -17,7 +17,7 @@ from rlx.compiler.native.plan import Kernel, Operator
 
 _LARGEST_LOOP = 100_000  # Multiplications.
 _FEWEST_ROWS = 8  # Of a large product. With fewer, copying its right side is most of the work.
-_MOST_ELEMENTS = 2**31  # product.h counts in int.
+MOST_ELEMENTS = 2**31  # product.h counts in int.
 _WORK_PER_THREAD = 150_000  # Multiplications.
 
 
@@ -41,21 +41,29 @@ def simplify(module: fx.GraphModule) -> None:
 
 def as_kernel(call: Operator, threads: int) -> Kernel | None:
     """The call as one of product.h, if it is a product that suits it."""
-    if call.name != "aten.mm.out" or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+    if call.name != "aten.mm.out" or not has_avx2():
         return None
     left, right, out = views = [*call.args, call.kwargs["out"]]
     (rows, inner), (_, columns) = left.shape, right.shape
     work = rows * inner * columns
     is_packed = (rows == 1 or out.strides[0] == columns) and (columns == 1 or out.strides[1] == 1)
     extent = max(sum(n * s for n, s in zip(v.shape, v.strides, strict=True)) for v in views)
-    if out.dtype is not torch.float32 or not is_packed or not work or extent >= _MOST_ELEMENTS:
+    if out.dtype is not torch.float32 or not is_packed or not work or extent >= MOST_ELEMENTS:
         return None
     if rows < _FEWEST_ROWS and inner * columns > _LARGEST_LOOP:
         return None
-    threads = max(1, min(threads, work // _WORK_PER_THREAD))
+    threads = threads_for(work, threads)
     constants = ", ".join(map(str, (rows, columns, inner, *left.strides, *right.strides, threads)))
     head = "void kernel(const float* a, const float* b, float* c)"
     return Kernel(f"{head} {{ rlx::product<{constants}>(a, b, c, thread_limit); }}", views)
+
+
+def has_avx2() -> bool:
+    return torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def threads_for(multiplications: int, most: int) -> int:
+    return max(1, min(most, multiplications // _WORK_PER_THREAD))
 
 
 def _drop_unread_columns(graph: fx.Graph, product: Any) -> None:

@@ -1,6 +1,7 @@
 """Writes a recording as C++."""
 
 import re
+import shutil
 from itertools import groupby
 from pathlib import Path
 
@@ -33,6 +34,7 @@ _STAGE = """EXPORT const char* {name}(char* const* buffers, int thread_limit, in
 }}
 """
 _PARALLEL = re.compile(r"#pragma omp parallel num_threads\((\d+)\)")
+_PRODUCT = re.compile(r"rlx::(product|convolution)")
 # The time to compile, in characters of one of Inductor's kernels that take as long.
 _COST_OF_A_PRODUCT = 12_000
 _LEAST_COST_OF_A_FILE = 30_000
@@ -62,11 +64,13 @@ def write(recording: Recording, folder: Path, most_files: int) -> tuple[list[Pat
             stages.append(name)
             entry.append(_STAGE.format(name=name, calls="\n      ".join(calls)))
 
+    for header in Path(__file__).parent.glob("*.h"):
+        shutil.copyfile(header, folder / header.name)
     files = []
     for index, share in enumerate(_divided(list(kernels), most_files, len("".join(entry)))):
         parts = "\n".join(_definition(names[source], kernels[source]) for source in share)
         used = sorted(set(re.findall(r"\brlx::(\w+)", parts)))
-        headers = [Path(__file__).with_name(f"{name}.h").read_text() for name in used]
+        headers = [f'#include "{name}.h"' for name in used]
         files.append(folder / f"step{index}.cpp")
         files[-1].write_text("\n".join([_START, *headers, parts, *(entry if index == 0 else [])]))
     return files, Plan(stages, recording.outputs, recording.constants, places, arena_size)
@@ -76,7 +80,7 @@ def _divided(sources: list[str], most: int, entry_cost: int) -> list[list[str]]:
     """Into shares that take about equally long to compile. The first also gets the entry."""
 
     def cost(*kernels: str) -> int:
-        return sum(_COST_OF_A_PRODUCT if "rlx::product" in k else len(k) for k in kernels)
+        return sum(_COST_OF_A_PRODUCT if _PRODUCT.search(k) else len(k) for k in kernels)
 
     count = max(1, min(most, cost(*sources) // _LEAST_COST_OF_A_FILE))
     shares: list[list[str]] = [[] for _ in range(count)]
