@@ -31,7 +31,13 @@ def run_examples(page, after=""):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("page", "runs"), [("changing-an-algorithm.md", 6), ("callbacks.md", 2), ("python.md", 1)]
+    ("page", "runs"),
+    [
+        ("changing-an-algorithm.md", 6),
+        ("callbacks.md", 2),
+        ("python.md", 1),
+        ("batched-envs.md", 2),
+    ],
 )
 def test_a_pages_examples_work_as_written(page, runs):
     run_examples(page)
