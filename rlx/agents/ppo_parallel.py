@@ -12,8 +12,6 @@ from torch import Tensor
 
 from rlx.agents.on_policy import PolicyGradientConfig, Samples
 from rlx.agents.ppo import PPO
-from rlx.compiler.steps import without_copy
-from rlx.core.batch import Rollout
 from rlx.core.schedule import Rate
 from rlx.nn.distributions import Distribution
 from rlx.utils.settings import Count, Positive
@@ -61,27 +59,24 @@ class ParallelPPO(PPO):
     def optimizer_names(self) -> list[str]:
         return ["shared"] if self.config.share_layers else ["actor", "critic"]
 
-    def update(self, rollout: Rollout) -> None:
-        samples = self.compute_advantages(rollout)
-        for _ in range(self.config.epochs):
-            for rows in self.minibatches.shuffled_rows(samples):
-                without_copy(self.learn)(samples, rows)
-                self.updates += 1
-                self.after_update()
-
     def policy_loss(self, pi: Distribution, batch: Samples) -> tuple[Tensor, Tensor | None]:
-        """PPO's. Its gradient step already has the learning rate for this minibatch's KL."""
+        """PPO's. Its gradient step already has the learning rate for this minibatch's KL.
+
+        It returns no KL, since that never ends the epochs here.
+        """
         assert batch.pi_parameters is not None
         self.adapt_lr(pi.kl_from(batch.pi_parameters).mean().detach())
-        return super().policy_loss(pi, batch)
+        return super().policy_loss(pi, batch)[0], None
 
     def adapt_lr(self, kl: Tensor) -> None:
         """Divide it by 1.5 if KL is above twice the target, and multiply it if below half."""
         target, (low, high) = self.config.target_kl, self.config.lr_range
         for name in self.optimizer_names():
             lr = getattr(self, f"{name}_optimizer").lr
-            raised = torch.where(kl < target / 2, (lr * 1.5).clamp(max=high), lr)
-            lr.copy_(torch.where(kl > 2 * target, (lr / 1.5).clamp(min=low), raised))
+            # One that starts outside the range must not jump the wrong way to get into it.
+            raised = torch.maximum(lr, (lr * 1.5).clamp(max=high))
+            lowered = torch.minimum(lr, (lr / 1.5).clamp(min=low))
+            lr.copy_(torch.where(kl > 2 * target, lowered, torch.where(kl < target / 2, raised, lr)))
 
     def unused_settings(self) -> list[str]:
         """`lr` is where the learning rate starts."""

@@ -42,6 +42,7 @@ class TrainedPolicy:
         space: Any = self.observation_space
         # The actor ignores these values, so `act` can do without them.
         self._fillers = {key: _any_value(space[key]) for key in saved.keys_not_for_acting()}
+        self._remembers_fillers = False
         self._frame_reader = ObservationReader(self.observation_space, 1, seen.images)
         self._is_recurrent = "carry" in self.agent.stored_carry_sizes()
         self._has_memory = self._is_recurrent or seen.frames > 1 or seen.shows_last_step
@@ -79,6 +80,7 @@ class TrainedPolicy:
             )
         columns = self._read(self._filled(observation), action_mask, skill, reward or 0.0)
         if self._has_memory:
+            self._remembers_fillers |= any(key not in observation for key in self._fillers)
             self._remember(columns)
         self._last_action = self._eval_policy.act(columns, deterministic)
         return self._adapter.writer.decode(self._last_action)
@@ -86,6 +88,7 @@ class TrainedPolicy:
     def reset(self) -> None:
         """Forget the episode so far: stacked frames, recurrent state, and exploration noise."""
         self._last_action = self._latest = None
+        self._remembers_fillers = False
         self._carry = self.agent.initial_carry(1) if self._is_recurrent else None
         self._adapter.reader.reset()
         self._eval_policy.reset()
@@ -232,6 +235,11 @@ class TrainedPolicy:
             step = _Step(_batch([self._read(observation, mask, skill)]), self._carry)
             self._adapter.reader.reset()
             return step
+        if self._remembers_fillers:
+            raise UsageError(
+                "This policy remembers its episode, and act was given only the actor's keys. To "
+                "ask about values or probabilities, give act whole observations."
+            )
         frame = self._frame_reader.read(self._standardized(observation))
         if not all(map(np.array_equal, frame, self._adapter.reader.newest)):
             raise UsageError(

@@ -57,8 +57,7 @@ def improvement(
 
 def band(curves: Array) -> tuple[Array, Array]:
     """The interval of the mean of `curves`, [run, point], at each point."""
-    count = len(curves)
-    weights = np.random.default_rng(0).multinomial(count, [1 / count] * count, RESAMPLES) / count
+    (weights,) = _weights([curves], (), np.random.default_rng(0))
     return _ends(weights @ curves)
 
 

@@ -125,6 +125,8 @@ def test_epochs_stop_past_four_times_the_target(target, epochs):
         (3e-3, 0.0049, 4.5e-3),
         (9e-3, 0, 1e-2),
         (1.2e-5, 1, 1e-5),
+        (1e-6, 1, 1e-6),
+        (0.1, 0, 0.1),
     ],
 )
 def test_the_learning_rate_adapts_to_the_exact_kl(lr, kl, expected):

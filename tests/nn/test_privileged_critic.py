@@ -149,3 +149,16 @@ def test_init_from_refuses_weights_that_saw_other_keys(lottery):
     train("ppo", lottery, STATE, "steps=20", folder="parent")
     with pytest.raises(rlx.UsageError, match=r"trained with model\.actor_obs=\[state\]"):
         train("ppo", lottery, STATE, "model.actor_obs=privileged_state init_from=parent")
+
+
+@extended
+def test_a_recurrent_critic_gives_no_value_after_steps_that_it_did_not_see():
+    policy = rlx.load(train("ppo", everything("ppo"), KEYS, "model=gru"))
+    obs = policy.observation_space.sample()
+    policy.act({key: obs[key] for key in ACTOR})
+    policy.act(obs)
+    with pytest.raises(rlx.UsageError, match="only the actor's keys"):
+        policy.value(obs)
+    policy.reset()
+    policy.act(obs)
+    assert np.isfinite(policy.value(obs))

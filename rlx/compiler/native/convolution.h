@@ -13,6 +13,7 @@ namespace rlx::convolution {
 constexpr int kRows = 6;  // Of a tile. Each needs a register for its address.
 constexpr int kColumns = 2 * kLanes;
 constexpr int kPixels = 40 * kRows;  // At a time, so that their patches stay in the L2 cache.
+constexpr int kSummedPixels = 64;  // For a weight gradient, a cache line of each must stay in L1.
 
 // Images of C x H x W with any strides; O filters of Kh x Kw, which move by Dh and Dw.
 template <int N, int C, int H, int W, int Sn, int Sc, int Sh, int Sw, int O, int Kh, int Kw, int Dh, int Dw>
@@ -120,10 +121,10 @@ void weight_gradient(const float* x, const float* dy, float* dw, int thread_limi
   static constexpr auto rows = L::elements();
   in_parallel<L::kPatch, share, Threads>(thread_limit, [&](int first, auto own) {
     constexpr int K = decltype(own)::value;
-    alignas(64) float block[kPixels * kColumns];
-    int terms[kPixels];
+    alignas(64) float block[kSummedPixels * kColumns];
+    int terms[kSummedPixels];
     std::fill_n(dw + first * O, K * O, 0.f);
-    in_parts<L::kPatches, kPixels>([&](int p, auto pixels) {
+    in_parts<L::kPatches, kSummedPixels>([&](int p, auto pixels) {
       constexpr int P = decltype(pixels)::value;
       for (int i = 0; i < P; ++i) terms[i] = L::start(p + i);
       in_parts<O, kColumns>([&](int n, auto columns) {
