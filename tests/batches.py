@@ -160,8 +160,8 @@ def wrapped_sync(num_envs, mode="NextStep", **kwargs):
     return gym.wrappers.vector.RecordEpisodeStatistics(sync(num_envs, mode, **kwargs))
 
 
-def asynchronous(num_envs, **kwargs):
-    return gym.vector.AsyncVectorEnv(_copies(num_envs, kwargs))
+def asynchronous(num_envs, shared_memory=True, **kwargs):
+    return gym.vector.AsyncVectorEnv(_copies(num_envs, kwargs), shared_memory)
 
 
 def sb3(num_envs, normalized=False, **kwargs):

@@ -10,6 +10,7 @@ algo:
   lr: 1e-3 # At first.
   lr_range: [1e-5, 1e-2]
   rollout_steps: 24
+  sequence_length: 24
   epochs: 5
   num_minibatches: 4
   clip: 0.2

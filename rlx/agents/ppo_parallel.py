@@ -76,7 +76,9 @@ class ParallelPPO(PPO):
             # One that starts outside the range must not jump the wrong way to get into it.
             raised = torch.maximum(lr, (lr * 1.5).clamp(max=high))
             lowered = torch.minimum(lr, (lr / 1.5).clamp(min=low))
-            lr.copy_(torch.where(kl > 2 * target, lowered, torch.where(kl < target / 2, raised, lr)))
+            lr.copy_(
+                torch.where(kl > 2 * target, lowered, torch.where(kl < target / 2, raised, lr))
+            )
 
     def unused_settings(self) -> list[str]:
         """`lr` is where the learning rate starts."""

@@ -57,7 +57,7 @@ class RolloutBuffer(TransientBuffer):
         self._spec, self._reward_model = context.spec, context.reward_model
         self.takes_tensors, length = context.offers_tensors, data_spec.chunk_steps
         self._latest = (
-            ReplayStorage(self._spec, length, self._device)
+            ReplayStorage(self._spec, length, self._device, has_breaks=context.has_breaks)
             if context.is_sampled_by_addons
             else None
         )

@@ -12,8 +12,10 @@ from rlx.collect.transition_queue import TransitionQueue
 from rlx.core.agent import Agent
 from rlx.core.data_spec import DataSpec
 from rlx.core.protocols import Clock, MetricsRow
-from rlx.core.spec import MASK, NEXT_CARRY, Columns
+from rlx.core.spec import MASK, NEXT_CARRY, Array, Columns
 from rlx.envs.vec_env import VecEnv
+
+_OUTCOMES = "first", "reward", "terminated", "truncated"
 
 
 class LocalCollector:
@@ -30,6 +32,7 @@ class LocalCollector:
             self._chunk[name] = np.zeros((*self._chunk["first"].shape, size), np.float32)
         is_on_policy = data_spec.keeps_only_latest_chunk
         self._queue = TransitionQueue(self._chunk, is_on_policy) if envs.has_reset_steps else None
+        self.steps_taken: Columns | None = None
 
     def start(self) -> None:
         self._envs.start()
@@ -39,6 +42,7 @@ class LocalCollector:
         envs, queue = self._envs, self._queue
         envs.clock = clock
         self._act.bind()
+        taken: dict[str, list[Array]] = {name: [] for name in _OUTCOMES}
         for time in range(len(self._chunk["reward"])):
             if clock.between_episodes and envs.first[0]:
                 clock.between_episodes()
@@ -48,11 +52,14 @@ class LocalCollector:
             else:
                 while not queue.has_row():
                     self._step(clock, queue.step, 0)
+                    for name, rows in taken.items():
+                        rows.append(queue.step[name][0].copy())
                     queue.push_step()
                 queue.pop_row(self._chunk, time)
             clock.step += envs.spec.num_envs
         if queue is not None:
             queue.drop_surplus()
+            self.steps_taken = {name: np.array(rows) for name, rows in taken.items()}
         return self._chunk
 
     def report(self) -> MetricsRow:

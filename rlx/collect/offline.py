@@ -16,6 +16,7 @@ class OfflineCollector:
 
     def __init__(self, envs: VecEnv) -> None:
         self._envs, self.random_until = envs, 0
+        self.steps_taken: Columns | None = None
 
     def start(self) -> None:
         pass

@@ -51,6 +51,7 @@ class PopulationCollector:
         self._episodes = data_spec.episodes
         self._derive_seed = partial(derive_seed, seed, Stream.GENERATION, scheme=seed_scheme)
         self.random_until = 0
+        self.steps_taken: Columns | None = None
 
     def start(self) -> None:
         self._runner.start()

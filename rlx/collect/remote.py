@@ -67,6 +67,7 @@ class RemoteCollector(_Remote):
     ) -> None:
         super().__init__(pool, config, reference_env, agent)
         self.random_until = data_spec.warmup
+        self.steps_taken: Columns | None = None
         self._round = data_spec.chunk_steps * agent.spec.num_envs
         self._published_at: int | None = None  # In updates.
         # For each actor that gave a part of the latest joined chunk: the position of that part.

@@ -26,6 +26,7 @@ class TensorCollector:
     ) -> None:
         self._envs, self._agent, self._keeps_on_device = envs, agent, keeps_on_device
         self.random_until = data_spec.warmup
+        self.steps_taken: Columns | None = None
         # The objects whose code `act_and_step` runs. Without any, it is not to be compiled.
         self.traced = [*envs.traced, agent] if envs.traced and hasattr(agent.act, "is_step") else []
         shape, device = (data_spec.chunk_steps, envs.spec.num_envs), envs.device

@@ -85,6 +85,8 @@ class Collector(Savable, Protocol):
     """Produces the new data of each iteration."""
 
     random_until: int  # The env step up to which actions are random.
+    # If the latest chunk may lack some steps: the rewards and flags of all that were taken for it.
+    steps_taken: Columns | None
 
     def start(self) -> None:
         """Begin a run that has no state to load."""

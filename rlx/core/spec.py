@@ -1,7 +1,7 @@
 """An env's spaces as agents and buffers see them, after `SpaceAdapter` has converted them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -34,6 +34,7 @@ class ObsLeaf:
     shape: tuple[int, ...]
     dtype: str
     choices: tuple[int, ...] = ()  # If categorical: how many values each element has, from 0.
+    top_key: str = field(default="", compare=False)  # The env's own, which may have a slash in it.
 
     @property
     def key(self) -> str:

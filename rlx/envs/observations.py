@@ -69,9 +69,11 @@ class _LeafReader:
         name = name_of("obs", self.path)
         shape = self._image.shape if self._image else self.shape
         shape = shape if frames == 1 else (frames, *shape)
+        top_key = str(self.path[0]) if self.path else ""
         if self._categorical:
-            return ObsLeaf(name, shape, "int64", tuple(self._count.ravel().tolist()) * frames)
-        return ObsLeaf(name, shape, "uint8" if self._image else "float32")
+            choices = tuple(self._count.ravel().tolist()) * frames
+            return ObsLeaf(name, shape, "int64", choices, top_key)
+        return ObsLeaf(name, shape, "uint8" if self._image else "float32", (), top_key)
 
     def read(self, observation: Any) -> Array:
         try:

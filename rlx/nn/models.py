@@ -13,7 +13,7 @@ from rlx.core.run_config import Constructor
 from rlx.core.spec import EnvSpec
 from rlx.nn.extractor import Extracting
 from rlx.nn.observations import Features
-from rlx.nn.selection import Selecting, top_key, with_keys
+from rlx.nn.selection import Selecting, with_keys
 from rlx.nn.vision import ImageEncoder, SharedTrunk, TrunkProjection, VisionConfig
 from rlx.utils.errors import UsageError, nearest
 from rlx.utils.imports import locate_target
@@ -185,7 +185,7 @@ def _seen_by_role(around: OuterKeys, spec: EnvSpec) -> dict[str, EnvSpec]:
     if untrained and _trunk(around.vision, spec) and not around.vision.frozen:
         raise UsageError(
             f"Only the critics train a shared image trunk, and they do not see "
-            f"'{top_key(untrained[0])}'. Set model.vision.shared=false."
+            f"'{untrained[0].top_key}'. Set model.vision.shared=false."
         )
     return {"actor": actor, "critic": critic}
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from rlx.core.spec import EnvSpec, ObsLeaf
+from rlx.core.spec import EnvSpec
 from rlx.utils.errors import UsageError, nearest
 
 
@@ -26,15 +26,11 @@ class Selecting(nn.Module):
         return self.layers(parts[0] if len(parts) == 1 else torch.cat(parts, -1))
 
 
-def top_key(leaf: ObsLeaf) -> str:
-    return leaf.key.partition("/")[0]
-
-
 def with_keys(spec: EnvSpec, keys: Collection[str] | None, setting: str) -> EnvSpec:
     """`spec` with only those keys of the env's observation, and the arrays that rlx adds."""
     if keys is None:
         return spec
-    known = list(dict.fromkeys(top_key(leaf) for leaf in spec.obs if not leaf.is_added))
+    known = list(dict.fromkeys(leaf.top_key for leaf in spec.obs if not leaf.is_added))
     if known == [""]:
         raise UsageError(f"{setting} picks keys of a Dict observation, and this env's is not one.")
     if not keys:
@@ -42,4 +38,4 @@ def with_keys(spec: EnvSpec, keys: Collection[str] | None, setting: str) -> EnvS
     for key in (key for key in keys if key not in known):
         hint = nearest(key, known) or f" It has {', '.join(known)}."
         raise UsageError(f"{setting}: the observation has no key '{key}'.{hint}")
-    return replace(spec, obs=tuple(x for x in spec.obs if x.is_added or top_key(x) in keys))
+    return replace(spec, obs=tuple(x for x in spec.obs if x.is_added or x.top_key in keys))

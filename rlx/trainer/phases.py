@@ -129,7 +129,7 @@ class Collection:
         if assessment is None:
             self._update(context.buffer.batches_due())
         elif is_past_warmup:
-            assessment.observe(chunk)
+            assessment.observe(context.collector.steps_taken or chunk)
         # After the updates, so that an on-policy agent learns with the statistics it acted on.
         for observe in context.observers:
             observe(chunk)

@@ -94,3 +94,18 @@ def test_a_replay_resumes_exactly(algo, options, capsys):
 def test_envpool_says_when_it_cannot_replay(options, capsys):
     train("ppo", options, "env.backend=envpool steps=40 eval.every=0")
     assert NOT_EXACT in capsys.readouterr().err
+
+
+def test_envpool_has_a_time_limit_where_its_env_ignores_one():
+    options = "env=Catch-v0 env.backend=envpool env.num_envs=2 env.images=none"
+    cut, _, _ = collected("dqn", f"{options} env.max_episode_steps=3", 20)
+    assert np.flatnonzero(cut["truncated"][:, 0])[:3].tolist() == [2, 5, 8]
+    assert not cut["terminated"].any()
+    whole, _, _ = collected("dqn", f"{options} env.max_episode_steps=9", 20)
+    assert np.flatnonzero(whole["terminated"][:, 0])[:2].tolist() == [8, 17]
+
+
+def test_an_evaluation_on_envpool_ends_without_a_time_limit(monkeypatch):
+    monkeypatch.setattr("rlx.envs.evaluation.DEFAULT_CAP", 5)
+    run = train("dqn", "env=CliffWalking-v1 env.backend=envpool env.max_episode_steps=null")
+    assert column(run, "eval/length")[-1] == 5

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rlx
+from rlx.agents.assessment import WorstEpisode
 from rlx.collect import transition_queue
 from rlx.core.state import snapshot
 from tests import batches, helpers
@@ -284,6 +285,7 @@ def sizeless():
     [
         (on("Isaac env.kwargs.final_obs=false"), "compute_final_obs=True"),
         (on("sb3 env.kwargs.normalized=true"), "VecNormalize keeps statistics"),
+        (on("asynchronous env.kwargs.shared_memory=false"), "resets an env again"),
         (on("Counting env.workers=2"), "env.workers is for copies of a single env"),
         (on("Counting env.action_repeat=2"), "env.action_repeat is for copies"),
         (on("Counting", "env.max_episode_steps=9"), "Give it a parameter max_episode_steps"),
@@ -322,3 +324,50 @@ def test_an_env_that_breaks_its_contract_stops_the_run(fault, kind, message):
     arguments = small("dqn", on("", f"env={__name__}:faulty"))
     with pytest.raises(kind, match=message):
         rlx.train(*arguments, {"env.kwargs.fault": fault})
+
+
+class Clock(gym.Env):
+    """Its image shows its step, and each step pays 1."""
+
+    observation_space = gym.spaces.Box(0, 255, (1, 16, 16), np.uint8)
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, length):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.zeros((1, 16, 16), np.uint8), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.full((1, 16, 16), self.steps, np.uint8), 1, False, self.steps == self.length, {}
+
+
+def uneven(num_envs):
+    """The second env gets ahead of the first, whose every other step is a reset."""
+    copies = [lambda length=length: Clock(length) for length in (1, 11)[:num_envs]]
+    return gym.vector.VectorWrapper(gym.vector.SyncVectorEnv(copies))
+
+
+UNEVEN = f"env={__name__}:uneven env.max_episode_steps=null env.num_envs=2 eval.every=0"
+
+
+@pytest.mark.extended
+def test_td7_assesses_whole_episodes_where_replay_gets_cut_ones(monkeypatch):
+    returns = set()
+    monkeypatch.setattr(transition_queue, "_MOST_WAITING", 2)
+    monkeypatch.setattr(WorstEpisode, "_count_episode", lambda _, value: returns.add(value))
+    train("td7", UNEVEN, "env.images=none algo.assessment_starts=0 algo.assessment_episodes=9")
+    assert returns == {1, 11}
+
+
+@pytest.mark.extended
+def test_an_addon_reads_true_frame_stacks_from_a_rollout_with_gaps():
+    options = "env.frame_stack=3 model=pixels addon=atc algo.rollout_steps=4 algo.batch_size=4"
+    with built(small("ppo", UNEVEN, options)) as parts:
+        for _ in range(6):
+            chunk = parts.collector.collect(parts.learner.clock)
+            parts.learner.buffer.add(chunk)
+            stacks = parts.learner.buffer.sampler().fields(np.arange(8))["obs"]
+            assert np.array_equal(stacks.reshape(chunk["obs"].shape), chunk["obs"])

@@ -197,3 +197,24 @@ def test_an_env_that_cannot_be_traced_runs_eagerly_with_the_same_result(monkeypa
     assert_identical(
         saved(compiled)["agent"], saved(train("dqn", options, folder="eager"))["agent"]
     )
+
+
+class Tasks(rlx.TensorEnv):
+    """Each env has a task of its own, which is its reward. It reuses its tensor."""
+
+    observation_space, action_space = gym.spaces.Box(0, 9, (1,)), gym.spaces.Discrete(2)
+    max_episode_steps = 1
+
+    def __init__(self):
+        self.tasks = torch.zeros(4, 1)
+
+    def reset(self, count):
+        return self.tasks[:count].copy_(torch.arange(count)[:, None])
+
+    def step(self, state, action):
+        return state, state[:, 0], state[:, 0] < 0
+
+
+def test_evaluation_resets_the_envs_together_as_training_does():
+    run = train("dqn", f"env={__name__}:Tasks env.max_episode_steps=null env.num_envs=4 steps=8")
+    assert rlx.evaluate(run, episodes=4)["returns"] == [0, 1, 2, 3]

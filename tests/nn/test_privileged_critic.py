@@ -162,3 +162,16 @@ def test_a_recurrent_critic_gives_no_value_after_steps_that_it_did_not_see():
     policy.reset()
     policy.act(obs)
     assert np.isfinite(policy.value(obs))
+
+
+def slashes():
+    space = Dict({key: Box(-9, 9, (3,)) for key in ("arm", "arm/force", "leg/angle")})
+    return gym.wrappers.TransformObservation(
+        gym.make("Pendulum-v1"), lambda obs: dict.fromkeys(space, obs), space
+    )
+
+
+def test_a_key_may_have_a_slash_in_it():
+    run = train("ppo", f"env={__name__}:slashes model.actor_obs=[arm,leg/angle] steps=20")
+    policy = rlx.load(run)
+    assert keys_that_matter(policy, policy.act) == {"arm", "leg/angle"}

@@ -16,7 +16,7 @@ from rlx.envs.batched.pool import PoolSimulator
 from rlx.envs.batched.sb3 import SB3Simulator, is_sb3
 from rlx.envs.batched.simulator import Simulator, layers_of
 from rlx.envs.batched.tensors import TensorSimulator
-from rlx.envs.batched.vector import SyncOrAsyncSimulator, VectorSimulator
+from rlx.envs.batched.vector import SyncOrAsyncSimulator, VectorSimulator, autoreset_of
 from rlx.envs.names import resolve
 from rlx.envs.tensor_env import TensorEnv
 from rlx.utils.errors import UsageError
@@ -163,6 +163,11 @@ def _adapted(env: Any, config: EnvConfig, num_envs: int, device: torch.device) -
         raise UsageError(f"{config.id} was called with num_envs={num_envs}, and has {count} envs.")
     if getattr(layers[-1], "is_async", False) or _is_asynchronous_ale(layers[-1]):
         raise UsageError("rlx steps all envs at once. Remove batch_size.")
+    if _resets_twice(layers[-1]):
+        raise UsageError(
+            "With shared_memory=False and NEXT_STEP, AsyncVectorEnv resets an env again after rlx "
+            "has done so. Give it autoreset_mode=AutoresetMode.SAME_STEP, or shared memory."
+        )
     if is_sb3(env):
         return SB3Simulator(env, config, num_envs)
     kind = type(env)
@@ -171,6 +176,12 @@ def _adapted(env: Any, config: EnvConfig, num_envs: int, device: torch.device) -
 
 def _is_asynchronous_ale(env: Any) -> bool:
     return hasattr(env, "ale") and env.batch_size != env.num_envs
+
+
+def _resets_twice(env: Any) -> bool:
+    """In Gymnasium 1.4, `reset` cancels such an env's automatic reset only with shared memory."""
+    is_unshared = isinstance(env, AsyncVectorEnv) and not env.shared_memory
+    return is_unshared and autoreset_of(env, "AsyncVectorEnv") == "next_step"
 
 
 def _refuse_single_keys(config: EnvConfig, *others: str) -> None:

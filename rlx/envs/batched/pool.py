@@ -22,6 +22,7 @@ from rlx.utils.machine import granted_cpus
 
 _SET_BY_RLX = {"num_envs", "batch_size", "seed", "env_seed", "max_num_players"}
 _PROBED_STEPS = 20
+_NO_LIMIT = 2**31 - 1
 _ATARI_DIFFERS = (
     "envpool plays at least one no-op frame at each reset, and has its own build of the emulator. "
     "Otherwise the preprocessing is rlx's, and the scores are raw."
@@ -30,7 +31,7 @@ _ATARI_DIFFERS = (
 
 class PoolSimulator(Simulator):
     autoreset = "never"  # A partial reset replaces the automatic one.
-    has_time_limit, takes_commands = True, False
+    takes_commands = False
 
     def __init__(self, config: EnvConfig, kwargs: dict[str, Any], num_envs: int) -> None:
         envpool, name = importlib.import_module("envpool"), envpool_name(config.id)
@@ -40,8 +41,12 @@ class PoolSimulator(Simulator):
         self.is_atari = "episodic_life" in known
         if self.is_atari:
             kwargs = _atari_arguments(config, kwargs)
-        elif config.max_episode_steps:
-            kwargs = kwargs | {"max_episode_steps": config.max_episode_steps}
+        # Some of envpool's envs ignore their limit, so rlx applies it too.
+        self._limit = own_limit = kwargs.get("max_episode_steps", known["max_episode_steps"])
+        if config.max_episode_steps and not self.is_atari:
+            self._limit = config.max_episode_steps
+            if self._limit > own_limit:
+                kwargs = kwargs | {"max_episode_steps": self._limit + 1}
         for key in kwargs.keys() - known.keys() - {"from_pixels"}:
             if not key.startswith("render_"):
                 raise UsageError(f"env.kwargs: envpool takes no '{key}'.{nearest(key, known)}")
@@ -61,6 +66,7 @@ class PoolSimulator(Simulator):
             frame = shape[1:] if shape[0] == 1 else (*shape[1:], shape[0])
             spaces = type(spaces[0])(0, 255, frame, np.uint8), spaces[1]
         super().__init__(None, config, num_envs, *spaces)
+        self.has_time_limit = self._limit < _NO_LIMIT
         self.notices += [_ATARI_DIFFERS] * self.is_atari
         self._resets = np.zeros(num_envs, np.int64)
 
@@ -123,6 +129,7 @@ class PoolSimulator(Simulator):
 
     def _stepped(self, result: Any) -> Stepped:
         observation, reward, terminated, truncated, info = result
+        truncated = truncated | (info["elapsed_step"] >= self._limit)
         reward, terminated, truncated = self.outcome(reward, terminated, truncated)
         return Stepped(reward, terminated, truncated, self.observed(observation, info))
 

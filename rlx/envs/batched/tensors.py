@@ -16,8 +16,6 @@ from rlx.envs.tensor_env import TensorEnv
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import UsageError
 
-_MOST_SEEDS = 256  # With more, a call for each would be slow, and all envs begin in one.
-
 
 class TensorSimulator(Simulator):
     autoreset, is_traceable = "same_step", True
@@ -42,16 +40,9 @@ class TensorSimulator(Simulator):
         self._observed_state: Any = None
 
     def reset(self, seeds: Sequence[int]) -> Observed:
-        streams, distinct = RandomStreams(self.device), dict.fromkeys(seeds)
+        streams = RandomStreams(self.device)
         with self._on_device(), streams.preserved(seeds[0]), self.unchanged("reset"):
-            if len(distinct) > _MOST_SEEDS:
-                state = self._new_state(self.num_envs)
-            else:  # An episode then depends on its own seed alone.
-                states = {}
-                for seed in distinct:
-                    streams.seed(seed)
-                    states[seed] = self._new_state(1)
-                state = [torch.cat(rows) for rows in zip(*map(states.get, seeds), strict=True)]
+            state = self._new_state(self.num_envs)
             self._state = self._state or [tensor.clone() for tensor in state]
             self._keep(state, torch.zeros_like(self._steps))
             return self._observe(self._state, {})
