@@ -63,7 +63,7 @@ def make_env(
                 raise UsageError("rlx preprocesses Atari. To do it yourself: env.preprocess=false.")
             arguments = prepared(without(entry, "_target_"), key, config.build_targets)
             env = call(wrapper, f"{key}: {entry['_target_']}", arguments, env)
-    _check(env, config.id)
+    _check(env, config)
     if config.reset_options is not None:
         _require_options(env)
     unshare_spaces(list(layers(env)))
@@ -123,7 +123,7 @@ def _make_unwrapped(config: EnvConfig, added: dict[str, Any], render_mode: str |
 def _construct(factory: Callable[..., Any], config: EnvConfig) -> Env:
     _quieten_mujoco()
     env = call(factory, "env.kwargs", config.kwargs)
-    _check(env, config.id)
+    _check(env, config)
     if config.max_episode_steps is None:
         return env
     limits = [layer for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)]
@@ -157,11 +157,14 @@ def _make_registered(env_id: str, config: EnvConfig) -> Env:
         raise UsageError(f"{env_id} cannot be made here: {error}") from None
 
 
-def _check(env: Any, env_id: str) -> None:
+def _check(env: Any, config: EnvConfig) -> None:
+    env_id = config.id
+    if is_batched(env) and "num_envs" in config.kwargs:
+        raise UsageError(f"{env_id} is a batched env. Set env.num_envs, not env.kwargs.num_envs.")
     if is_batched(env):
         raise UsageError(
             f"{env_id} is a batched env, and rlx could not tell it its size. Give it a parameter "
-            "num_envs, and set env.num_envs, not env.kwargs.num_envs."
+            "num_envs, and set env.num_envs."
         )
     if not isinstance(env, gym.Env):
         raise _not_gymnasium(env_id, type(env))

@@ -189,7 +189,7 @@ class TrainedPolicy:
         self, observation: Any, action: Any, *, action_mask: Any = None, skill: int | None = None
     ) -> float:
         """log pi(a|s). For continuous actions, it is a density in the env's own units."""
-        step = self._step(observation, action_mask, skill)
+        step = self._step(self._filled(observation), action_mask, skill)
         if (values := self._ask("log_prob", step, self._vector(action))) is None:
             raise self._lacks("log_prob", "distribution over actions for each state")
         is_masked = values.item() <= IMPOSSIBLE / 2 and self._adapter.obs_settings.has_mask

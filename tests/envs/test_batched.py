@@ -269,6 +269,12 @@ def faulty(num_envs, fault):
     if fault == "ignores mask":
         env = batches.Counting(num_envs)
         env.metadata = {"autoreset_mode": gym.vector.AutoresetMode.DISABLED}
+    if fault == "never resets":
+        env.metadata, flags = {"autoreset_mode": "NextStep"}, np.ones(num_envs, bool)
+        env.step = lambda action: (env.obs, 0 * flags, flags, flags, {})
+    if fault in ("same array", "same rows"):
+        final = {"final_obs": env.obs if fault == "same array" else list(env.obs)}
+        env.step = lambda action: (*step(action)[:4], final)
     if fault == "nan":
         env.step = lambda action: (np.full((num_envs, 3), np.nan), *step(action)[1:])
     if fault == "one reward":
@@ -286,6 +292,7 @@ def sizeless():
         (on("Isaac env.kwargs.final_obs=false"), "compute_final_obs=True"),
         (on("sb3 env.kwargs.normalized=true"), "VecNormalize keeps statistics"),
         (on("asynchronous env.kwargs.shared_memory=false"), "resets an env again"),
+        (on("Counting env.kwargs.num_envs=2"), "not env.kwargs.num_envs"),
         (on("Counting env.workers=2"), "env.workers is for copies of a single env"),
         (on("Counting env.action_repeat=2"), "env.action_repeat is for copies"),
         (on("Counting", "env.max_episode_steps=9"), "Give it a parameter max_episode_steps"),
@@ -313,6 +320,9 @@ def test_what_cannot_work_is_refused(options, message):
         ("count", rlx.UsageError, "num_envs=4, and has 5 envs"),
         ("no mode", rlx.UsageError, "does not say when it resets"),
         ("wrong mode", rlx.UsageError, "resets within a step"),
+        ("never resets", rlx.UsageError, "if never, DISABLED"),
+        ("same array", rlx.UsageError, "must put a copy"),
+        ("same rows", rlx.UsageError, "must put a copy"),
         ("ignores mask", rlx.UsageError, "outside the mask"),
         ("normalized", rlx.UsageError, "NormalizeReward keeps statistics"),
         ("one reward", rlx.UsageError, r"reward has shape \(\)"),
@@ -371,3 +381,17 @@ def test_an_addon_reads_true_frame_stacks_from_a_rollout_with_gaps():
             parts.learner.buffer.add(chunk)
             stacks = parts.learner.buffer.sampler().fields(np.arange(8))["obs"]
             assert np.array_equal(stacks.reshape(chunk["obs"].shape), chunk["obs"])
+
+
+class Forgetful(batches.Counting):
+    """Its `reset` does not seed `np_random`."""
+
+    def step(self, action):
+        self.bonus = self.np_random.random()
+        return super().step(action)
+
+
+@pytest.mark.extended
+def test_np_random_is_seeded_even_if_reset_forgets_to():
+    runs = [train("dqn", on("", f"env={__name__}:Forgetful steps=60"), folder=f) for f in "ab"]
+    assert_same_run(runs[0].path, runs[1].path)

@@ -1,6 +1,8 @@
 """Envs in torch: the shipped ones against Gymnasium's, compiled, and on a device."""
 
+import random
 from dataclasses import replace
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -218,3 +220,32 @@ class Tasks(rlx.TensorEnv):
 def test_evaluation_resets_the_envs_together_as_training_does():
     run = train("dqn", f"env={__name__}:Tasks env.max_episode_steps=null env.num_envs=4 steps=8")
     assert rlx.evaluate(run, episodes=4)["returns"] == [0, 1, 2, 3]
+
+
+DRAWS = {
+    "numpy": np.random.random,
+    "python": random.random,
+    "own": np.random.default_rng(0).random,
+    "torch": partial(torch.rand, (), generator=torch.Generator()),
+}
+
+
+class Draws(Tasks):
+    max_episode_steps = 50
+
+    def __init__(self, source, method):
+        self.source, self.method = source, method
+
+    def reset(self, count):
+        return torch.zeros(count, 1) + (DRAWS[self.source]() if self.method == "reset" else 0)
+
+    def step(self, state, action):
+        return super().step(state + (DRAWS[self.source]() if self.method == "step" else 0), action)
+
+
+@pytest.mark.parametrize("method", ["reset", "step"])
+@pytest.mark.parametrize("source", DRAWS)
+@pytest.mark.extended
+def test_numbers_that_compiled_code_would_repeat_are_refused(source, method):
+    with pytest.raises(rlx.UsageError, match="compiled code"):
+        train("dqn", f"env={__name__}:Draws env.kwargs={{source:{source},method:{method}}}")

@@ -68,14 +68,25 @@ class BatchReader:
         if tensor.shape == wanted:
             return tensor
         if [n for n in tensor.shape if n != 1] != [n for n in wanted if n != 1]:
+            hint = " Give the space of a single env." * (bool(shape) and tensor.shape == shape)
             raise UsageError(
                 f"{name} has shape {tuple(tensor.shape)}. It should be {wanted}, with one row for "
-                "each env."
+                f"each env.{hint}"
             )
         return tensor.reshape(wanted)
 
-    def obs(self, observation: Any) -> dict[Path, Tensor]:
-        return self._obs(lambda path: at(observation, path))
+    def obs(self, observation: Any, what: str = "observation") -> dict[Path, Tensor]:
+        return self._obs(lambda path: at(observation, path), what)
+
+    def is_overwritten(self, last: Any, observation: Any, row: int | None = None) -> bool:
+        """Whether `last`, of all envs or of one `row`, lies in the very arrays of `observation`."""
+
+        def is_shared(path: Path) -> bool:
+            batch = at(observation, path)
+            address = _address(at(last, path))
+            return bool(address) and address == _address(batch if row is None else batch[row])
+
+        return all(map(is_shared, self.shapes))
 
     def obs_by_row(self, rows: Mapping[int, Any], others: dict[Path, Tensor]) -> dict[Path, Tensor]:
         """`others`, with some envs' observations replaced."""
@@ -86,7 +97,7 @@ class BatchReader:
             array[list(rows)] = torch.stack(values).to(array).reshape(-1, *array.shape[1:])
             return array
 
-        return self._obs(joined) if rows else others
+        return self._obs(joined, "final_obs") if rows else others
 
     def info(self, info: Any) -> tuple[dict[str, Tensor], Tensor | None]:
         """The numbers and the action mask, from a dict of arrays or a list of each env's dict."""
@@ -107,12 +118,17 @@ class BatchReader:
             absent = np.full(max(map(len, rows)), math.nan)
             value = [row if len(row) else absent for row in rows]
         shape = tuple(value.shape[1:]) if isinstance(value, Tensor) else np.shape(value[0])
+        if len(value) != self.num_envs and shape:
+            raise UsageError(
+                f"The action_mask has shape {(len(value), *shape)}. It needs a row of flags for "
+                f"each of the {self.num_envs} envs."
+            )
         return self.tensor(value, "The action_mask", shape).reshape(self.num_envs, -1).float()
 
-    def _obs(self, value_at: Callable[[Path], Any]) -> dict[Path, Tensor]:
+    def _obs(self, value_at: Callable[[Path], Any], what: str) -> dict[Path, Tensor]:
         obs = {}
         for path, shape in self.shapes.items():
-            name = label("observation", path)
+            name = label(what, path)
             try:
                 value = value_at(path)
             except (KeyError, IndexError, TypeError):
@@ -153,6 +169,12 @@ class BatchReader:
             return values
         rows = self.tensor(is_present, "A mask of the info").bool()
         return where_rows(rows, values, torch.full_like(values, math.nan))
+
+
+def _address(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.ctypes.data
+    return value.data_ptr() if isinstance(value, Tensor) else 0
 
 
 def _numbers(value: Any) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """Brings a batched env back to where it was saved: by its own state, or by replaying episodes."""
 
+import pickle
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
@@ -7,11 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from rlx.core.spec import MASK, Array
 from rlx.core.state import snapshot
 from rlx.envs.batched.stepper import Stepper
 from rlx.utils.device import RandomStreams
+from rlx.utils.errors import UsageError
+from rlx.utils.nested import without
+from rlx.utils.randomness import global_state
 
 _MOST_STEPS, _MOST_BYTES = 100_000, 2**30  # Of the actions that are kept for a replay.
 _PROBED_STEPS = 3
@@ -70,6 +75,12 @@ class Resumer:
 
     def _find_obstacle(self) -> str | None:
         simulator = self._simulator
+        if simulator.is_traceable and not self._state_is_whole():
+            raise UsageError(
+                f"{simulator.config.id} depends on more than its state and torch's global "
+                "generator, and compiled code would miss that. Draw with torch.rand and its like, "
+                "not from np.random, random or a generator of its own."
+            )
         if simulator.config.resume == "reset":
             return "env.resume is reset"
         if simulator.is_traceable:
@@ -85,17 +96,26 @@ class Resumer:
 
     def _state_is_whole(self) -> bool:
         """Whether a few steps come out the same after loading the state from before them."""
+        if self._stepper.device.type == "meta":  # It has no values to compare.
+            return True
         stepper, before, outcomes = self._stepper, snapshot(self.state_dict()), list[list[Tensor]]()
+        is_traceable = self._simulator.is_traceable
         for _ in range(2):
             rng = np.random.default_rng(0)
             outcomes.append([])
+            if is_traceable:  # The reset within a step shows only where an episode ends.
+                stepper.begin(stepper.seeds_of(self._all))
+                outcomes[-1] += tree_leaves(self._simulator.state_dict())
             with RandomStreams(stepper.device).preserved(0):
+                untouched = _other_generators()
                 for _ in range(_PROBED_STEPS):
                     action = self._random(rng, stepper.observations.current.get(MASK))
                     stepper.step(action, lambda _, field: outcomes[-1].append(field.clone()))
+                if is_traceable and _other_generators() != untouched:
+                    return False
             stepper.load_state_dict(before["stepper"])
             self._simulator.load_state_dict(before["env"])
-        if stepper.device.type == "meta" or all(map(torch.equal, *outcomes)):
+        if all(map(_are_equal, *outcomes)):
             return True
         stepper.begin(stepper.seeds_of(self._all))
         return False
@@ -131,7 +151,16 @@ class Resumer:
         return None
 
     def _random(self, rng: np.random.Generator, mask: Tensor | None) -> Tensor:
-        is_known = mask is not None and not mask.is_meta
-        allowed = mask.numpy(force=True) > 0 if mask is not None and is_known else None
+        allowed = None if mask is None else mask.numpy(force=True) > 0
         drawn = self._stepper.adapter.writer.spec.uniform(len(self._all), rng, allowed)
         return torch.tensor(drawn, device=self._stepper.device)
+
+
+def _are_equal(first: Tensor, second: Tensor) -> bool:
+    """A NaN is equal to a NaN here. It gets its own error."""
+    return bool(((first == second) | (first.isnan() & second.isnan())).all())
+
+
+def _other_generators() -> bytes:
+    """The state of Python's and NumPy's global generators."""
+    return pickle.dumps(without(global_state(), "torch"))

@@ -43,7 +43,8 @@ class SB3Simulator(Simulator):
         last = self.with_mask(last, self.all_allowed)
         if self.mask_source == "method":
             last = first._replace(info=last.info).with_rows_of(last, done)
-        return Stepped(*outcome, last, first)
+        is_lost = any(self.reader.is_overwritten(x, observation, row) for row, x in rows.items())
+        return Stepped(*outcome, last, first, is_lost)
 
     def action_masks(self) -> Any:
         return self.env.env_method(METHOD) if self._copies_have_masks else super().action_masks()

@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -135,6 +136,7 @@ class Simulator(ABC):
             is_numeric = isinstance(value, np.ndarray) and value.dtype != object
             return self.for_env(torch.tensor(value)) if is_numeric else value
 
+        @wraps(getattr(owner, name))
         def call(*arguments: Any) -> Any:
             result = getattr(owner, name)(*map(convert, arguments))
             return result.numpy(force=True) if isinstance(result, Tensor) else result

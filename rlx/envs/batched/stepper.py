@@ -24,9 +24,12 @@ Write = Callable[[str, Tensor], object]  # Takes one field of every env's transi
 SeedOf = Callable[[int, int], int]  # From an env's index and the number of its episode.
 
 NO_LAST_OBS = (
-    "an episode has ended, and its last observation is lost: the env has reset itself, and its "
-    "info has no final_obs (for SB3, terminal_observation). In Isaac Lab, set "
-    "compute_final_obs=True."
+    "an episode has ended, and its last observation is lost. An env that resets within a step must "
+    "put a copy of it in info['final_obs'] (for SB3, terminal_observation). In Isaac Lab, set "
+    "compute_final_obs=True. If the env resets later, correct its autoreset_mode."
+)
+_OTHER_MODES = (
+    "If the env resets within a step, declare AutoresetMode.SAME_STEP, and if never, DISABLED."
 )
 
 
@@ -74,8 +77,7 @@ class Stepper:
         if is_late:
             self._check_reset_step(stepped)
             is_live = ~self.is_resetting
-            reward, terminated = torch.where(is_live, reward, 0), terminated & is_live
-            truncated = truncated & is_live
+            reward = torch.where(is_live, reward, 0)
             is_counted = is_live if is_counted is None else is_counted & is_live
             write(IS_TRANSITION, is_live)
         ended, reward = terminated | truncated, reward.double()
@@ -146,13 +148,17 @@ class Stepper:
         return stepped.last.with_rows_of(first, starts)
 
     def _check_reset_step(self, stepped: Stepped) -> None:
-        is_eventful = (stepped.reward != 0) | stepped.terminated | stepped.truncated
-        if not self._has_doubted_mode and (is_eventful & self.is_resetting).any():
+        self.faults.require(
+            ~((stepped.terminated | stepped.truncated) & self.is_resetting),
+            "an episode has ended in the step after another, which by the env's autoreset_mode "
+            f"only resets. {_OTHER_MODES}",
+        )
+        # A wrapper may add to every reward, so this proves nothing.
+        if not self._has_doubted_mode and ((stepped.reward != 0) & self.is_resetting).any():
             self._has_doubted_mode = True
             say(
-                f"{self.simulator.config.id} gave a reward or an end in the step after an "
-                "episode's end. By its autoreset_mode, that step only resets, so rlx leaves it "
-                "out. If the env resets within a step, declare AutoresetMode.SAME_STEP."
+                f"{self.simulator.config.id} gave a reward in the step after an episode's end. By "
+                f"its autoreset_mode, that step only resets, so rlx leaves it out. {_OTHER_MODES}"
             )
 
     @contextmanager

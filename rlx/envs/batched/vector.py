@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
@@ -14,6 +15,7 @@ from rlx.core.spec import Array
 from rlx.envs.batched.reading import FINAL_OBS_KEYS, Observed
 from rlx.envs.batched.simulator import Autoreset, Simulator, Stepped, layers_of
 from rlx.envs.masks import METHOD
+from rlx.envs.spaces import Path
 from rlx.utils.errors import UsageError
 
 _MODES: dict[AutoresetMode, Autoreset] = {
@@ -33,6 +35,10 @@ class VectorSimulator(Simulator):
         self._latest: Observed | None = None
 
     def reset(self, seeds: Sequence[int]) -> Observed:
+        inner = self.batched_layers[-1]
+        is_gymnasiums = isinstance(inner, VectorEnv | gym.Env)
+        if is_gymnasiums and isinstance(inner.np_random, np.random.Generator):
+            inner.np_random = np.random.default_rng(seeds[0])  # Its `reset` may forget to.
         return self._reset(seed=seeds[0])
 
     def step(self, action: Any) -> Stepped:
@@ -53,8 +59,13 @@ class VectorSimulator(Simulator):
         if not keys:
             return Stepped(reward, terminated, truncated, now, now, lacks_last=True)
         ended = terminated | truncated
-        final = self._final(info[keys[0]], info.get("final_info"), now, ended)
-        return Stepped(reward, terminated, truncated, now.with_rows_of(final, ended), now)
+        last, is_overwritten = self._last_obs(info[keys[0]], observation, now, ended)
+        # Without a final_info, the info is the step's own, but a mask is the next episode's.
+        final_info = info.get("final_info")
+        numbers, mask = (now.info, None) if final_info is None else self.reader.info(final_info)
+        final = self.with_mask(Observed(last, numbers, mask), self.all_allowed)
+        outcome = reward, terminated, truncated
+        return Stepped(*outcome, now.with_rows_of(final, ended), now, is_overwritten)
 
     def reset_rows(self, rows: Array, seeds: Sequence[int]) -> Observed:
         before, now = self._latest, self._reset(options={"reset_mask": rows.copy()})
@@ -77,17 +88,16 @@ class VectorSimulator(Simulator):
             raise UsageError("reset must return (observation, info), as in Gymnasium's API.")
         return self.observed(*result)
 
-    def _final(self, observation: Any, info: Any, now: Observed, ended: Tensor) -> Observed:
-        """The last step of the episodes that have `ended`. Other rows mean nothing."""
-        is_by_row = getattr(observation, "dtype", None) == np.dtype(object)
-        if is_by_row or isinstance(observation, list):
-            rows = {row: observation[row] for row in ended.nonzero().flatten().tolist()}
-            obs = self.reader.obs_by_row(rows, now.obs)
-        else:
-            obs = self.reader.obs(observation)
-        # Without a final_info, the info is the step's own, but a mask is the next episode's.
-        numbers, mask = (now.info, None) if info is None else self.reader.info(info)
-        return self.with_mask(Observed(obs, numbers, mask), self.all_allowed)
+    def _last_obs(
+        self, final: Any, observation: Any, now: Observed, ended: Tensor
+    ) -> tuple[dict[Path, Tensor], bool]:
+        """That of the episodes that have `ended`, and whether the reset has overwritten it."""
+        reader = self.reader
+        if getattr(final, "dtype", None) != np.dtype(object) and not isinstance(final, list):
+            return reader.obs(final, "final_obs"), reader.is_overwritten(final, observation)
+        rows = {row: final[row] for row in ended.nonzero().flatten().tolist()}
+        last = reader.obs_by_row(rows, now.obs)
+        return last, any(reader.is_overwritten(own, observation, row) for row, own in rows.items())
 
 
 class SyncOrAsyncSimulator(VectorSimulator):
