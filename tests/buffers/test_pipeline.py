@@ -163,10 +163,10 @@ def test_four_in_five_goals_are_relabelled_evenly_from_what_the_strategy_allows(
 
 def test_a_rule_that_mistakes_batches_is_asked_row_by_row():
     achieved, desired = np.float32([[0, 1], [1, 1], [0, 0]]), np.float32([[0, 1], [0, 1], [0, 0]])
-    rules = GoalRules(toys.BitFlip(2))
+    rules = GoalRules(toys.BitFlip(2), np.inf)
     assert rules.terminated(achieved, desired).tolist() == [True, False, True]
     assert rules.reward(achieved, desired).tolist() == [0, -1, 0]
-    assert GoalRules(toys.Reach()).reward(achieved, desired).tolist() == [0, -1, 0]
+    assert GoalRules(toys.Reach(), np.inf).reward(achieved, desired).tolist() == [0, -1, 0]
     assert rules._takes_batches == {"compute_reward": True, "compute_terminated": False}
 
 

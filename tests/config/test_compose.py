@@ -52,9 +52,10 @@ def test_every_preset_names_real_envs_and_valid_settings(algo):
         assert composed.tuned == dotted(entry["settings"])
 
 
-def test_every_env_file_names_a_registered_env():
+def test_every_env_file_names_a_registered_env_or_a_tensor_env():
     for file in (ROOT / "conf" / "env").glob("*.yaml"):
-        assert resolve(read_config(file)["id"])[0].startswith(file.stem)
+        env_id, kind = resolve(read_config(file)["id"])
+        assert (f"Tensor{kind.__name__}" if kind else env_id).startswith(file.stem)
 
 
 @pytest.mark.parametrize("written", ["1e5", "100_000", "100000", "1.0e+5"])

@@ -47,7 +47,7 @@ C10_ALWAYS_INLINE void add_gathered(
     asm("" : "+r"(starts[i]));  // Or the compiler would add x again for each element.
 #endif
   });
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (int k = 0; k < Depth; ++k) {
     const std::ptrdiff_t term = terms[k];
     tile.add_with([&](auto i) C10_ALWAYS_INLINE_ATTRIBUTE { return starts[i][term]; },
@@ -105,7 +105,8 @@ void forward(const float* x, const float* w, const float* bias, float* y, int th
 
 template <int Rows, int Columns, int Stride, int Depth>
 C10_NOINLINE void weight_tile(const float* x, const int* rows, const int* terms, const float* b, float* dw) {
-  Sums<Rows, Columns, Stride> tile(dw, false);
+  const volatile bool is_begun = false;  // If g++ 12 knows this, it keeps the sums in memory.
+  Sums<Rows, Columns, Stride> tile(dw, is_begun);
   add_gathered<Rows, Columns, Stride, Depth>(tile, x, rows, terms, b);
   // Added at the end: one chain over all pixels would round much more.
   tile.each([&](Vec& sum, int at, int count) C10_ALWAYS_INLINE_ATTRIBUTE {
