@@ -2,7 +2,7 @@
 
 Each measurement is a fresh process that runs the whole training loop, with default logging and no
 evaluation, and is timed between two steps that lie after warm-up and compilation. Contestants
-alternate, and each is credited with the median at its better thread count.
+alternate. The first round finds each one's better thread count, and it gets its median at that.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
@@ -88,26 +89,29 @@ def limit(algo: str, device: str) -> float | None:
 def compare(algo: str, pythons: dict[str, str], repeats: int, device: str) -> list[str]:
     """A row for each contestant, and one for the limit."""
     names = [name for name in pythons if name in WORKLOADS[algo].timed_steps]
-    counts = sorted({1, MOST_THREADS})
-    results: dict[tuple[str, int], list[tuple[float, float]]] = {}
+    entries = [(name, threads) for threads in sorted({1, MOST_THREADS}) for name in names]
+    results: dict[tuple[str, int], list[float]] = defaultdict(list)
     limits: list[float] = []
     for _ in range(repeats):
-        for name, threads in ((name, threads) for threads in counts for name in names):
+        for name, threads in entries:
             speed, lead = measure(name, pythons[name], algo, str(threads), device)
-            results.setdefault((name, threads), []).append((speed, lead))
+            results[name, threads].append(speed)
             note = f"{algo} {name} threads={threads}: {_rounded(speed)} steps/s after {lead:.1f} s"
             print(note, file=sys.stderr)
         limits += filter(None, [limit(algo, device)])
+        entries = [
+            max((entry for entry in entries if entry[0] == name), key=results.__getitem__)
+            for name in names
+        ]
 
-    speeds = {entry: median(speed for speed, _ in found) for entry, found in results.items()}
-    best = [max(((name, count) for count in counts), key=speeds.__getitem__) for name in names]
-    own = speeds[best[0]]
+    speeds = {entry: median(results[entry]) for entry in entries}
+    own = speeds[entries[0]]
     rows = [
         [TITLES[name], _rounded(speeds[name, n]), str(n), f"{own / speeds[name, n]:.2f}x"]
-        for name, n in best
+        for name, n in entries
     ]
     if limits:
-        rows.append(["Upper bound", f"{median(limits):,.0f}", "", f"{own / median(limits):.0%}"])
+        rows.append(["Upper bound", _rounded(median(limits)), "", f"{own / median(limits):.0%}"])
     rows[0][-1], title = "", WORKLOADS[algo].title
     return [f"| {title * (row is rows[0])} | {' | '.join(row)} |" for row in rows]
 

@@ -127,5 +127,6 @@ WORKLOADS = {
         timed_steps={"rlx": 20, "released": 10},
         rlx="env.pixels=84 env.action_repeat=2 algo.batch_size=256 algo.learning_starts=256 "
         "buffer.capacity=1000 log.every=10",
+        gigaflop=21.4,  # The trunk's three forward passes and one backward pass, on 256 images.
     ),
 }

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import os
 import re
 import secrets
@@ -10,7 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn, cast
+from typing import Any, NoReturn
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -97,7 +96,9 @@ def _words(variable: str) -> ListConfig:
     return OmegaConf.create([word.strip() for word in words if word.strip()])
 
 
-def _interval(steps: int, num_envs: object) -> int:
+def _interval(steps: int, num_envs: Any) -> int:
     """With thousands of envs, the usual intervals would pass within a few steps of each."""
-    is_number = isinstance(num_envs, int | float) and math.isfinite(num_envs)
-    return steps * max(1, int(cast(float, num_envs)) // 64 if is_number else 1)
+    try:
+        return steps * max(1, int(float(num_envs)) // 64)
+    except (TypeError, ValueError, OverflowError):  # The check of `env.num_envs` refuses it.
+        return steps

@@ -58,6 +58,13 @@ def test_every_env_file_names_a_registered_env_or_a_tensor_env():
         assert (f"Tensor{kind.__name__}" if kind else env_id).startswith(file.stem)
 
 
+@pytest.mark.parametrize(("count", "factor"), [(1, 1), (127, 1), (128, 2), ("4e3", 62)])
+def test_default_intervals_grow_with_many_envs(count, factor):
+    config = RunConfig.parse(job(f"env.num_envs={count} log.every=7").values)
+    intervals = config.eval.every, config.checkpoint.every, config.log.every
+    assert intervals == (10_000 * factor, 50_000 * factor, 7)
+
+
 @pytest.mark.parametrize("written", ["1e5", "100_000", "100000", "1.0e+5"])
 def test_steps_can_be_written_as_people_do(written):
     assert RunConfig.parse(job(f"steps={written}").values).steps == 100_000
