@@ -1,6 +1,7 @@
 """The training envs of a run, and their statistics."""
 
 import math
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from rlx.envs.success import ONLY_MID_EPISODE
 from rlx.envs.training_env import Outcome
 from rlx.envs.workers import SubprocessEnvs
 from rlx.utils.errors import UsageError, say
+from rlx.utils.machine import without_gc
 
 
 class EnvGroup:
@@ -30,6 +32,7 @@ class EnvGroup:
 
     has_reset_steps = False
 
+    @without_gc()  # Each collection would walk all the envs that have been made.
     def __init__(
         self,
         config: EnvConfig,
@@ -46,9 +49,12 @@ class EnvGroup:
             else InProcessEnvs(config, seed, info, indices)
         )
         try:
-            self.adapter, *others = map(SpaceAdapter.rebuild, self._container.each("describe"))
+            first, *others = self._container.each("describe")
+            self.adapter, usual = SpaceAdapter.rebuild(first), pickle.dumps(first)
             for index, other in enumerate(others, 1):
-                self.adapter.require_same(other, f"env {index} ({config.id})", "env 0")
+                if pickle.dumps(other) != usual:  # Rebuilding is slow, with thousands of copies.
+                    name = f"env {index} ({config.id})"
+                    self.adapter.require_same(SpaceAdapter.rebuild(other), name, "env 0")
             if not is_quiet:
                 self._announce()
         except BaseException:

@@ -159,9 +159,9 @@ def _make_registered(env_id: str, config: EnvConfig) -> Env:
 
 def _check(env: Any, config: EnvConfig) -> None:
     env_id = config.id
-    if is_batched(env) and "num_envs" in config.kwargs:
-        raise UsageError(f"{env_id} is a batched env. Set env.num_envs, not env.kwargs.num_envs.")
     if is_batched(env):
+        if "num_envs" in config.kwargs:
+            raise UsageError(f"{env_id} is batched. Set env.num_envs, not env.kwargs.num_envs.")
         raise UsageError(
             f"{env_id} is a batched env, and rlx could not tell it its size. Give it a parameter "
             "num_envs, and set env.num_envs."
@@ -172,8 +172,7 @@ def _check(env: Any, config: EnvConfig) -> None:
         if getattr(env, space, None) is None:
             raise UsageError(f"{env_id} has no {space}. Set self.{space} in its __init__.")
     for layer in layers(env):
-        parameters = inspect.signature(layer.reset).parameters.values()
-        if not any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters):
+        if not _reset_takes(layer, "seed"):
             raise UsageError(
                 f"{type(layer).__name__}.reset takes no seed, as in the old Gym API. Write "
                 "reset(self, *, seed=None, options=None), and call super().reset(seed=seed)."
@@ -184,9 +183,15 @@ def _check(env: Any, config: EnvConfig) -> None:
 
 def _require_options(env: Env) -> None:
     for layer in layers(env):
-        parameters = inspect.signature(layer.reset).parameters.values()
-        if not any(p.name == "options" or p.kind is p.VAR_KEYWORD for p in parameters):
+        if not _reset_takes(layer, "options"):
             raise UsageError(f"env.reset_options: {type(layer).__name__}.reset takes no options.")
+
+
+def _reset_takes(layer: Env, name: str) -> bool:
+    if "reset" not in vars(layer) and type(layer).__module__.startswith("gymnasium."):
+        return True  # Reading a signature is slow, with thousands of copies.
+    parameters = inspect.signature(layer.reset).parameters.values()
+    return any(p.name == name or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def _not_gymnasium(env_id: str, kind: type) -> UsageError:

@@ -6,11 +6,12 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space, Wrapper, spaces
 
 from rlx.envs.spaces import Env
 from rlx.utils.randomness import reseed
 
+_BASES = frozenset(Wrapper.__mro__)  # They have many members, and no space.
 _taken: WeakValueDictionary[int, Space[Any]] = WeakValueDictionary()  # By id; spaces have no hash.
 
 
@@ -42,9 +43,11 @@ class SpaceSeeder:
 
 
 def _held_by(layer: Env) -> dict[str, Space[Any]]:
-    owners = *reversed(type(layer).__mro__), layer
+    owners = *(kind for kind in reversed(type(layer).__mro__) if kind not in _BASES), layer
     members = {name: value for owner in owners for name, value in vars(owner).items()}
-    return {name: members[name] for name in sorted(members) if isinstance(members[name], Space)}
+    return {
+        name: members[name] for name in sorted(k for k in members if isinstance(members[k], Space))
+    }
 
 
 def _parts(space: Space[Any]) -> Iterator[Space[Any]]:

@@ -109,3 +109,8 @@ def test_an_evaluation_on_envpool_ends_without_a_time_limit(monkeypatch):
     monkeypatch.setattr("rlx.envs.evaluation.DEFAULT_CAP", 5)
     run = train("dqn", "env=CliffWalking-v1 env.backend=envpool env.max_episode_steps=null")
     assert column(run, "eval/length")[-1] == 5
+
+
+def test_a_policy_from_envpool_can_be_scored_on_gymnasiums_env():
+    run = train("ppo", "env=HalfCheetah env.backend=envpool steps=40")
+    assert rlx.evaluate(run, "env.backend=auto")["lengths"] == rlx.evaluate(run)["lengths"]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 from torch.utils._pytree import tree_map
 
 from rlx.core.run_config import EnvConfig
@@ -64,7 +65,9 @@ class PoolSimulator(Simulator):
         if self.is_atari:  # As ALE gives a frame: with no axis for a single channel, or that last.
             shape = spaces[0].shape
             frame = shape[1:] if shape[0] == 1 else (*shape[1:], shape[0])
-            spaces = type(spaces[0])(0, 255, frame, np.uint8), spaces[1]
+            spaces = Box(0, 255, frame, np.uint8), spaces[1]
+        if isinstance(action := spaces[1], Box):  # As Gymnasium's, so that a policy works on both.
+            spaces = spaces[0], _in_float32(action) if action.dtype == np.float64 else action
         super().__init__(None, config, num_envs, *spaces)
         self.has_time_limit = self._limit < _NO_LIMIT
         self.notices += [_ATARI_DIFFERS] * self.is_atari
@@ -142,6 +145,10 @@ class PoolSimulator(Simulator):
             return whole
 
         return tree_map(spread, result)
+
+
+def _in_float32(space: Box) -> Box:
+    return Box(space.low.astype(np.float32), space.high.astype(np.float32))
 
 
 def _atari_arguments(config: EnvConfig, kwargs: dict[str, Any]) -> dict[str, Any]:

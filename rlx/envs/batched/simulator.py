@@ -1,6 +1,5 @@
 """What rlx needs of an env that steps a batch. A subclass adapts one family of such envs."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
@@ -229,7 +228,7 @@ class Simulator(ABC):
 def layers_of(env: Any) -> list[Any]:
     """The wrappers from the outside in, as Gymnasium, SB3 and ManiSkill nest them, and the env."""
     for name in ("env", "venv", "_env"):
-        inner = inspect.getattr_static(env, name, None)
+        inner = getattr(env, "__dict__", {}).get(name)  # A wrapper may pass `getattr` on.
         if hasattr(inner, "step") and hasattr(inner, "reset"):
             return [env, *layers_of(inner)]
     return [env]
