@@ -12,7 +12,7 @@ from rlx.collect.transition_queue import TransitionQueue
 from rlx.core.agent import Agent
 from rlx.core.data_spec import DataSpec
 from rlx.core.protocols import Clock, MetricsRow
-from rlx.core.spec import MASK, NEXT_CARRY, Array, Columns
+from rlx.core.spec import MASK, NEXT_CARRY, Columns
 from rlx.envs.vec_env import VecEnv
 
 _OUTCOMES = "first", "reward", "terminated", "truncated"
@@ -42,7 +42,7 @@ class LocalCollector:
         envs, queue = self._envs, self._queue
         envs.clock = clock
         self._act.bind()
-        taken: dict[str, list[Array]] = {name: [] for name in _OUTCOMES}
+        taken: list[Columns] = []
         for time in range(len(self._chunk["reward"])):
             if clock.between_episodes and envs.first[0]:
                 clock.between_episodes()
@@ -52,14 +52,13 @@ class LocalCollector:
             else:
                 while not queue.has_row():
                     self._step(clock, queue.step, 0)
-                    for name, rows in taken.items():
-                        rows.append(queue.step[name][0].copy())
+                    taken.append({name: queue.step[name][0].copy() for name in _OUTCOMES})
                     queue.push_step()
                 queue.pop_row(self._chunk, time)
             clock.step += envs.spec.num_envs
         if queue is not None:
             queue.drop_surplus()
-            self.steps_taken = {name: np.array(rows) for name, rows in taken.items()}
+            self.steps_taken = {k: np.array([step[k] for step in taken]) for k in _OUTCOMES}
         return self._chunk
 
     def report(self) -> MetricsRow:

@@ -56,9 +56,10 @@ def set_attribute(env: Any, name: str, value: Any, key: str) -> None:
         raise UsageError(f"{key}: '{name}' is a method. Name an attribute, or a property.")
     if _is_batched(env) and isinstance(tensor := getattr(owner, own_name), torch.Tensor):
         # In place, since compiled code reads this very tensor. A number needs no upload.
-        tensor.fill_(value) if isinstance(value, int | float) else tensor.copy_(
-            torch.as_tensor(value)
-        )
+        if isinstance(value, int | float):
+            tensor.fill_(value)
+        else:
+            tensor.copy_(torch.as_tensor(value))
         return
     try:
         setattr(owner, own_name, value)
