@@ -85,6 +85,20 @@ struct Sums {
     });
   }
 
+  // For one row: adds a[k] times row k of b, for each bit k of the mask.
+  C10_ALWAYS_INLINE void add_nonzeros(const float* a, uint64_t mask, const float* b) {
+    for (; mask; mask &= mask - 1) {
+      const size_t k = c10::llvm::countTrailingZeros(mask, c10::llvm::ZB_Undefined);
+      add<0>(a + k, b + k * kWidth * kLanes);
+    }
+  }
+
+  C10_ALWAYS_INLINE void add_to(float* c) {
+    each([&](Vec& sum, int at, int count) C10_ALWAYS_INLINE_ATTRIBUTE {
+      (sum + Vec::loadu(c + at, count)).store(c + at, count);
+    });
+  }
+
   C10_ALWAYS_INLINE void store(float* c) {
     each([&](Vec& sum, int at, int count) { sum.store(c + at, count); });
   }
@@ -126,27 +140,29 @@ void dense(const float* a, const float* b, float* c) {
   });
 }
 
-// One block of k, for a whose rows are contiguous. Bit k of a row's mask says that it is nonzero.
+// A mask whose bit k says that a[k] is not zero.
+template <int Depth>
+C10_ALWAYS_INLINE uint64_t nonzeros(const float* a) {
+  uint64_t mask = 0;
+  in_parts<Depth, kLanes>([&](int k, auto count) C10_ALWAYS_INLINE_ATTRIBUTE {
+    const uint64_t zeros = Vec::loadu(a + k, count).zero_mask();
+    mask |= (~zeros & ((1ull << count) - 1)) << k;
+  });
+  return mask;
+}
+
+// One block of k, for a whose rows are contiguous.
 template <int M, int N, int Depth, int Am, int Bk, int Bn, int Cm>
 void sparse_block(const float* a, const float* b, float* c, bool is_begun) {
   alignas(64) float block[Depth * kSparseVectors * kLanes];
   uint64_t masks[M];
-  for (int m = 0; m < M; ++m) {
-    masks[m] = 0;
-    in_parts<Depth, kLanes>([&](int k, auto count) {
-      const uint64_t zeros = Vec::loadu(a + m * Am + k, count).zero_mask();
-      masks[m] |= (~zeros & ((1ull << count) - 1)) << k;
-    });
-  }
+  for (int m = 0; m < M; ++m) masks[m] = nonzeros<Depth>(a + m * Am);
   in_parts<N, kSparseVectors * kLanes>([&](int n, auto columns) {
     constexpr int C = decltype(columns)::value, pitch = vectors(C) * kLanes;
     copy_block<Depth, C, Bk, Bn, pitch>(b + n * Bn, block);
     for (int m = 0; m < M; ++m) {
       Sums<1, C, Cm> sums(c + m * Cm + n, is_begun);
-      for (uint64_t mask = masks[m]; mask; mask &= mask - 1) {
-        const size_t k = c10::llvm::countTrailingZeros(mask, c10::llvm::ZB_Undefined);
-        sums.template add<0>(a + m * Am + k, block + k * pitch);
-      }
+      sums.add_nonzeros(a + m * Am, masks[m], block);
       sums.store(c + m * Cm + n);
     }
   });
