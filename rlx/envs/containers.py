@@ -49,6 +49,8 @@ class InProcessEnvs:
                 env.schedule(scheduled)
         if self._guarded_steps:
             return self._guarded_step(actions)
+        if len(self.envs) == 1:  # Iterating over an array takes ten times as long as indexing it.
+            return [self.envs[0].step(actions[0])]
         return list(map(TrainingEnv.step, self.envs, actions))
 
     def each(self, method: str, arguments: Sequence[Any] | None = None) -> list[Any]:

@@ -57,6 +57,9 @@ class EpisodeRunner:
             repeat.on_skipped_info = self._info_sums.add if self._info_sums else None
         self._spaces = SpaceSeeder(all_layers)
         self._raw = next((layer for layer in all_layers if isinstance(layer, RawReturn)), None)
+        # Many envs draw from self.np_random, and forget to call super().reset(seed=seed).
+        is_gymnasiums = all(type(x).__module__.startswith("gymnasium.") for x in all_layers)
+        self._may_ignore_seed = None if is_gymnasiums else env.unwrapped
         # A wrapper may have an action space of its own.
         owners = [x for x in all_layers if getattr(x, "_action_space", "own") is not None]
         owners = [owner for owner in owners if not is_known_module(type(owner).__module__)]
@@ -79,9 +82,9 @@ class EpisodeRunner:
             reset = partial(reset, options=copy.deepcopy(self._reset_options))
         try:
             self._spaces.seed(seed)
-            # Many envs draw from self.np_random, and forget to call super().reset(seed=seed).
-            if isinstance(self.env.unwrapped._np_random, np.random.Generator | None):
-                gym.Env.reset(self.env.unwrapped, seed=seed)
+            inner = self._may_ignore_seed
+            if inner is not None and isinstance(inner._np_random, np.random.Generator | None):
+                gym.Env.reset(inner, seed=seed)
             result = self.global_draws.call(reset, seed, 0)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
                 raise UsageError("reset must return (observation, info), as in Gymnasium's API.")

@@ -82,10 +82,12 @@ class EnvGroup:
         into["first"][time] = self.first
         steps = self._container.step(actions, self._scheduled_now() if self._schedules else ())
         rewards, terminated, truncated, obs, infos, endings = zip(*steps)  # noqa: B905
-        into["reward"][time] = rewards if len(steps) > 1 else rewards[0]
+        # NumPy writes one number several times faster than a row.
+        row, own = ((time, 0), 0) if len(steps) == 1 else (time, slice(None))
+        into["reward"][row] = rewards[own]
         for position, (name, next_name, current) in enumerate(self._fields):
             into[name][time] = current
-            current[...] = [own[position] for own in obs] if len(obs) > 1 else obs[0][position]
+            current[...] = [each[position] for each in obs] if len(obs) > 1 else obs[0][position]
             into[next_name][time] = current
         if self._has_first:
             self.first[:] = self._has_first = False
@@ -93,9 +95,9 @@ class EnvGroup:
             for info, ending in zip(infos, endings, strict=True):
                 self.stats.count(self._info.read(info, ending is not None))
         if not any(endings):
-            into["terminated"][time] = into["truncated"][time] = False
+            into["terminated"][row] = into["truncated"][row] = False
             return
-        into["terminated"][time], into["truncated"][time] = terminated, truncated
+        into["terminated"][row], into["truncated"][row] = terminated[own], truncated[own]
         for index in compress(range(len(endings)), endings):
             outcome, first = endings[index]
             self._count_episode(outcome)
