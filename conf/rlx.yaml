@@ -43,6 +43,7 @@ env:
   mask_from: auto
   success: last # Or any: the steps whose success flag counts.
   observe_last_step: false
+  global_state: false # With several agents, for a central critic.
   clip_reward: auto # Only for Atari.
   preprocess: true # Of Atari's frames.
   workers: 0
@@ -65,6 +66,7 @@ model:
     kernels: null
     strides: null
     width: 256
+    layer_norm: false
     shared: false # One trunk for all networks, which the critic trains.
     frozen: false
     tau: null # Of the shared trunk's target; null is algo.tau.

@@ -10,7 +10,7 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from rlx.utils.errors import RlxError, RunError, UsageError
 from rlx.utils.version import __version__
@@ -78,9 +78,12 @@ def load(path: str | os.PathLike[str], checkpoint: int | str = "latest") -> Trai
     This imports modules that the run's config names, so load only runs that you trust.
     """
     from rlx.jobs.policy import SavedAgent
+    from rlx.jobs.team_policy import TeamPolicy
     from rlx.jobs.trained_policy import TrainedPolicy
 
-    return TrainedPolicy(SavedAgent(Path(path), checkpoint))
+    saved = SavedAgent(Path(path), checkpoint)
+    # Typed as the usual case, so that a program for one agent needs no cast.
+    return cast(TrainedPolicy, TeamPolicy(saved)) if saved.adapter.team else TrainedPolicy(saved)
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:

@@ -21,7 +21,7 @@ from rlx.builders.addons import addon_classes
 from rlx.builders.agents import agent_class, agent_config
 from rlx.builders.run import build
 from rlx.config.compose import TrainCommand
-from rlx.core.agent import OfflineAgent, Student
+from rlx.core.agent import Student
 from rlx.core.run_config import RunConfig
 from rlx.core.state import snapshot
 from rlx.envs.actions import ActionWriter
@@ -64,6 +64,9 @@ EACH_KIND = tiered(
     "distill",
     "atc",
     "clad",
+    "iql",
+    "flashsac",
+    "pqn",
 )
 # For the recipes that have the key.
 SMALL = {
@@ -109,6 +112,7 @@ def takes(algo, kind):
 
 
 def is_off_policy(algo):
+    """Whether it learns from replay, online or offline."""
     return "learning_starts" in defaults(algo)["algo"]
 
 
@@ -118,7 +122,7 @@ def a_skill(algo):
 
 
 def is_offline(algo):
-    return issubclass(agent_class(defaults(algo)["algo"]), OfflineAgent)
+    return not agent_config(RunConfig.parse(defaults(algo))).data_spec(1).steps_envs
 
 
 @cache
@@ -179,6 +183,10 @@ def small(algo, *overrides):
     own = dotted(defaults(algo))
     settings |= {key: value for key, value in SMALL.items() if key in own}
     settings |= {key: 5 for key in ("algo.target_every", "algo.actor_every") if own.get(key, 1) > 5}
+    for key in ("model.actor_hidden", "model.vision.kernels", "model.vision.strides"):
+        settings |= {key: "null"} if own[key] else {}
+    if own.get("model.batch_norm.renorm_after"):
+        settings["model.batch_norm.renorm_after"] = 30
     if "algo.lr_range" in own:  # Its learning rate adapts.
         del settings["algo.lr"]
     if not own["env.skills"]:

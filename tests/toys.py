@@ -364,3 +364,12 @@ class Coin(gym.Env):
 
     def step(self, action):
         return [1], self.np_random.choice([-10, 10]), True, False, {}
+
+
+class ScaledReward(gym.RewardWrapper):
+    def __init__(self, env, factor):
+        super().__init__(env)
+        self.factor = factor
+
+    def reward(self, reward):
+        return self.factor * reward

@@ -1,3 +1,4 @@
 _target_: rlx.buffers.replay.Replay
 capacity: 1_000_000
 n_step: 1
+normalize_reward: false

@@ -14,8 +14,7 @@ from rlx.core.data_spec import DataSpec
 from rlx.core.optim import Optimizer, OptimizerConfig
 from rlx.core.protocols import TransitionSampler
 from rlx.core.schedule import Rate
-from rlx.nn import Policy, Target
-from rlx.nn.networks import MLP
+from rlx.nn import MLP, Policy, Target
 from rlx.nn.observations import Features
 from rlx.ops.images import shifted
 from rlx.utils.errors import UsageError

@@ -5,7 +5,8 @@ from rlx.agents.ppo import PPO, PPOConfig
 from rlx.agents.sac import SAC, SACConfig
 from rlx.agents.td3 import TD3, TD3Config
 from rlx.compiler.steps import step
-from rlx.core.agent import Agent, Model, OffPolicyConfig, OnPolicyConfig
+from rlx.core.agent import Agent, Model
+from rlx.core.agent_config import OffPolicyConfig, OnPolicyConfig
 from rlx.core.batch import Batch, Obs, Rollout
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec

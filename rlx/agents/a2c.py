@@ -28,7 +28,7 @@ class A2C(PPO):
 
     def policy_loss(self, pi: Distribution, batch: Samples) -> tuple[Tensor, None]:
         """-log pi(a|s) * A."""
-        return -(pi.log_prob(batch.action) * batch.advantage).mean(), None
+        return -batch.mean(pi.log_prob(batch.action) * batch.advantage), None
 
     def unused_settings(self) -> list[str]:
         return [*super().unused_settings(), "value_clip"]  # No value has moved before the one step.

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from rlx.compiler.steps import step
-from rlx.core.agent import Agent, Model, RolloutConfig
+from rlx.core.agent import Agent, Model
+from rlx.core.agent_config import RolloutConfig
 from rlx.core.batch import Obs, Rollout
 from rlx.core.data_spec import DataSpec
 from rlx.core.optim import SeparateOptimizersConfig

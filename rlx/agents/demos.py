@@ -7,7 +7,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rlx.core.agent import Agent, OffPolicyConfig
+from rlx.core.agent import Agent
+from rlx.core.agent_config import OffPolicyConfig
 from rlx.core.batch import Batch
 from rlx.core.data_spec import DataSpec
 from rlx.core.schedule import Rate
@@ -19,6 +20,8 @@ from rlx.utils.settings import NonNegative, Positive, Whole
 class DemoConfig(OffPolicyConfig):
     """These keys have defaults here, because only the recipes that use them list them."""
 
+    offline: bool = False
+    """Whether it learns from `demos` alone, and steps no env. `steps` then counts updates."""
     pretrain_steps: Whole = 0
     """Updates on the demonstrations alone, before the first env step."""
     demo_batch_size: Whole = 0
@@ -35,6 +38,15 @@ class DemoConfig(OffPolicyConfig):
         return False
 
     def data_spec(self, num_envs: int) -> DataSpec:
+        if self.offline:
+            return DataSpec(
+                source="dataset",
+                batch_kind="transitions",
+                batch_size=self.batch_size,
+                gamma=self.gamma,
+                needs_one_step=self.n_step_coef is not None,
+                needs_demos=True,
+            )
         return replace(
             super().data_spec(num_envs),
             needs_demos=bool(self.pretrain_steps or self.demo_batch_size) or self.has_demo_loss(),

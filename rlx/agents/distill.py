@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from rlx.agents.imitation import ImitationAgent, ImitationConfig
-from rlx.core.agent import Agent, Student, StudentConfig
+from rlx.core.agent import Agent, Student
+from rlx.core.agent_config import StudentConfig
 from rlx.core.batch import Obs, Transitions
 from rlx.nn.distributions import Distribution, masked
 from rlx.nn.policies import GreedyPolicy, ProductPolicy, SoftmaxPolicy, StatefulPolicy

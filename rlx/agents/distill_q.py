@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from rlx.compiler.steps import step
-from rlx.core.agent import Agent, Model, Student, StudentConfig
+from rlx.core.agent import Agent, Model, Student
+from rlx.core.agent_config import StudentConfig
 from rlx.core.batch import Obs, Transitions
 from rlx.core.protocols import MetricsRow
 from rlx.core.spec import EnvSpec

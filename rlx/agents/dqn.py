@@ -17,7 +17,8 @@ from rlx.agents.demos import MarginConfig, margin_loss
 from rlx.agents.dqn_options import QNetworkConfig, warn_of_overflow
 from rlx.agents.variants import as_target, plus_extra
 from rlx.compiler.steps import step, without_copy
-from rlx.core.agent import Agent, Model, OffPolicyConfig
+from rlx.core.agent import Agent, Model
+from rlx.core.agent_config import OffPolicyConfig
 from rlx.core.batch import Batch, Obs
 from rlx.core.schedule import Probability
 from rlx.core.spec import EnvSpec
@@ -49,7 +50,7 @@ class DQNConfig(QLearningConfig, MarginConfig):
 
 
 class DQN(Agent):
-    Config = DQNConfig
+    Config: ClassVar[type[DQNConfig]] = DQNConfig
     actions = ("discrete",)
     compilable = reports_errors = obeys_masks = shares_trunk = True
     starting_values: ClassVar = {"noise_sigma": "_sigma"}
@@ -116,12 +117,17 @@ class DQN(Agent):
 
         if n_step_y is not None:
             loss = loss + config.n_step_weight * head.loss(outputs, fractions, n_step_y)[0]
-        if config.margin_coef and batch.is_demo is not None:
-            all_q, allowed = head.mean(all_outputs), policy.allowed(batch.obs)
-            margin = batch.is_demo * margin_loss(all_q, action, allowed, config.margin)
-            self.metrics.add("loss/margin", margin)
-            loss = loss + self.margin_coef * margin
-        return loss, td_error.detach(), head.mean(outputs)
+        penalty = self.action_penalty(head.mean(all_outputs), action, batch)
+        return loss if penalty is None else loss + penalty, td_error.detach(), head.mean(outputs)
+
+    def action_penalty(self, q: Tensor, action: Tensor, batch: Batch) -> Tensor | None:
+        """A loss on the Q values of all actions, [batch, actions]: DQfD's margin, if it is set."""
+        if not self.config.margin_coef or batch.is_demo is None:
+            return None
+        allowed = self.policy.allowed(batch.obs)
+        margin = batch.is_demo * margin_loss(q, action, allowed, self.config.margin)
+        self.metrics.add("loss/margin", margin)
+        return self.margin_coef * margin
 
     @torch.no_grad()
     def td_target(self, batch: Batch) -> Tensor:

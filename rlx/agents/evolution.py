@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.func import functional_call, vmap
 
 from rlx.compiler.steps import step
-from rlx.core.agent import AgentConfig, Model, PopulationAgent
+from rlx.core.agent import Model, PopulationAgent
+from rlx.core.agent_config import AgentConfig
 from rlx.core.batch import Obs
 from rlx.core.data_spec import DataSpec
 from rlx.core.spec import Array, EnvSpec

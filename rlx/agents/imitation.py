@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from rlx.compiler.steps import step
-from rlx.core.agent import Model, OfflineAgent, OfflineConfig
+from rlx.core.agent import Model, OfflineAgent
+from rlx.core.agent_config import OfflineConfig
 from rlx.core.batch import Obs, Transitions
 from rlx.core.protocols import MetricsRow
 from rlx.core.spec import EnvSpec

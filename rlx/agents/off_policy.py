@@ -7,7 +7,7 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from rlx.agents.demos import DemoConfig
-from rlx.core.agent import Agent
+from rlx.core.agent import Agent, Model
 from rlx.core.optim import Optimizer, SeparateOptimizersConfig
 from rlx.core.schedule import Rate
 from rlx.nn import Policy
@@ -17,6 +17,10 @@ from rlx.utils.settings import AnyCase, Count, Fraction, NonNegative
 class ActorCriticConfig(DemoConfig, SeparateOptimizersConfig):
     critics: Count
     """The number of independent Q networks."""
+
+    def critic_model(self, model: Model) -> Model:
+        """`model`, with any layers that only the critics have."""
+        return model
 
 
 def make_optimizers(

@@ -6,20 +6,23 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from rlx.core.agent import Model, RolloutConfig
+from rlx.core.agent import Model
+from rlx.core.agent_config import RolloutConfig
 from rlx.core.batch import Rollout
 from rlx.core.meters import Metrics
 from rlx.core.optim import SeparateOptimizersConfig
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
+from rlx.nn.held_noise import GSDEConfig
 from rlx.nn.hybrid import ActionHead, is_hybrid
 from rlx.nn.product import StdConfig
+from rlx.ops.means import mean_where, variance_where
 from rlx.ops.returns import gae
 from rlx.utils.errors import UsageError
 from rlx.utils.settings import Count, Fraction, Positive
 
 
-class PolicyGradientConfig(RolloutConfig, StdConfig, SeparateOptimizersConfig):
+class PolicyGradientConfig(RolloutConfig, StdConfig, GSDEConfig, SeparateOptimizersConfig):
     gae_lambda: Fraction
     """The lambda of generalised advantage estimation."""
     entropy_coef: Rate
@@ -50,7 +53,8 @@ class PolicyGradientConfig(RolloutConfig, StdConfig, SeparateOptimizersConfig):
         return self
 
     def unused_keys(self, spec: EnvSpec, is_recurrent: bool) -> list[str]:
-        unused = self.unused_std_keys(spec.action)
+        unused = [*StdConfig.model_fields] if self.gsde else self.unused_std_keys(spec.action)
+        unused += self.unused_gsde_keys()
         unused += [] if is_hybrid(spec.action) else ["action_head"]
         unused += [] if is_recurrent else ["sequence_length"]
         unused += [] if spec.has_bonus else ["intrinsic_gamma"]
@@ -73,6 +77,18 @@ class Samples(NamedTuple):
     value: Tensor  # [..., 1]; with an exploration add-on, a second value is for its bonus.
     value_target: Tensor
     advantage: Tensor
+    is_active: Tensor | None = None  # With several agents: whether this row's was in the env.
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Over the active rows."""
+        return mean_where(values, self.is_active)
+
+    def mean_of_extra(self, extra: Tensor | None) -> Tensor | None:
+        """For a variant's extra loss, which may be one for each row, or a single number."""
+        active = self.is_active
+        if active is None or not isinstance(extra, Tensor):
+            return extra
+        return self.mean(extra) if extra.shape[: active.ndim] == active.shape else extra
 
     def select(self, rows: Tensor) -> "Samples":
         index = rows if self.carry is None else (slice(None), rows)
@@ -120,8 +136,8 @@ def bonus_advantage(
     return gae(rollout.bonus, value, next_value, never, never, gamma, gae_lambda)
 
 
-def log_values(metrics: Metrics, value: Tensor, value_target: Tensor, advantage: Tensor) -> None:
-    variances = advantage[..., 0].var(correction=0), value_target[..., 0].var(correction=0)
+def log_values(metrics: Metrics, value: Tensor, advantage: Tensor, counts: Tensor | None) -> None:
+    variances = [variance_where(own[..., 0], counts) for own in (advantage, value + advantage)]
     metrics.add("explained_variance", 1 - variances[0] / (variances[1] + 1e-8))
     for name, output in zip(("value", "intrinsic_value"), value.unbind(-1), strict=False):
-        metrics.add(name, output)
+        metrics.add(name, output if counts is None else mean_where(output, counts))

@@ -8,7 +8,8 @@ from pydantic import model_validator
 from torch import Tensor
 
 from rlx.agents.evolution import EvolutionConfig, EvolutionStrategy
-from rlx.core.agent import GradientConfig, Model
+from rlx.core.agent import Model
+from rlx.core.agent_config import GradientConfig
 from rlx.core.schedule import Rate
 from rlx.core.spec import Array, EnvSpec
 

@@ -7,7 +7,8 @@ from pydantic import Field
 from torch import Tensor
 
 from rlx.compiler.steps import step
-from rlx.core.agent import Agent, Model, OnPolicyConfig
+from rlx.core.agent import Agent, Model
+from rlx.core.agent_config import OnPolicyConfig
 from rlx.core.batch import Obs, Rollout
 from rlx.core.optim import SeparateOptimizersConfig
 from rlx.core.schedule import Rate
@@ -17,7 +18,8 @@ from rlx.nn.distributions import Categoricals
 from rlx.nn.normalizers import RewardNormalizer
 from rlx.nn.options import OptionPolicy
 from rlx.nn.product import StdConfig
-from rlx.ops.returns import gae, standardized
+from rlx.ops.means import standardized
+from rlx.ops.returns import gae
 from rlx.ops.surrogates import clipped_surrogate
 from rlx.utils.settings import AnyCase, Count, Fraction
 

@@ -3,6 +3,9 @@
 PPO trains a policy pi and a state-value critic V. After each rollout it computes the advantages
 once, and then takes several epochs of minibatch gradient steps. Clipping the probability ratio
 keeps pi near pi_old, the policy that collected the rollout.
+
+With several agents, each is a row of the rollout, and this is IPPO. With `env.global_state` it is
+MAPPO (Yu et al. 2022, arXiv:2103.01955). `batch.mean` leaves out agents that are not in the env.
 """
 
 from typing import ClassVar
@@ -14,15 +17,17 @@ from rlx.agents import on_policy
 from rlx.agents.on_policy import Minibatches, PolicyGradientConfig, Samples
 from rlx.agents.variants import as_target, plus_extra
 from rlx.compiler.steps import step, without_copy
-from rlx.core.agent import Agent, Model, OnPolicyConfig
+from rlx.core.agent import Agent, Model
+from rlx.core.agent_config import OnPolicyConfig
 from rlx.core.batch import Obs, Rollout
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
 from rlx.nn.actor_critic import ValueCritic, policy_and_value, step_cores, unroll_cores
 from rlx.nn.distributions import Distribution
 from rlx.nn.normalizers import RewardNormalizer
-from rlx.nn.policies import ProductPolicy
-from rlx.ops.returns import gae, standardized
+from rlx.nn.policies import GSDEPolicy, ProductPolicy
+from rlx.ops.means import standardized
+from rlx.ops.returns import gae
 from rlx.utils.settings import Positive
 
 
@@ -37,7 +42,7 @@ class PPO(Agent):
     Config: ClassVar[type[PolicyGradientConfig]] = PPOConfig
     actions = ("bounded", "unbounded", "discrete")
     compilable = obeys_masks = shares_trunk = supports_recurrence = has_intrinsic_value = True
-    supports_privileged_critic = True
+    supports_privileged_critic = supports_teams = True
     family = "policy gradient"
     starting_values: ClassVar = {"initial_std": "spread"}
     output_keys = ("std_form", "std_range", "action_head")
@@ -50,7 +55,10 @@ class PPO(Agent):
     def __init__(self, config: PPOConfig, spec: EnvSpec, model: Model) -> None:
         super().__init__(config, spec, model)
         self.minibatches = Minibatches(config, spec, model)
-        self.policy = ProductPolicy(spec, model, config, config.action_head)
+        if config.gsde:
+            self.policy = GSDEPolicy(spec, model, config)
+        else:
+            self.policy = ProductPolicy(spec, model, config, config.action_head)
         self.critic = ValueCritic(self.policy, model, 1 + spec.has_bonus, config.share_layers)
         if config.orthogonal_init:
             self.policy.initialize_orthogonally()
@@ -76,13 +84,20 @@ class PPO(Agent):
         self.clip = self.rates.add("clip", self.config.clip)
 
     def initial_carry(self, num_envs: int) -> Tensor | None:
-        """With a recurrent model: the actor's state, and then the critic's."""
+        """With a recurrent model: the actor's state, and then the critic's. Or gSDE's noise."""
+        if isinstance(self.policy, GSDEPolicy):
+            return self.policy.noise.initial_carry(num_envs)
         size = self.policy.state_size + self.critic.state_size
         return torch.zeros(num_envs, size, device=self.device) if size else None
+
+    def stored_carry_sizes(self) -> dict[str, int]:
+        return {} if self.config.gsde else super().stored_carry_sizes()
 
     @step
     def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Sample from pi. Without a recurrent model, `step_cores` passes the features through."""
+        if isinstance(self.policy, GSDEPolicy) and carry is not None:
+            return self.policy.explore(obs, carry)
         features = self.policy.features
         (inputs, _), carry = step_cores(self.policy, self.critic, features(obs), carry)
         return self.policy.distribution(inputs, features.mask(obs)).sample(), carry
@@ -109,7 +124,8 @@ class PPO(Agent):
         next_value = critic.value(policy, next_inputs)
 
         if config.normalize_reward:
-            rollout = rollout._replace(reward=self.reward_scale(rollout.reward, rollout.first))
+            reward = self.reward_scale(rollout.reward, rollout.first, rollout.is_active)
+            rollout = rollout._replace(reward=reward)
         values = value[..., 0], next_value[..., 0]
         advantages = [as_target(self.advantage(rollout, *values), like=rollout.reward)]
         if rollout.bonus is not None:
@@ -117,13 +133,14 @@ class PPO(Agent):
             advantages.append(on_policy.bonus_advantage(config, rollout, *values))
         advantage = torch.stack(advantages, -1)
         value_target = value + advantage
-        on_policy.log_values(self.metrics, value, value_target, advantage)
+        on_policy.log_values(self.metrics, value, advantage, rollout.is_active)
 
         first = None if carry is None else rollout.first
         old_pi = pi.log_prob(rollout.action), pi.flat() if self.needs_pi_parameters else None
         estimates = value, value_target, advantage.sum(-1)
         fields = obs, mask, first, rollout.carry, rollout.action, *old_pi, *estimates
-        return Samples._make(None if x is None else self.minibatches.arrange(x) for x in fields)
+        arrange = self.minibatches.arrange
+        return Samples._make(x if x is None else arrange(x) for x in (*fields, rollout.is_active))
 
     def advantage(self, rollout: Rollout, value: Tensor, next_value: Tensor) -> Tensor:
         """Generalised advantage estimation (Schulman et al. 2016). All are [time, env].
@@ -138,13 +155,14 @@ class PPO(Agent):
         """One gradient step on `rows`, or on all samples. Returns the KL from `policy_loss`."""
         config, batch = self.config, samples if rows is None else samples.select(rows)
         if config.normalize_advantage:
-            batch = batch._replace(advantage=standardized(batch.advantage))
+            batch = batch._replace(advantage=standardized(batch.advantage, batch.is_active))
         pi, value = self.evaluate(batch)
         policy_loss, kl = self.policy_loss(pi, batch)
-        entropy = pi.entropy().mean()
+        entropy = batch.mean(pi.entropy())
         actor_loss = policy_loss - self.entropy_coef * entropy
-        actor_loss = plus_extra(self, "actor", actor_loss, self.extra_actor_loss(batch, pi))
-        extra = self.extra_critic_loss(batch, value)
+        extra = batch.mean_of_extra(self.extra_actor_loss(batch, pi))
+        actor_loss = plus_extra(self, "actor", actor_loss, extra)
+        extra = batch.mean_of_extra(self.extra_critic_loss(batch, value))
         critic_loss = plus_extra(self, "critic", self.value_loss(value, batch), extra)
         self.metrics.add("entropy", entropy)
         if config.share_layers:
@@ -170,12 +188,12 @@ class PPO(Agent):
         """
         log_ratio = pi.log_prob(batch.action) - batch.log_prob
         ratio = log_ratio.exp()
-        kl = (ratio - 1 - log_ratio).mean().detach()
+        kl = batch.mean(ratio - 1 - log_ratio).detach()
         self.metrics.add("kl", kl)
-        self.metrics.add("clip_fraction", (ratio - 1).abs() > self.clip)
+        self.metrics.add("clip_fraction", batch.mean(((ratio - 1).abs() > self.clip).float()))
         unclipped = ratio * batch.advantage
         clipped = ratio.clamp(1 - self.clip, 1 + self.clip) * batch.advantage
-        return -torch.minimum(unclipped, clipped).mean(), kl
+        return -batch.mean(torch.minimum(unclipped, clipped)), kl
 
     def value_loss(self, value: Tensor, batch: Samples) -> Tensor:
         """(V(s) - target)^2. With `value_clip`, the larger of that and the same for a clipped V."""
@@ -183,7 +201,7 @@ class PPO(Agent):
         if (limit := self.config.value_clip) is not None:
             clipped = batch.value + (value - batch.value).clamp(-limit, limit)
             loss = torch.maximum(loss, (clipped - batch.value_target).square())
-        return loss.sum(-1).mean()
+        return batch.mean(loss.sum(-1))
 
     # A variant overrides these, or `advantage`. The manual's "Changing an algorithm" has examples.
 

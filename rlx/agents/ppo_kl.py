@@ -6,7 +6,7 @@ from torch import Tensor
 from rlx.agents.on_policy import PolicyGradientConfig, Samples
 from rlx.agents.ppo import PPO
 from rlx.compiler.steps import step
-from rlx.core.agent import OnPolicyConfig
+from rlx.core.agent_config import OnPolicyConfig
 from rlx.core.batch import Rollout
 from rlx.nn.distributions import Distribution
 from rlx.utils.settings import NonNegative, Positive
@@ -51,7 +51,7 @@ class PPOKL(PPO):
         kl = _mean_kl(pi, batch)
         excess = (kl - 2 * config.target_kl).clamp(min=0)
         penalty = self.kl_coef * kl + config.excess_kl_coef * excess.square()
-        return penalty - (ratio * batch.advantage).mean(), None
+        return penalty - batch.mean(ratio * batch.advantage), None
 
     @step
     @torch.no_grad()
@@ -70,4 +70,4 @@ class PPOKL(PPO):
 def _mean_kl(pi: Distribution, batch: Samples) -> Tensor:
     """KL(pi_old, pi), exactly."""
     assert batch.pi_parameters is not None
-    return pi.kl_from(batch.pi_parameters).mean()
+    return batch.mean(pi.kl_from(batch.pi_parameters))

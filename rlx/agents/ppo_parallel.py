@@ -12,22 +12,19 @@ from torch import Tensor
 
 from rlx.agents.on_policy import PolicyGradientConfig, Samples
 from rlx.agents.ppo import PPO
+from rlx.core.agent_config import MinibatchCountConfig
 from rlx.core.schedule import Rate
 from rlx.nn.distributions import Distribution
-from rlx.utils.settings import Count, Positive
+from rlx.utils.settings import Positive
 
 
-class ParallelPPOConfig(PolicyGradientConfig):
+class ParallelPPOConfig(PolicyGradientConfig, MinibatchCountConfig):
     clip: Rate
     """The probability ratio is clipped to 1 plus or minus this."""
     target_kl: Positive
     """The KL divergence from the rollout's policy that the learning rate adapts to."""
     lr_range: tuple[Positive, Positive]
     """The lowest and the highest value that a learning rate adapts to."""
-    epochs: Count
-    """Passes over each rollout."""
-    num_minibatches: Count
-    """The parts that each pass cuts a rollout into."""
 
     @model_validator(mode="after")
     def _check_rates(self) -> Self:
@@ -37,12 +34,6 @@ class ParallelPPOConfig(PolicyGradientConfig):
             if (rate := getattr(self, key)) and not rate.constant:
                 raise ValueError(f"{key} adapts to the KL here, so it takes no schedule")
         return self
-
-    def minibatches(self, num_envs: int) -> int:
-        return min(self.num_minibatches, self.rollout_steps * num_envs)
-
-    def passes(self) -> int:
-        return self.epochs
 
 
 class ParallelPPO(PPO):
@@ -65,7 +56,7 @@ class ParallelPPO(PPO):
         It returns no KL, since that never ends the epochs here.
         """
         assert batch.pi_parameters is not None
-        self.adapt_lr(pi.kl_from(batch.pi_parameters).mean().detach())
+        self.adapt_lr(batch.mean(pi.kl_from(batch.pi_parameters)).detach())
         return super().policy_loss(pi, batch)[0], None
 
     def adapt_lr(self, kl: Tensor) -> None:

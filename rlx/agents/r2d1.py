@@ -1,40 +1,29 @@
 """Recurrent Q-learning from replayed sequences: R2D2 (Kapturowski et al. 2019) on one machine."""
 
-from dataclasses import replace
-from typing import Annotated, ClassVar, Self
+from typing import ClassVar, Self
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import model_validator
 from torch import Tensor
 
 from rlx.agents.dqn import QLearningConfig, best_action_outputs, epsilon_greedy
 from rlx.agents.dqn_options import warn_of_overflow
+from rlx.agents.sequences import SequenceConfig, ahead, replayed
 from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Obs, Sequences
-from rlx.core.data_spec import DataSpec, SequenceSpec
 from rlx.core.spec import EnvSpec
 from rlx.nn import Target
 from rlx.nn.distributions import select_row
 from rlx.nn.policies import GreedyPolicy
 from rlx.nn.q_heads import bellman
-from rlx.nn.recurrent import RecurrentCore
 from rlx.ops.returns import rescale, unrescale
 from rlx.utils.errors import UsageError
-from rlx.utils.settings import Count, Fraction, Real, Whole
 
 
-class R2D1Config(QLearningConfig):
-    sequence_length: Count
-    """The steps of a sequence that have a loss. `batch_size` counts such steps."""
-    sequence_overlap: Annotated[Real, Field(ge=0, lt=1)]
-    """The share of its steps that a sequence has in common with the next."""
-    burn_in: Whole
-    """Steps before a sequence, which only warm up the recurrent state."""
+class R2D1Config(QLearningConfig, SequenceConfig):
     rescale: bool
     """Whether the network learns values that are squashed by R2D2's invertible function."""
-    priority_max_share: Fraction
-    """With this as w, a sequence's priority is w * its largest error + (1 - w) * its mean error."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -44,11 +33,6 @@ class R2D1Config(QLearningConfig):
                 "the expected return; set algo.rescale=false"
             )
         return self
-
-    def data_spec(self, num_envs: int) -> DataSpec:
-        stride = max(1, round(self.sequence_length * (1 - self.sequence_overlap)))
-        sequences = SequenceSpec(self.sequence_length, stride, self.burn_in)
-        return replace(super().data_spec(num_envs), batch_kind="sequences", sequences=sequences)
 
 
 class R2D1(Agent):
@@ -101,11 +85,11 @@ class R2D1(Agent):
         """Returns each sequence's priority: a mix of its largest and its mean error."""
         policy, config, inside = self.policy, self.config, batch.inside
         features, allowed = policy.features(batch.obs), policy.allowed(batch.obs)
-        states = _replayed(policy.core, features, batch)
+        states = replayed(policy.core, features, batch.carry, batch)
         with torch.no_grad():
-            online = _ahead(states, batch) if config.double else None
-            target = _ahead(_replayed(self.target_core.copy, features, batch), batch)
-            next_allowed = None if allowed is None else _ahead(allowed[config.burn_in :], batch)
+            online = ahead(states, batch) if config.double else None
+            target = ahead(replayed(self.target_core.copy, features, batch.carry, batch), batch)
+            next_allowed = None if allowed is None else ahead(allowed[config.burn_in :], batch)
         next_outputs = best_action_outputs(policy, self.target, target, online, next_allowed)
         backup = bellman(batch.reward.flatten(), batch.discount.flatten())
         scaled = (lambda value: rescale(backup(unrescale(value)))) if config.rescale else backup
@@ -120,24 +104,10 @@ class R2D1(Agent):
         loss, errors, q = (inside * result.view_as(inside) for result in results)
         self.descend("critic", self.critic_optimizer, (batch.weight * loss).sum() / inside.sum())
         self.metrics.add("q", (unrescale(q) if config.rescale else q).sum() / inside.sum())
-        mean = errors.abs().sum(0) / inside.sum(0)
-        return mean + config.priority_max_share * (errors.abs().amax(0) - mean)
+        return config.priorities(errors, batch)
 
     def q_values(
         self, obs: Obs, action: Tensor | None = None, carry: Tensor | None = None
     ) -> Tensor:
         q = self.policy.q_values(self.policy.step_core(obs, carry)[0], "exploit")
         return self.policy.at(unrescale(q) if self.config.rescale else q, action)
-
-
-def _replayed(core: torch.nn.Module | None, features: Tensor, batch: Sequences) -> Tensor:
-    """The recurrent core's outputs after the burn-in, which starts from the stored state."""
-    assert isinstance(core, RecurrentCore)
-    burn_in = len(batch.is_burn_in)
-    state = core.burn_in(features[:burn_in], batch.carry, batch.is_burn_in)
-    return core.unroll(features[burn_in:], state)
-
-
-def _ahead(values: Tensor, batch: Sequences) -> Tensor:
-    """`values` at the step that each one bootstraps from: [length * batch, ...]."""
-    return values[batch.ahead, torch.arange(values.shape[1], device=values.device)].flatten(0, 1)

@@ -3,7 +3,7 @@
 SAC maximises the return plus alpha times the policy's entropy. It trains an actor pi, several
 critics Q, and the temperature alpha. Each critic has a target network Q', which trails it.
 
-REDQ and DroQ are other settings of this class. `sac_bc` and `sacfd` add demonstrations. The
+REDQ, DroQ and RLPD are other settings of this class. `sac_bc` and `sacfd` add demonstrations. The
 entropy settings and the optional regularisers are in `sac_options.py`.
 
 Two things come from the base class, `Agent`. A method marked `@step` is traced and compiled.
@@ -21,18 +21,20 @@ from rlx.agents.demos import CloningConfig, filtered_cloning_loss
 from rlx.agents.off_policy import make_optimizers
 from rlx.agents.variants import as_target, expected, plus_extra
 from rlx.compiler.steps import step, without_copy
-from rlx.core.agent import Agent, Model
+from rlx.core.agent import ActionKind, Agent, Model
 from rlx.core.batch import Batch, Obs
 from rlx.core.spec import EnvSpec
 from rlx.nn import Target
 from rlx.nn.actions import encoded
-from rlx.nn.soft_policy import SoftPolicy
+from rlx.nn.held_noise import GSDEConfig
+from rlx.nn.soft_policy import GSDESoftPolicy, SoftPolicy
+from rlx.nn.squashed import Squashed
 from rlx.nn.temperature import Temperature
 from rlx.ops.ensembles import min_over_critics
 from rlx.utils.settings import AnyCase, Count, Positive, Tau
 
 
-class SACConfig(sac_options.SACOptions, CloningConfig):
+class SACConfig(sac_options.SACOptions, CloningConfig, GSDEConfig):
     tau: Tau
     """The Polyak coefficient: the share of the way that a target network moves to its source."""
     actor_every: Count
@@ -45,23 +47,27 @@ class SACConfig(sac_options.SACOptions, CloningConfig):
     """The TD target takes the minimum of this many critics, drawn at random. `null` is all."""
     actor_value: Annotated[Literal["min", "mean"], AnyCase]
     """Whether the actor maximises the minimum or the mean of the critics."""
+    backup_entropy: bool = True
+    """Whether the TD target has the entropy bonus. RLPD leaves it out where rewards are sparse."""
 
     @model_validator(mode="after")
     def _check_subset(self) -> Self:
         if (self.target_critics or 0) > self.critics:
             raise ValueError(f"target_critics should be at most critics, which is {self.critics}")
+        if self.gsde and self.components > 1:
+            raise ValueError("gsde needs a single Gaussian; set algo.components=1")
         return self
 
 
 class SAC(Agent):
     Config: ClassVar[type[SACConfig]] = SACConfig
-    actions = ("bounded", "hybrid")
+    actions: ClassVar[tuple[ActionKind, ...]] = ("bounded", "hybrid")
     # It supports compilation, prioritised replay, action masks, and one CNN for all networks.
     compilable = reports_errors = obeys_masks = shares_trunk = True
     supports_privileged_critic = True
     # For `init_from`: the keys that set a weight's first value, or change what outputs mean.
     starting_values: ClassVar = {"alpha": "temperature.log_alpha"}
-    output_keys = ("action_head",)
+    output_keys: ClassVar[tuple[str, ...]] = ("action_head", "log_std_form")
 
     config: SACConfig
     policy: SoftPolicy
@@ -70,22 +76,32 @@ class SAC(Agent):
         super().__init__(config, spec, model)
         config.require_reachable_entropy(spec.action)
         # `policy.features(obs)` gives the vector that both the actor and the critics take as s.
-        self.policy = SoftPolicy(spec, model, config)
+        self.policy = (GSDESoftPolicy if config.gsde else SoftPolicy)(spec, model, config)
         self.critic = sac_options.make_critics(config, spec, model, self.policy)
         optimizers = make_optimizers(self, config, self.policy, self.critic)
         self.actor_optimizer, self.critic_optimizer = optimizers
         if config.bc_coef:  # `rates.add` gives a tensor that follows a schedule.
             self.bc_coef = self.rates.add("bc_coef", config.bc_coef)
         self.temperature = Temperature(self, config)  # Its `alpha()` has no gradient.
+        self.make_targets()
+
+    def make_targets(self) -> None:
         self.target = Target(self.critic)
         self.policy.features.make_target()  # With images, the shared CNN has a target too.
 
+    def initial_carry(self, num_envs: int) -> Tensor | None:
+        """Only gSDE keeps anything between actions: its noise."""
+        policy = self.policy
+        return policy.noise.initial_carry(num_envs) if isinstance(policy, GSDESoftPolicy) else None
+
     @step
-    def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, None]:
+    def act(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Explore by sampling from pi, a Gaussian that is squashed by tanh.
 
-        `distribution` takes `obs` too, for its action mask. SAC keeps no state between actions.
+        `distribution` takes `obs` too, for its action mask.
         """
+        if isinstance(self.policy, GSDESoftPolicy) and carry is not None:
+            return self.policy.explore(obs, carry)
         return self.policy.distribution(self.policy.features(obs), obs).sample(), None
 
     def update(self, batch: Batch) -> Tensor:
@@ -107,9 +123,8 @@ class SAC(Agent):
             # Detached, so that only the critics' loss trains a shared CNN.
             entropy = self.update_actor(features.detach(), batch)
             self.update_alpha(entropy, batch.obs)
-        if target_is_due:  # Q' <- (1 - tau) Q' + tau Q
-            self.target.follow(self.config.tau)
-            self.policy.features.update_target(self.config.tau)
+        if target_is_due:
+            self.update_targets()
         return td_error
 
     @torch.no_grad()
@@ -123,8 +138,12 @@ class SAC(Agent):
         sample = self.policy.distribution(features, batch.next_obs).sample_with_log_prob()
         next_q = self.target(target_features, sample.action)  # [critics, batch]
         next_q = min_over_critics(next_q, self.config.target_critics)
-        next_value = next_q - self.temperature.alpha() * sample.log_prob
+        next_value = next_q + self.entropy_bonus(sample.log_prob)
         return self.config.reward_scale * batch.reward + batch.discount * next_value
+
+    def entropy_bonus(self, log_prob: Tensor) -> Tensor:
+        """-alpha * log pi(a'|s'), for the TD target."""
+        return -self.temperature.alpha() * log_prob * self.config.backup_entropy
 
     def update_critic(self, features: Tensor, batch: Batch) -> Tensor:
         """Minimise (Q(s, a) - y)^2, averaged over the critics and the batch.
@@ -144,7 +163,7 @@ class SAC(Agent):
         self.metrics.add("q", q)
         return (q.detach() - y).abs().mean(0)
 
-    def update_actor(self, features: Tensor, batch: Batch) -> Tensor:
+    def update_actor(self, features: Tensor, batch: Batch, pi: Squashed | None = None) -> Tensor:
         """Minimise alpha * log pi(a|s) - min Q(s, a), with a ~ pi(s). Returns -log pi: [batch].
 
         REDQ, DroQ and TQC take the mean of the critics in place of the minimum.
@@ -155,7 +174,7 @@ class SAC(Agent):
             q = self.critic(features, action)
             return q.amin(0) if config.actor_value == "min" else q.mean(0)
 
-        pi = self.policy.distribution(features, batch.obs)
+        pi = pi or self.policy.distribution(features, batch.obs)
         sample = pi.rsample()  # Reparameterised, so the gradient flows through the action.
         q = q_of(sample.action)
         loss = self.temperature.alpha() * sample.log_prob - q
@@ -179,6 +198,10 @@ class SAC(Agent):
         """
         target = sac_options.target_entropy(self.config, self.spec.action, self.policy, obs)
         self.temperature.update(self, entropy, target)
+
+    def update_targets(self) -> None:
+        self.target.follow(self.config.tau)  # Q' <- (1 - tau) Q' + tau Q
+        self.policy.features.update_target(self.config.tau)
 
     # A variant overrides these, or `td_target`. The manual's "Changing an algorithm" has examples.
 
@@ -210,4 +233,5 @@ class SAC(Agent):
 
     def unused_settings(self) -> list[str]:
         unused = self.config.unused_hybrid_keys(self.spec.action) + self.config.unused_demo_keys()
-        return super().unused_settings() + unused
+        unused += ["log_std_range", "log_std_form"] if self.config.gsde else []
+        return super().unused_settings() + unused + self.config.unused_gsde_keys()

@@ -21,7 +21,9 @@ from rlx.utils.settings import AnyCase, Fraction, NonNegative, Real
 
 class SACOptions(ActorCriticConfig, TemperatureConfig, SoftPolicyConfig):
     target_entropy: Real | None
-    """The entropy that a learned alpha aims at. `null` is minus the continuous dimensions."""
+    """The entropy that a learned alpha aims at. `null` follows `entropy_per_dimension`."""
+    entropy_per_dimension: Annotated[Real, Field(lt=math.log(2))] = -1.0
+    """The default target entropy is this times the number of continuous dimensions."""
     entropy_ratio: Fraction
     """With hybrid actions, the default target entropy gains this times log(combinations)."""
     action_prior: Annotated[Literal["uniform", "normal"], AnyCase]
@@ -39,8 +41,16 @@ class SACOptions(ActorCriticConfig, TemperatureConfig, SoftPolicyConfig):
             self.refuse_set("learn_alpha=false", "target_entropy")
         return self
 
+    def critic_model(self, model: Model) -> Model:
+        layers = {"dropout": self.critic_dropout, "layer_norm": self.critic_layer_norm}
+        changes = {key: value for key, value in layers.items() if value}
+        return model.variant(**changes) if changes and model.variant else model
+
     def critic_outputs(self) -> int:
         return 1
+
+    def new_critics(self, model: Model, features: int, action_size: int) -> Critics:
+        return Critics(model, features, action_size, self.critics, self.critic_outputs())
 
     def require_reachable_entropy(self, action: ActionSpec) -> None:
         highest = action.continuous * math.log(2) + math.log(math.prod(action.choices))
@@ -50,9 +60,9 @@ class SACOptions(ActorCriticConfig, TemperatureConfig, SoftPolicyConfig):
             )
 
     def unused_hybrid_keys(self, action: ActionSpec) -> list[str]:
-        if not action.choices:
-            return ["action_head", "entropy_ratio"]
-        return [] if self.learn_alpha and self.target_entropy is None else ["entropy_ratio"]
+        has_default = self.learn_alpha and self.target_entropy is None
+        unused = [] if has_default else ["entropy_ratio", "entropy_per_dimension"]
+        return unused if action.choices else [*unused, "action_head", "entropy_ratio"]
 
 
 def make_critics(config: SACOptions, spec: EnvSpec, model: Model, policy: SoftPolicy) -> Critics:
@@ -62,11 +72,8 @@ def make_critics(config: SACOptions, spec: EnvSpec, model: Model, policy: SoftPo
             "A mixture's best action is chosen by the critics, so with algo.components they must "
             "see the same keys as the actor."
         )
-    layers = {"dropout": config.critic_dropout, "layer_norm": config.critic_layer_norm}
-    if (changes := {key: value for key, value in layers.items() if value}) and model.variant:
-        model = model.variant(**changes)
     sizes = policy.features.size, spec.action.encoded_size
-    critics = Critics(model, *sizes, config.critics, config.critic_outputs())
+    critics = config.new_critics(config.critic_model(model), *sizes)
     policy.set_critics(critics)
     return critics
 
@@ -77,11 +84,12 @@ def target_entropy(
     """By default, minus the continuous dimensions, plus a share of the entropy of any choices."""
     if config.target_entropy is not None:
         return float(config.target_entropy)
+    continuous = config.entropy_per_dimension * action.continuous
     if policy.joint is None:
-        return -action.continuous
+        return continuous
     allowed = policy.joint.allowed(policy.features.mask(obs))
     highest = math.log(policy.joint.count) if allowed is None else torch.log(allowed.sum(-1)).mean()
-    return -action.continuous + config.entropy_ratio * highest
+    return continuous + config.entropy_ratio * highest
 
 
 def add_action_prior(loss: Tensor, action: Tensor, config: SACOptions, spec: ActionSpec) -> Tensor:

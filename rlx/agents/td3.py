@@ -11,6 +11,7 @@ three things to DDPG (Lillicrap et al. 2016, arXiv:1509.02971):
 """
 
 from functools import partial
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -40,7 +41,7 @@ class TD3Config(ActionNoiseConfig, CloningConfig):
 
 
 class TD3(Agent):
-    Config = TD3Config
+    Config: ClassVar[type[TD3Config]] = TD3Config
     actions = ("bounded",)
     compilable = reports_errors = shares_trunk = True
     supports_privileged_critic = True
@@ -54,14 +55,18 @@ class TD3(Agent):
         self.target_noise = self.rates.add("target_noise", config.target_noise)
         # `policy.features(obs)` gives the vector that both the actor and the critics take as s.
         self.policy = DeterministicPolicy(spec, model)
-        self.critic = Critics(model, self.policy.features.size, spec.action.size, config.critics)
-        self.target_actor = Target(self.policy.network)
-        self.target_critic = Target(self.critic)
-        self.policy.features.make_target()  # With images, a shared CNN has a target too.
+        sizes = self.policy.features.size, spec.action.size
+        self.critic = Critics(config.critic_model(model), *sizes, config.critics)
+        self.make_targets()
         optimizers = make_optimizers(self, config, self.policy, self.critic)
         self.actor_optimizer, self.critic_optimizer = optimizers
         if config.bc_coef:
             self.bc_coef = self.rates.add("bc_coef", config.bc_coef)
+
+    def make_targets(self) -> None:
+        self.target_actor = Target(self.policy.network)
+        self.target_critic = Target(self.critic)
+        self.policy.features.make_target()  # With images, a shared CNN has a target too.
 
     def initial_carry(self, num_envs: int) -> Tensor | None:
         return initial_noise(self, self.config, num_envs)
@@ -87,9 +92,7 @@ class TD3(Agent):
         if actor_is_due:
             # Detached, so that only the critics' loss trains a shared CNN.
             self.update_actor(features.detach(), batch)
-            self.target_actor.follow(self.config.tau)  # pi' <- (1 - tau) pi' + tau pi
-            self.target_critic.follow(self.config.tau)
-            self.policy.features.update_target(self.config.tau)
+            self.update_targets()
         return td_error
 
     @torch.no_grad()
@@ -99,10 +102,14 @@ class TD3(Agent):
         `batch.discount` is gamma (gamma^n with n-step returns), or 0 where the episode terminated.
         """
         features = self.policy.features.target_features(batch.next_obs)
-        action, limit = self.target_actor(features).tanh(), self.config.target_noise_clip
-        noise = (self.target_noise * torch.randn_like(action)).clamp(-limit, limit)
-        next_q = self.target_critic(features, (action + noise).clamp(-1, 1))  # [critics, batch]
+        action = self.smoothed(self.target_actor(features).tanh())
+        next_q = self.target_critic(features, action)  # [critics, batch]
         return batch.reward + batch.discount * next_q.amin(0)
+
+    def smoothed(self, action: Tensor) -> Tensor:
+        limit = self.config.target_noise_clip
+        noise = (self.target_noise * torch.randn_like(action)).clamp(-limit, limit)
+        return (action + noise).clamp(-1, 1)
 
     def update_critic(self, features: Tensor, batch: Batch) -> Tensor:
         """Minimise (Q(s, a) - y)^2, averaged over the critics and the batch.
@@ -133,6 +140,11 @@ class TD3(Agent):
             loss = loss + self.bc_coef * cloning
         loss = plus_extra(self, "actor", loss.mean(), self.extra_actor_loss(batch, action))
         self.descend("actor", self.actor_optimizer, loss)
+
+    def update_targets(self) -> None:
+        self.target_actor.follow(self.config.tau)  # pi' <- (1 - tau) pi' + tau pi
+        self.target_critic.follow(self.config.tau)
+        self.policy.features.update_target(self.config.tau)
 
     # A variant overrides these, or `td_target`. The manual's "Changing an algorithm" has examples.
 

@@ -30,7 +30,7 @@ from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
 from rlx.nn import Target
 from rlx.nn.embeddings import EmbeddedPolicy, EmbeddingCritics
-from rlx.nn.networks import Activation
+from rlx.nn.mlp import Activation
 from rlx.nn.normalizers import ValueRange
 from rlx.utils.settings import AnyCase, Count, Positive
 

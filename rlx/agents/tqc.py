@@ -56,7 +56,7 @@ class TQC(SAC):
         pooled = self.target.copy.outputs(target_features, sample.action).transpose(0, 1).flatten(1)
         kept = config.critics * (config.quantiles - config.dropped_quantiles)
         z = pooled.sort().values[:, :kept]
-        next_value = z - self.temperature.alpha() * sample.log_prob[:, None]
+        next_value = z + self.entropy_bonus(sample.log_prob)[:, None]
         return config.reward_scale * batch.reward[:, None] + batch.discount[:, None] * next_value
 
     def update_critic(self, features: Tensor, batch: Batch) -> Tensor:

@@ -46,3 +46,11 @@ def as_target(target: Tensor, like: Tensor) -> Tensor:
         shapes = f"{list(like.shape)}, and has {list(target.shape)}"
         raise UsageError(f"The result of td_target or advantage must have the shape {shapes}.")
     return target.detach()
+
+
+def refuse_override(agent: Agent, base: type[Agent], name: str, instead: str) -> None:
+    """For an algorithm that derives from `base`, and never calls that method of it."""
+    if getattr(type(agent), name) is not getattr(base, name):
+        raise UsageError(
+            f"{type(agent).__name__}.{name} would never be called. Override {instead}."
+        )

@@ -17,7 +17,7 @@ from rlx.core.protocols import BufferContext
 from rlx.core.spec import Array
 from rlx.utils.transfers import all_to_device
 
-_ONE_STEP = "one_step:"  # The prefix of the fields of `Batch.one_step`.
+ONE_STEP = "one_step:"  # The prefix of the fields of `Batch.one_step`.
 
 
 class BatchBuilder:
@@ -43,7 +43,8 @@ class BatchBuilder:
         self._at_end = [f"next_{leaf.name}" for leaf in context.spec.obs]
         self._stored = [*self._at_start, *self._at_end, "reward"]
         changes_rewards = hindsight or context.reward_model or "bonus" in storage.host
-        self._is_as_stored = n_step == 1 and not (changes_rewards or data_spec.needs_one_step)
+        needs_more = data_spec.needs_one_step or data_spec.needs_next_action
+        self._is_as_stored = n_step == 1 and not (changes_rewards or needs_more)
 
     def read(self, start: Array) -> dict[str, Tensor]:
         """The fields of the transitions numbered `start`, on the run's device."""
@@ -68,7 +69,7 @@ class BatchBuilder:
             goals.write_to(fields)
             goals.write_to(short)
         if short:
-            fields |= {_ONE_STEP + name: field for name, field in short.items()}
+            fields |= {ONE_STEP + name: field for name, field in short.items()}
         return all_to_device(fields, self._device) if self._uploads else fields
 
     def _as_stored(self, start: Array) -> dict[str, Tensor]:
@@ -84,17 +85,29 @@ class BatchBuilder:
         fields = self.storage.gather(self._at_end, last, cache)
         fields["reward"] = cache.put("reward", reward)
         fields["discount"] = cache.put("discount", discount)
+        if self._data_spec.needs_next_action:
+            fields |= self._next_action(last, cache)
         return fields
+
+    def _next_action(self, cells: Array, cache: TensorCache) -> dict[str, Tensor]:
+        """Of the steps after those in `cells`. At an episode's end, it repeats their own."""
+        window = windows(self.storage, self.storage.numbers_in(cells), 2)
+        has_next = window.inside[:, 1].copy()
+        after = np.where(has_next, window.cells[:, 1], cells)
+        return {
+            "next_action": self.storage.gather(["action"], after)["action"],
+            "has_next_action": cache.put("has_next_action", has_next),
+        }
 
 
 def as_batch(fields: dict[str, Tensor], weight: Tensor, is_demo: Tensor | None) -> Batch:
     def horizon(prefix: str) -> Batch:
         reward, discount = fields[prefix + "reward"], fields[prefix + "discount"]
         next_obs = obs_from(fields, prefix + "next_obs")
-        return Batch(
-            obs_from(fields), fields["action"], reward, next_obs, discount, weight, is_demo
-        )
+        after = fields.get(prefix + "next_action"), fields.get(prefix + "has_next_action")
+        own = obs_from(fields), fields["action"], reward, next_obs, discount, weight, is_demo
+        return Batch(*own, None, *after)
 
-    if _ONE_STEP + "reward" in fields:
-        return horizon("")._replace(one_step=horizon(_ONE_STEP))
+    if ONE_STEP + "reward" in fields:
+        return horizon("")._replace(one_step=horizon(ONE_STEP))
     return horizon("")

@@ -1,4 +1,4 @@
-"""The buffer of an offline run: a fixed dataset, with a share of it held out for validation."""
+"""The buffer of supervised learning: a fixed dataset, with a share held out for validation."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from rlx.buffers.batch_builder import BatchBuilder, as_batch
+from rlx.buffers.episodes import episode_numbers
 from rlx.buffers.rollout import TransientBuffer
 from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.uniform_sampler import UniformSampler, as_transitions, shift_images
@@ -75,10 +76,8 @@ def _held_out(storage: ReplayStorage, share: float, rng: np.random.Generator) ->
     If there are too few episodes, it is the last steps.
     """
     held = storage.transitions()
-    first = storage.host["first"][np.arange(held.start, held.stop) % storage.cells]
-    first = first.reshape(-1, storage.num_envs).T.copy()
-    first[:, 0] = True
-    episode, count = (first.cumsum() - 1).reshape(first.shape).T.ravel(), int(first.sum())
+    episode = episode_numbers(storage).ravel()
+    count = int(episode.max()) + 1
     if not 1 <= share * count <= count - 1:
         return np.arange(len(held)) >= len(held) - round(share * len(held))
     return np.isin(episode, rng.permutation(count)[: round(share * count)])

@@ -14,6 +14,7 @@ from rlx.core.data_spec import DataSpec
 from rlx.core.run_config import RayConfig, RunConfig
 from rlx.core.spec import MASK, ActionSpec, EnvSpec
 from rlx.nn import Policy, models
+from rlx.nn.reward_unit import RangeUnit, RunningUnit
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import UsageError, closest
 from rlx.utils.imports import locate_target, require_extra
@@ -64,6 +65,8 @@ def data_spec_of(config: RunConfig) -> DataSpec:
             raise UsageError(f"{algo} {reason}, and takes no addon={name}.")
     if config.env.parsed_schedules() and not data_spec.steps_envs:
         raise UsageError(f"{algo} steps no env, so env.schedules would have no effect.")
+    if data_spec.defers_updates and not data_spec.steps_envs:
+        raise UsageError(f"{algo} assesses policies in the env. Set algo.assessment_episodes=0.")
     if not config.ray.actors:
         return data_spec
     if not data_spec.steps_envs:
@@ -96,6 +99,13 @@ def build_agent(
     kind, model = agent_class(config.algo), models.build_model(config.model, spec)
     name = config.algo["name"]
     _check_actions(name, kind, spec.action)
+    if spec.is_team and not kind.supports_teams:
+        raise UsageError(
+            f"This env has several agents, and algo={name} learns for one. algo=ppo and algo=mappo "
+            "take several, as do PPO's variants."
+        )
+    if spec.is_team and config.addon:
+        raise UsageError(f"addon={min(config.addon)} does not work with several agents.")
     if spec.leaf(MASK) and not kind.obeys_masks:
         raise UsageError(
             f"This env gives an action mask, and algo={name} would not obey it: its class does "
@@ -104,7 +114,8 @@ def build_agent(
     if model.core and not kind.supports_recurrence:
         raise UsageError(
             f"algo={name} takes no recurrent model, such as {model.core.kind}. algo=ppo, "
-            "algo=a2c and algo=r2d1 do; for the others, env.frame_stack gives a short memory."
+            "algo=a2c, algo=r2d1 and algo=sac_recurrent do; for the others, env.frame_stack gives "
+            "a short memory."
         )
     if model.trunk and not kind.shares_trunk:
         raise UsageError(
@@ -119,6 +130,12 @@ def build_agent(
     RandomStreams(device).seed(derive_seed(config.seed, Stream.AGENT, *restart_step))
     with device:
         agent = kind(agent_config(config), replace(spec, has_bonus=has_bonus(config)), model)
+        if normalization := config.buffer.get("normalize_reward"):
+            gamma = agent.config.data_spec(spec.num_envs).gamma
+            is_running = normalization is True
+            agent.replay_reward_unit = (
+                RunningUnit(spec.num_envs, gamma) if is_running else RangeUnit()
+            )
     if not isinstance(getattr(agent, "policy", None), torch.nn.Module):
         raise UsageError(f"{kind.__name__}.__init__ must set self.policy to a torch module.")
     if model.seeing and "critic" in agent.unused_widths():
@@ -159,6 +176,10 @@ def unused_keys(config: RunConfig, agent: Agent, data_spec: DataSpec) -> list[st
         keys += ["ray.chunk_steps", "ray.lag", "ray.publish_every", "ray.lockstep"]
     if not data_spec.steps_envs:
         keys += ["env.num_envs", "env.workers", "env.resume", "checkpoint.buffer"]
+        keys += ["buffer.capacity", "buffer.demo_bonus", "algo.learning_starts"]
+        keys += ["algo.update_every", "algo.gradient_steps"]
+        keys += ["algo.pretrain_steps", "algo.demo_batch_size"]
+    keys += [] if agent.spec.is_team else ["env.global_state"]
     if not data_spec.is_sampled:
         keys.append("model.vision.shift")
     if config.demos is None or data_spec.demo_batch_size:

@@ -41,6 +41,7 @@ def buffer_context(
         offline_data=offline_data,
         # Looked up at each call, since compiling replaces the method.
         reward_model=(lambda steps: reward_model.reward(steps)) if reward_model else None,
+        reward_unit=agent.replay_reward_unit,
         is_sampled_by_addons=any(addon.samples_buffer for addon in addons),
         reuses_batches=is_compilable(type(agent)),
         offers_tensors=is_on_device and not (addons or agent.assessment or config.ray.actors),

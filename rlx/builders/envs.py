@@ -1,6 +1,6 @@
 """Builds the training envs from the `env` section, and decides where evaluation plays."""
 
-from typing import TypeGuard
+from typing import TypeGuard, cast
 
 import torch
 
@@ -11,6 +11,7 @@ from rlx.envs.evaluation import evaluation_env
 from rlx.envs.group import EnvGroup
 from rlx.envs.instances import InstanceConflict, find_conflict
 from rlx.envs.make import creating
+from rlx.envs.teams.rows import AgentRows
 from rlx.envs.vec_env import TensorVecEnv, VecEnv
 from rlx.utils.errors import UsageError, say
 
@@ -35,7 +36,9 @@ def build_envs(config: RunConfig, device: torch.device, ray_actor: int | None = 
             simulator = make_simulator(env, env.num_envs, added, device)
         if simulator:
             return BatchedEnvs(simulator, *arguments)
-    return EnvGroup(env, *arguments)
+    group = EnvGroup(env, *arguments)
+    adapter = group.agent_adapter()
+    return cast(VecEnv, AgentRows(group, adapter)) if adapter else group
 
 
 def shares_device(envs: VecEnv, device: torch.device) -> TypeGuard[TensorVecEnv]:

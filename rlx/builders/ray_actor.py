@@ -73,8 +73,9 @@ class RayActor:
                 self._collector.start()
             self._streams = state.get("streams") or global_state()
         self._latest_chunk = None  # As a buffer, from which to compute first priorities.
-        # A reward model stays with the learner, so errors from here would use another reward.
-        has_errors = isinstance(agent, ComputesTDErrors) and not has_reward_model(config)
+        # Only the learner replaces or scales rewards, so errors from here would use other ones.
+        changes_rewards = has_reward_model(config) or agent.replay_reward_unit
+        has_errors = isinstance(agent, ComputesTDErrors) and not changes_rewards
         if config.buffer.get("alpha") and has_errors:
             size = data_spec.chunk_steps * envs.spec.num_envs
             settings = ReplayConfig(capacity=size, n_step=config.buffer["n_step"])

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -16,7 +17,7 @@ from rlx.builders.envs import build_envs, check_instances, shares_device
 from rlx.builders.evaluator import RunEvaluator
 from rlx.builders.ray_actor import worker_arguments
 from rlx.builders.sizes import check_batch, limiting_weights
-from rlx.builders.sources import SourceResolver, check_sources, read_sources
+from rlx.builders.sources import SourceResolver, check_sources, envs_from_demos, read_sources
 from rlx.collect.actor_pool import ActorPool
 from rlx.collect.local import LocalCollector
 from rlx.collect.offline import OfflineCollector
@@ -28,8 +29,8 @@ from rlx.core.batch import obs_from
 from rlx.core.data_spec import DataSpec
 from rlx.core.limits import largest_sizes
 from rlx.core.protocols import Clock, Collector
-from rlx.core.run_config import RunConfig
-from rlx.core.spec import Columns
+from rlx.core.run_config import NO_ENV, RunConfig
+from rlx.core.spec import IS_ACTIVE, Columns
 from rlx.envs.evaluation import Lender
 from rlx.envs.vec_env import VecEnv
 from rlx.nn import Policy, models
@@ -60,12 +61,15 @@ def build(
     """Everything that a run needs, seeded and not yet started. `cleanup` closes the envs."""
     data_spec = data_spec_of(config)
     is_buffered = check_sources(config, data_spec)
-    shares_env = check_instances(config)
-    envs = cleanup.enter_context(closing(build_envs(config, device)))
+    if config.env.id == NO_ENV:
+        shares_env, envs = False, envs_from_demos(config, data_spec, resolver)
+    else:
+        shares_env = check_instances(config)
+        envs = cleanup.enter_context(closing(build_envs(config, device)))
     lender = envs.lend_first if shares_env else None
-    keys = largest_sizes(config.model_dump())
+    keys, rows = largest_sizes(config.model_dump()), config.total_envs * envs.spec.agents
     with limiting_weights(keys):
-        agent = build_agent(config, replace(envs.spec, num_envs=config.total_envs), device)
+        agent = build_agent(config, replace(envs.spec, num_envs=rows), device)
     check_batch(agent, data_spec, keys)
     with RandomStreams(device).preserved():
         offline_data = read_sources(config, data_spec, resolver, envs, lender, agent, is_buffered)
@@ -145,7 +149,8 @@ def _normalizer_of(agent: Agent) -> Callable[[Columns], None]:
     features, names = agent.policy.features, [leaf.name for leaf in agent.spec.obs if leaf.is_real]
 
     def observe(chunk: Columns) -> None:
-        columns = {name: tensor_copy(chunk[name]) for name in names}
+        rows: Any = chunk.get(IS_ACTIVE, ...)
+        columns = {name: tensor_copy(chunk[name][rows]) for name in names}
         features.update_moments(obs_from(all_to_device(columns, agent.device)))
 
     return observe

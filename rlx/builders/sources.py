@@ -1,6 +1,6 @@
 """What a run learns from besides its own experience: demonstrations, and a teacher."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from rlx.core.data_spec import DataSpec
 from rlx.core.protocols import OfflineData
 from rlx.core.run_config import RunConfig
 from rlx.demos.steps import RequiredFields
+from rlx.envs.absent import NoEnvs
 from rlx.envs.adapter import SpaceAdapter
 from rlx.envs.evaluation import Lender
 from rlx.envs.normalizers import Standardization, require_same_standardization
@@ -37,6 +38,8 @@ class Teacher(Protocol):
 
 class SourceResolver(Protocol):
     """Finds the files that a config names, and checks that a resumed run gets the same ones."""
+
+    def demo_spaces(self) -> SpaceAdapter: ...
 
     def demos(self, adapter: SpaceAdapter, needs: RequiredFields) -> ReplayStorage: ...
 
@@ -78,6 +81,20 @@ def check_sources(config: RunConfig, data_spec: DataSpec) -> bool:
             "with no recurrent core learn from demonstrations."
         )
     return True
+
+
+def envs_from_demos(config: RunConfig, data_spec: DataSpec, resolver: SourceResolver) -> VecEnv:
+    """For `env=none`."""
+    env, algo = config.env, f"algo={config.algo['name']}"
+    if data_spec.steps_envs or data_spec.needs_teacher:
+        raise UsageError(f"{algo} needs an env here. Name one with env=NAME.")
+    if config.eval.every:
+        raise UsageError("Evaluation needs an env. Name one with env=NAME, or set eval.every=0.")
+    unused = {"wrappers": env.wrappers, "pixels": env.pixels, "workers": env.workers}
+    unused |= {"action_repeat": env.action_repeat > 1, "backend": env.backend != "auto"}
+    for key in (key for key, is_set in unused.items() if is_set):
+        raise UsageError(f"env.{key} has no effect without an env. Name one with env=NAME.")
+    return cast(VecEnv, NoEnvs(resolver.demo_spaces(), env.num_envs, env.clip_reward is True))
 
 
 def read_sources(

@@ -22,6 +22,10 @@ class AgentEvalPolicy:
             RandomStreams(self._agent.device).seed(seed)
         self._carry = self._agent.initial_carry(count)
 
+    def restart(self, rows: Array) -> None:
+        if self._carry is not None and (initial := self._agent.initial_carry(1)) is not None:
+            self._carry[torch.tensor(rows, device=self._carry.device)] = initial
+
     def act(self, obs: Columns, deterministic: bool) -> Array:
         return self.act_batch({name: array[None] for name, array in obs.items()}, deterministic)[0]
 

@@ -44,7 +44,7 @@ class LocalCollector:
         self._act.bind()
         taken: list[Columns] = []
         for time in range(len(self._chunk["reward"])):
-            if clock.between_episodes and envs.first[0]:
+            if clock.between_episodes and not envs.would_wait_for_episode():
                 clock.between_episodes()
                 self._act.bind()
             if queue is None:
@@ -55,7 +55,7 @@ class LocalCollector:
                     taken.append({name: queue.step[name][0].copy() for name in _OUTCOMES})
                     queue.push_step()
                 queue.pop_row(self._chunk, time)
-            clock.step += envs.spec.num_envs
+            clock.step += envs.spec.num_envs // envs.spec.agents
         if queue is not None:
             queue.drop_surplus()
             self.steps_taken = {k: np.array([step[k] for step in taken]) for k in _OUTCOMES}

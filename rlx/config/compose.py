@@ -23,12 +23,13 @@ from rlx.config.files import to_values
 from rlx.config.hydra_setup import argument_parser, create_hydra, keeping_hydra_config
 from rlx.config.source import algos_with, tuned_settings
 from rlx.core.limits import MOST_NESTING
-from rlx.core.run_config import Parallelism, RunConfig
+from rlx.core.run_config import NO_ENV, Parallelism, RunConfig
 from rlx.runs.upgrade import upgraded
 from rlx.utils.errors import UsageError, nearest, with_progress
 from rlx.utils.nested import dotted
 
 PRIMARY_CONFIG = "rlx"
+_DEFAULT_ENV = "HalfCheetah"
 _GROUPS = ("algo", "env", "model", "buffer", "addon", "preset", "hydra/launcher")
 _SECTIONS = {"algo", "env", "model", "buffer", "eval", "log", "checkpoint", "wandb", "ray"}
 _IGNORED_HYDRA_KEYS = ("callbacks", "job.chdir", "job.env_set", "job.env_copy")
@@ -325,7 +326,8 @@ def _checked(
     if isinstance(values.get("algo"), dict):
         values["algo"] = {"name": choices.get("algo", "agent")} | values["algo"]
     values = upgraded(values)  # The primary config may be a stored run's.
-    RunConfig.parse(values)
+    if _needs_no_env(RunConfig.parse(values), choices, typed):
+        values["env"]["id"] = NO_ENV
     preset, algo, env = (str(choices.get(group)) for group in ("preset", "algo", "env"))
     final, offered = dotted(values), dotted(tuned_settings(preset, algo, env))
     if preset == "fast" and not offered:
@@ -333,6 +335,13 @@ def _checked(
         raise UsageError(f"There is no preset=fast for algo={algo}. There is for {others}.")
     tuned = {key: value for key, value in offered.items() if final.get(key) == value}
     return Job(values, folder, tuple(typed), tuned)
+
+
+def _needs_no_env(config: RunConfig, choices: Mapping[str, Any], typed: Sequence[str]) -> bool:
+    """Offline RL without evaluations makes no env, unless one has been named."""
+    is_named = choices.get("env") != _DEFAULT_ENV or not config.env.id.startswith(_DEFAULT_ENV)
+    is_named |= not overrides.keys_of(typed).isdisjoint({"env", "env.id"})
+    return config.algo.get("offline") is True and not (config.eval.every or is_named)
 
 
 def _hint(error: BaseException) -> str:

@@ -82,6 +82,8 @@ class _ChangesReward(Addon):
     def why_unsupported(cls, agent: type[Agent], data_spec: DataSpec) -> str | None:
         if not data_spec.uses_reward:
             return "learns from no reward"
+        if not data_spec.steps_envs:
+            return "steps no env"
         return super().why_unsupported(agent, data_spec)
 
 

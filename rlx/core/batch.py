@@ -25,6 +25,9 @@ class Batch(NamedTuple):
     weight: Tensor  # Each row's importance weight: 1, unless replay has priorities.
     is_demo: Tensor | None = None  # If replay holds demonstrations.
     one_step: "Batch | None" = None  # The same rows with n = 1, if the `DataSpec` asks for them.
+    # If the `DataSpec` asks: the action that was taken at `next_obs`, and whether the data has one.
+    next_action: Tensor | None = None
+    has_next_action: Tensor | None = None
 
 
 class Transitions(NamedTuple):
@@ -49,9 +52,9 @@ class Rollout(NamedTuple):
     first: Tensor
     carry: Tensor | None = None  # A recurrent agent's state before each step.
     next_carry: Tensor | None = None  # After each step, for an agent that `records_next_carry`.
-    bonus: Tensor | None = (
-        None  # Only for an agent that `has_intrinsic_value`. Otherwise it is in `reward`.
-    )
+    # Only for an agent that `has_intrinsic_value`. Otherwise it is in `reward`.
+    bonus: Tensor | None = None
+    is_active: Tensor | None = None  # With several agents: false where a row's is not in the env.
 
 
 class Sequences(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Literal
 Source = Literal[
     "envs",  # Steps that the agent takes.
     "population",  # Whole episodes, played by each member of a population.
-    "dataset",  # Demonstrations, or a teacher's transitions. No env is stepped.
+    "dataset",  # What `demos=` names, or a teacher's transitions. No env is stepped.
 ]
 BatchKind = Literal[
     "transitions",  # A `Batch`, sampled from everything stored.
@@ -41,6 +41,7 @@ class DataSpec:
 
     gamma: float = 1.0  # For the discount of a sampled batch.
     needs_one_step: bool = False  # Whether `Batch.one_step` is to be filled.
+    needs_next_action: bool = False  # Likewise `Batch.next_action`.
     sequences: SequenceSpec | None = None
     replay_starts: int = 0  # For segments: the env step from which stored ones are sampled.
 

@@ -1,5 +1,6 @@
 """Optimisers in plain tensor operations, because torch's own do not trace."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -18,13 +19,14 @@ Decay = Annotated[Real, Field(ge=0, lt=1)]
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "adam": {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0},
     "adamw": {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.01},
+    "radam": {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0},
     "rmsprop": {"alpha": 0.99, "eps": 1e-8, "momentum": 0.0, "weight_decay": 0.0},
     "sgd": {"momentum": 0.0, "weight_decay": 0.0},
 }
 
 
 class OptimizerConfig(Settings):
-    name: Annotated[Literal["adam", "adamw", "rmsprop", "sgd"], AnyCase] = "adam"
+    name: Annotated[Literal["adam", "adamw", "radam", "rmsprop", "sgd"], AnyCase] = "adam"
     """The optimiser. Its other settings default to those of `torch.optim`."""
     betas: tuple[Decay, Decay] | None = None
     """Adam's decay rates, for the gradient's mean and for its square."""
@@ -85,6 +87,8 @@ class Optimizer(Stateful):
         # Adam's bias corrections, 1 - beta^t. A power would be recomputed inside compiled loops.
         betas = self._settings.get("betas", ())
         self.corrections = [torch.zeros((), device=lr.device) for _ in betas]
+        if config.name == "radam":
+            self.steps = torch.zeros((), dtype=torch.int64, device=lr.device)
         has_mean = "betas" in self._settings or self._settings["momentum"] > 0
         self.mean = [torch.zeros_like(param) for param in self.params if has_mean]
         self.square = [torch.zeros_like(param) for param in self.params if config.name != "sgd"]
@@ -115,6 +119,8 @@ class Optimizer(Stateful):
         """Forget all gradients so far."""
         for tensor in (*self.corrections, *self.mean, *self.square):
             tensor.zero_()
+        if self._name == "radam":
+            self.steps.zero_()
 
     def _adam(self, grads: list[Tensor]) -> list[Tensor]:
         beta1, beta2 = self._settings["betas"]
@@ -122,11 +128,29 @@ class Optimizer(Stateful):
             correction.mul_(beta).add_(1 - beta)
         torch._foreach_lerp_(self.mean, grads, 1 - beta1)
         root = self._root_mean_square(grads, beta2)
+        if self._name == "radam":
+            return self._rectified(root, beta2)
         torch._foreach_mul_(root, self.corrections[1].rsqrt())
         torch._foreach_add_(root, self._settings["eps"])
         change = list(torch._foreach_div(self.mean, root))
         torch._foreach_mul_(change, self.lr / self.corrections[0])
         return change
+
+    def _rectified(self, root: list[Tensor], beta2: float) -> list[Tensor]:
+        """RAdam (Liu et al. 2020): momentum alone, until the squares rest on enough gradients."""
+        self.steps += 1
+        # Two large numbers nearly cancel here at first. MPS has no float64.
+        steps = self.steps.to(torch.float32 if self.lr.device.type == "mps" else torch.float64)
+        correction = -(steps * math.log(max(beta2, 1e-30))).expm1()
+        most = 2 / (1 - beta2) - 1
+        count = most - 2 * steps * (1 - correction) / correction  # Their effective number.
+        share = (count - 4) * (count - 2) * most / ((most - 4) * (most - 2) * count)
+        gain, is_adaptive = (share * correction).sqrt().float(), count > 5
+        rate, eps = self.lr / self.corrections[0], self._settings["eps"]
+        pairs = zip(self.mean, root, strict=True)
+        return [
+            rate * mean * torch.where(is_adaptive, gain / (own + eps), 1) for mean, own in pairs
+        ]
 
     def _descent(self, grads: list[Tensor]) -> list[Tensor]:
         """SGD, and RMSprop, which first divides by the gradient's running size."""

@@ -66,6 +66,9 @@ class EvalPolicy(Protocol):
     def reset(self, seed: int | None = None, count: int = 1) -> None:
         """Begin `count` episodes. `seed` reseeds the streams that actions are sampled from."""
 
+    def restart(self, rows: Array) -> None:
+        """Of the episodes that `reset` began, those with a true flag begin again."""
+
     def act(self, obs: Columns, deterministic: bool) -> Array:
         """For one env."""
 
@@ -138,6 +141,19 @@ class TransitionSampler(Protocol):
         """Observations, those `gap` steps later, and whether each pair is of one episode."""
 
 
+class RewardUnit(Savable, Protocol):
+    """The number by which replay divides rewards. The agent holds it, as its values are in it."""
+
+    @property
+    def value(self) -> "torch.Tensor": ...
+
+    def observe(self, reward: "torch.Tensor", first: "torch.Tensor") -> None:
+        """The run's next steps: [time, env]."""
+
+    def observe_demos(self, reward: "torch.Tensor", first: "torch.Tensor", returns: Array) -> None:
+        """All demonstrated steps, and the returns of their episodes."""
+
+
 @dataclass(frozen=True)
 class OfflineData:
     """Transitions from before the run: demonstrations, or a teacher's."""
@@ -161,6 +177,7 @@ class BufferContext:
     has_breaks: bool = False  # Whether `first` may mark a step in the middle of an episode.
     offline_data: OfflineData | None = None
     reward_model: "Callable[[Transitions], torch.Tensor] | None" = None
+    reward_unit: RewardUnit | None = None
     is_sampled_by_addons: bool = False  # Whether add-ons will call `sampler`.
     reuses_batches: bool = False  # Whether the next batch may overwrite this one's tensors.
     offers_tensors: bool = False  # Whether chunks can come as tensors that are on `device`.

@@ -12,6 +12,8 @@ from rlx.utils.errors import nearest
 from rlx.utils.nested import dotted
 from rlx.utils.settings import AnyCase, Count, Positive, Real, Settings, Whole, word_or_whole
 
+NO_ENV = "none"  # As `env.id`: an offline run takes its spaces from its data.
+
 
 def _device(value: Any) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value).lower()):
@@ -69,7 +71,7 @@ AutoFlag = Annotated[bool | Literal["auto"], PlainValidator(_auto_or_flag)]
 
 class EnvConfig(Settings):
     id: str
-    """A Gymnasium id, or `module:Name`. `env=NAME` sets it."""
+    """A Gymnasium id, or `module:Name`. `env=NAME` sets it. An offline run can have `none`."""
     num_envs: Count
     """Copies of the env. With Ray actors, each actor has this many."""
     backend: Annotated[Literal["auto", "native", "envpool"], AnyCase]
@@ -109,6 +111,9 @@ class EnvConfig(Settings):
     """Whether an episode succeeds by the success flag of its `last` step, or of `any` step."""
     observe_last_step: bool
     """Whether the agent also sees its last action and reward."""
+    global_state: bool
+    """With several agents: whether critics see the env's state, or else all agents' observations.
+    """
     clip_reward: AutoFlag
     """Whether the agent learns from rewards clipped to [-1, 1]. `auto` does for Atari."""
     preprocess: bool
@@ -259,7 +264,7 @@ class RunConfig(Settings):
     init_skill: Annotated[int | Literal["best"], word_or_whole("best")]
     """If the run of `init_from` has skills: the one to start from, or `best`."""
     demos: PathName
-    """Demonstrations: an npz or HDF5 file, a folder of them, or a Minari dataset."""
+    """Recorded steps: an npz or HDF5 file, a folder of them, a Minari dataset or a run."""
     teacher: PathName
     """The run that `algo=distill` or `algo=distill_q` learns from."""
     callbacks: Annotated[tuple[Constructor, ...], BeforeValidator(_as_list)]

@@ -23,6 +23,8 @@ SKILL = "obs/@skill"  # A category, drawn for each episode.
 
 # A further field, from a `VecEnv` that `has_reset_steps`: false where an env only reset itself.
 IS_TRANSITION = "is_transition"
+# A further field, where an env has several agents: false in the row of one that is not there.
+IS_ACTIVE = "is_active"
 NEXT_CARRY = "note"  # The field of `Rollout.next_carry`, under its name in checkpoints.
 
 
@@ -105,6 +107,9 @@ class EnvSpec:
     action: ActionSpec
     num_envs: int
     has_bonus: bool = False  # Whether an add-on gives an exploration bonus.
+    is_team: bool = False  # Whether the env has several agents. Each counts as one of `num_envs`.
+    agents: int = 1  # In each env.
+    critic_keys: tuple[str, ...] = ()  # Those of the observation that only critics may see.
 
     def leaf(self, name: str) -> ObsLeaf | None:
         return next((leaf for leaf in self.obs if leaf.name == name), None)
@@ -122,6 +127,7 @@ class EnvSpec:
         }
         fields |= {"action": ((self.action.size,), "float32"), "reward": ((), "float32")}
         fields |= dict.fromkeys(("terminated", "truncated", "first"), ((), "bool"))
+        fields |= {IS_ACTIVE: ((), "bool")} if self.is_team else {}
         return {name: np.zeros(leading + shape, dtype) for name, (shape, dtype) in fields.items()}
 
 

@@ -46,11 +46,20 @@ class DemoArrays:
         for own in self._keys:
             self._check_kind(own)
         self._refuse_misspelt()
-        actions = [key for key in self._keys if key.partition("/")[0] == "action"]
-        self.rows: int = self.length(actions[0] if actions else "action")
+        self.rows: int = self.length(self.keys_of("action")[0])
 
     def has(self, field: str) -> bool:
         return any(key.partition("/")[0] == field for key in self._keys)
+
+    def keys_of(self, field: str) -> list[str]:
+        """One for each array of a nested space."""
+        return [key for key in self._keys if key.partition("/")[0] == field] or [field]
+
+    def layout(self, key: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        """The shape and the dtype of one step's value."""
+        self.length(key)  # It refuses a missing key.
+        array = self._arrays[self._keys[key]]
+        return tuple(array.shape[1:]), array.dtype
 
     def length(self, key: str) -> int:
         if key not in self._keys:

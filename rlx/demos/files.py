@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from rlx.demos.arrays import DemoArrays, flat
-from rlx.demos.npz import open_npz
+from rlx.demos.npz import comment_of, open_npz
+from rlx.demos.stated_spaces import Spaces, from_text
 from rlx.runs.folder import natural_order
 from rlx.utils.errors import UsageError, say
 from rlx.utils.imports import require_extra
@@ -23,6 +24,7 @@ class Source:
     name: str
     rows: int
     parts: Callable[[], Iterator[DemoArrays]]  # Each is open until the next is asked for.
+    stated_spaces: Callable[[], Spaces | None] = lambda: None
 
 
 def locate(name: str) -> Path | None:
@@ -37,19 +39,28 @@ def locate(name: str) -> Path | None:
 def open_source(path: Path) -> Source:
     if folder := _minari_folder(path):
         return _minari(folder)
-    files = [path]
-    if path.is_dir():
-        found = [f for f in path.iterdir() if f.suffix.lower() in (".npz", *_HDF5)]
-        files = [file for file in found if not file.name.startswith(".")]
-        files.sort(key=lambda file: natural_order(file.name))
+    files = _files_in(path) if path.is_dir() else [path]
     if not files:
-        is_run = (path / "run.json").exists()
-        hint = f" To record this run: rlx collect {path} out=demos.npz" if is_run else ""
-        raise UsageError(f"demos={path} holds no npz file, and is no Minari dataset.{hint}")
+        raise UsageError(f"demos={path} holds no npz file, and is no run or Minari dataset.")
     if path.is_dir() and (deeper := next(path.glob("*/*.npz"), None)):
         say(f"Files in the subfolders of {path}, such as {deeper}, are not read.")
     parts = partial(_open_files, files)
-    return Source(str(path), sum(data.rows for data in parts()), parts)
+    rows = sum(data.rows for data in parts())
+    return Source(str(path), rows, parts, partial(_stated_in, files[0]))
+
+
+def holds_arrays(path: Path) -> bool:
+    return path.is_file() or bool(_files_in(path))
+
+
+def _files_in(folder: Path) -> list[Path]:
+    found = [file for file in folder.iterdir() if file.suffix.lower() in (".npz", *_HDF5)]
+    files = [file for file in found if not file.name.startswith(".")]
+    return sorted(files, key=lambda file: natural_order(file.name))
+
+
+def _stated_in(file: Path) -> Spaces | None:
+    return None if file.suffix.lower() in _HDF5 else from_text(comment_of(file))
 
 
 def _open_files(files: list[Path]) -> Iterator[DemoArrays]:
@@ -108,7 +119,11 @@ def _minari(folder: Path) -> Source:
         except (OSError, ImportError, KeyError, ValueError) as error:
             raise UsageError(f"Minari cannot read {folder}: {error}") from None
 
-    return Source(str(folder), int(metadata["total_steps"]), parts)
+    def stated_spaces() -> Spaces:
+        storage = MinariStorage.read(folder)
+        return storage.observation_space, storage.action_space
+
+    return Source(str(folder), int(metadata["total_steps"]), parts, stated_spaces)
 
 
 def _has_image(space: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Reads the arrays of an npz file a few rows at a time. It never unpickles."""
+"""Writes npz files, and reads their arrays a few rows at a time. It never unpickles."""
 
 import math
 import zipfile
@@ -11,10 +11,11 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from rlx.core.spec import Array
+from rlx.core.spec import Array, Columns
 from rlx.utils.errors import UsageError
 
 _DAMAGE = (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+_LONGEST_COMMENT = 2**16 - 1
 
 
 class StoredArray:
@@ -57,6 +58,21 @@ def open_npz(path: Path) -> Iterator[dict[str, StoredArray]]:
             members = {name[:-4]: name for name in archive.namelist() if name.endswith(".npy")}
             arrays = {k: StoredArray(archive.open(m), f"{path}: {k}") for k, m in members.items()}
         yield arrays
+
+
+def write_npz(file: IO[bytes], arrays: Columns, is_compressed: bool, comment: bytes) -> None:
+    """As `numpy.savez`, with a zip comment, which `numpy.load` does not see."""
+    compression = zipfile.ZIP_DEFLATED if is_compressed else zipfile.ZIP_STORED
+    with zipfile.ZipFile(file, "w", compression) as archive:
+        archive.comment = comment if len(comment) <= _LONGEST_COMMENT else b""
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, array, allow_pickle=False)
+
+
+def comment_of(path: Path) -> bytes:
+    with _explaining(path), zipfile.ZipFile(path) as archive:
+        return archive.comment
 
 
 @contextmanager

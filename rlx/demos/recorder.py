@@ -10,6 +10,8 @@ import gymnasium as gym
 import numpy as np
 
 from rlx.core.spec import Array, Columns
+from rlx.demos.npz import write_npz
+from rlx.demos.stated_spaces import Spaces, as_text
 from rlx.envs.masks import INFO_KEY, mask_values, with_mask_in_info
 from rlx.envs.spaces import Env, at, label, leaves, name_of
 from rlx.utils.errors import UsageError, say
@@ -23,6 +25,7 @@ class EpisodeLog:
     def __init__(self) -> None:
         self._rows: dict[str, list[Array]] = defaultdict(list)
         self.returns: list[float] = []
+        self.spaces: Spaces | None = None
 
     def __len__(self) -> int:
         return len(self._rows.get("reward", ()))
@@ -45,11 +48,12 @@ class EpisodeLog:
     def save(self, path: Path) -> None:
         arrays, partial = self.arrays(), path.with_name(f".{path.name}.partial")
         has_pixels = any(array.dtype == np.uint8 and array.ndim > 2 for array in arrays.values())
-        save: Any = np.savez_compressed if has_pixels else np.savez
         with reporting_disk_errors(f"write {path}"):
             try:
                 with durable(partial) as file:
-                    save(file, allow_pickle=False, **arrays)
+                    write_npz(
+                        file, arrays, has_pixels, as_text(self.spaces) if self.spaces else b""
+                    )
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
@@ -62,6 +66,7 @@ class EpisodeLogger(gym.Wrapper[Any, Any, Any, Any]):
         self._shown: Columns | None = None
         self._obs = list(leaves(env.observation_space, "observation"))
         self._actions = list(leaves(env.action_space, "action"))
+        log.spaces = env.observation_space, env.action_space
         self._has_choices = any(space.dtype.kind != "f" for _, space in self._actions)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Converts between an env's own spaces and the arrays that an agent takes and returns."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from rlx.envs.atari import STACKED_FRAMES
 from rlx.envs.masks import MaskReader
 from rlx.envs.observations import ObservationReader
 from rlx.envs.spaces import describe, rebuild
+from rlx.envs.teams.team import STATE, Team
 from rlx.utils.errors import UsageError
 
 
@@ -36,8 +37,13 @@ class ObsSettings:
 
 class SpaceAdapter:
     def __init__(
-        self, observation: spaces.Space[Any], action: spaces.Space[Any], obs_settings: ObsSettings
+        self,
+        observation: spaces.Space[Any],
+        action: spaces.Space[Any],
+        obs_settings: ObsSettings,
+        team: Team | None = None,
     ) -> None:
+        self.team, self.agents = team, len(team.agents) if team else 1
         self.observation_space = observation
         self.action_space = action
         self.obs_settings = obs_settings
@@ -52,6 +58,11 @@ class SpaceAdapter:
         if obs_settings.skills:
             self.leaves += (ObsLeaf(SKILL, (), "int64", (obs_settings.skills,)),)
         self.adds_leaves = self.leaves != self.reader.leaves
+
+    @classmethod
+    def of_team(cls, team: Team, obs_settings: ObsSettings) -> Self:
+        """For each of its agents."""
+        return cls(team.observation_space, team.action_space, obs_settings, team)
 
     def added(
         self, mask: Any, action: Array | None, reward: float, terminated: bool, skill: int
@@ -84,24 +95,30 @@ class SpaceAdapter:
             raise UsageError(f"This policy needs a skill from 0 to {count - 1}, and got {skill}.")
 
     def spec(self, num_envs: int) -> EnvSpec:
-        return EnvSpec(self.leaves, self.writer.spec, num_envs)
+        spec = EnvSpec(self.leaves, self.writer.spec, num_envs * self.agents)
+        if self.team is None:
+            return spec
+        critic_keys = () if self.team.state_space is None else (STATE,)
+        return replace(spec, is_team=True, agents=self.agents, critic_keys=critic_keys)
 
     def describe(self) -> dict[str, Any]:
         """Plain data for a checkpoint, from which `rebuild` makes an equal adapter."""
         observation, action = describe(self.observation_space), describe(self.action_space)
-        return {"observation": observation, "action": action, "view": asdict(self.obs_settings)}
+        own = {"observation": observation, "action": action, "view": asdict(self.obs_settings)}
+        return own | ({"team": self.team.describe()} if self.team else {})
 
     @classmethod
     def rebuild(cls, saved: dict[str, Any]) -> Self:
-        return cls(
-            rebuild(saved["observation"]), rebuild(saved["action"]), ObsSettings(**saved["view"])
-        )
+        team = Team.rebuild(saved["team"]) if "team" in saved else None
+        observation, action = rebuild(saved["observation"]), rebuild(saved["action"])
+        return cls(observation, action, ObsSettings(**saved["view"]), team)
 
     def require_same(self, other: "SpaceAdapter", other_name: str, own_name: str) -> None:
         """Refuse `other` unless an agent that was made for this adapter works with it too."""
         # Rebuilt, since one space has several spellings: MultiBinary(2) != MultiBinary([2]).
         ours, theirs = (rebuild(describe(adapter.action_space)) for adapter in (self, other))
-        if ours != theirs or other.leaves != self.leaves:
+        teams = [own.team and own.team.action_spaces for own in (self, other)]
+        if ours != theirs or other.leaves != self.leaves or teams[0] != teams[1]:
             raise UsageError(
                 f"{other_name} has other spaces than {own_name}. It has the first of these:\n"
                 f"{other}\n{self}"
@@ -122,4 +139,5 @@ class SpaceAdapter:
         last = " and the last step" * obs_settings.shows_last_step
         last += f" and one of {obs_settings.skills} skills" * bool(obs_settings.skills)
         actions = f"actions {self.action_space}{' with a mask' * obs_settings.has_mask}"
+        actions += f", for the agents {self.team.action_spaces}" if self.team else ""
         return f"  observations {self.observation_space}{stack}{last}, {actions}"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rlx.envs.packages import is_known_module
-from rlx.envs.spaces import Env, layers
+from rlx.envs.spaces import Env, all_layers_of
 
 _MOST_ITEMS = 300  # Read from each container. Arrays are sampled at 100 times as many places.
 _DEPTH = 2
@@ -20,7 +20,7 @@ _DEPTH = 2
 def attribute_checksums(env: Env) -> dict[str, int]:
     """By names such as `Maze.level`. A layer with a `state_dict` has said what matters."""
     checksums: dict[str, int] = {}
-    for layer in layers(env):
+    for layer in all_layers_of(env):
         kind = type(layer)
         if not (hasattr(kind, "state_dict") or is_known_module(kind.__module__)):
             checksums |= checksums_of(layer)

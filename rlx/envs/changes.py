@@ -9,7 +9,7 @@ import torch
 
 from rlx.core.schedule import Schedule
 from rlx.core.state import snapshot
-from rlx.envs.spaces import Env, layers
+from rlx.envs.spaces import Env, all_layers_of
 from rlx.utils.errors import UsageError, nearest
 from rlx.utils.patches import replaced
 from rlx.utils.randomness import Stream, derive_seed, isolated_rngs
@@ -36,7 +36,7 @@ def find_attribute(env: Any, name: str, key: str) -> tuple[Any, str]:
     It belongs to the outermost layer that has it. A wrapper that only forwards it does not count.
     """
     first, *rest = name.split(".")
-    all_layers = env.batched_layers if _is_batched(env) else list(layers(env))
+    all_layers = env.batched_layers if _is_batched(env) else all_layers_of(env)
     having = (x for x in all_layers if inspect.getattr_static(x, first, _ABSENT) is not _ABSENT)
     owner: Any = next(having, all_layers[-1])
     for part, following in zip([first, *rest], [*rest, None], strict=True):

@@ -22,6 +22,8 @@ from rlx.envs.pixels import Repeat
 from rlx.envs.precision import PrecisionWatch
 from rlx.envs.sampling import SpaceSeeder
 from rlx.envs.spaces import Env, bounds_of, layers
+from rlx.envs.teams.env import TeamEnv
+from rlx.envs.teams.joint import JOINT_SETTINGS
 from rlx.utils.errors import RlxError, RunError, UsageError
 from rlx.utils.randomness import Stream, derive_seed
 
@@ -40,6 +42,8 @@ class EpisodeRunner:
         info: Sequence[str] = (),
     ) -> None:
         self.env, self.name, self._reset_options = env, name, reset_options
+        self.team = inner if isinstance(inner := env.unwrapped, TeamEnv) else None
+        obs_settings = JOINT_SETTINGS if self.team else obs_settings
         self.adapter = SpaceAdapter(env.observation_space, env.action_space, obs_settings)
         self._reader, self._decode = self.adapter.reader, self.adapter.writer.decode
         self.obs: list[Array] = []

@@ -24,13 +24,14 @@ from rlx.envs.persistent import SET_ATTRIBUTES, wrappers_only
 from rlx.envs.scores import Scores
 from rlx.envs.spaces import Env, layers
 from rlx.envs.success import ONLY_MID_EPISODE
+from rlx.envs.teams.joint import JointPolicy
 from rlx.utils.errors import UsageError, say
 from rlx.utils.nested import merged
 from rlx.utils.randomness import Stream, derive_seed
 
 _FIXED_BY_TRAINING = {"num_envs", "workers", "resume", "clip_reward", "seed_scheme"}
 _FIXED_BY_TRAINING |= {"frame_stack", "images", "action_mask", "observe_last_step"}
-_FIXED_BY_TRAINING |= {"skills", "pixels"}
+_FIXED_BY_TRAINING |= {"skills", "pixels", "global_state"}
 _MOST_AT_ONCE = 256  # Episodes, in a batched env.
 
 Lender = Callable[[], AbstractContextManager[Env]]  # Gives the training env for a while.
@@ -206,14 +207,17 @@ class Evaluation:
         next_skill = episode % max(1, self._trained.obs_settings.skills)
         skill = next_skill if request.skill is None else request.skill
         runner.reset(self._episode_seed(request.seed, request.streams[0], episode), skill)
-        request.eval_policy.reset(derive_seed(request.seed, request.streams[1], episode))
+        policy = (
+            JointPolicy(request.eval_policy, self._trained) if runner.team else request.eval_policy
+        )
+        policy.reset(derive_seed(request.seed, request.streams[1], episode))
         names, cap = [leaf.name for leaf in runner.adapter.leaves], self._cap(runner)
         yield (has_ended := False)
         while not has_ended and runner.length != cap:
             if request.interrupted():
                 raise Interrupted
             obs = dict(zip(names, runner.obs, strict=True))
-            action = request.eval_policy.act(obs, self._config.deterministic)
+            action = policy.act(obs, self._config.deterministic)
             yield (has_ended := any(runner.step(action)[1:]))
 
     def _episode_seed(self, seed: int, stream: Stream, episode: int) -> int:
@@ -291,7 +295,9 @@ class Evaluation:
                 wrap(env), self._trained.obs_settings, name, options, self._info.keys
             )
             trained = "the policy was made for"
-            self._trained.require_same(runner.adapter, "The evaluation env", trained)
+            self._trained.require_same(
+                (runner.team or runner).adapter, "The evaluation env", trained
+            )
             is_fresh = self._config.env_state == "fresh"
             with frozen([x for x in layers(env) if is_fresh or lacks_state_dict(x)]):
                 yield runner

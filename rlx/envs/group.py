@@ -136,6 +136,11 @@ class EnvGroup:
         self._commands.append(saved_command(command))
         return self._container.each("command", [command] * count)
 
+    def agent_adapter(self) -> SpaceAdapter | None:
+        """For each agent, if the envs have several."""
+        described = self._container.first("describe_agent")
+        return described and SpaceAdapter.rebuild(described)
+
     def reward_limit(self) -> float:
         """The size to which rewards are clipped for learning; infinite if they are not."""
         return float(self._container.first("clip_reward", math.inf))

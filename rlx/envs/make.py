@@ -24,6 +24,8 @@ from rlx.envs.pixels import Pixels, Repeat
 from rlx.envs.rendering import cannot_render
 from rlx.envs.sampling import unshare_spaces
 from rlx.envs.spaces import Env, layers
+from rlx.envs.teams.env import TeamEnv
+from rlx.envs.teams.parallel import is_parallel_env
 from rlx.utils.errors import UsageError, say
 from rlx.utils.imports import locate
 from rlx.utils.nested import without
@@ -53,16 +55,13 @@ def make_env(
                 return FirstEnv(simulator)
     with creating(config, seed, index, episodes) as added:
         env = _make_unwrapped(config, added, "rgb_array" if config.pixels else render_mode)
+        if isinstance(env.unwrapped, TeamEnv):  # It has its wrappers and its masks within.
+            return env
         if config.action_repeat > 1:
             env = Repeat(env, config.action_repeat)
         if config.pixels:
             env = Pixels(env, config.pixels, config.kwargs)
-        for entry in config.wrappers:
-            wrapper, key = locate(entry["_target_"], "env.wrappers"), "env.wrappers"
-            if wrapper is wrappers.AtariPreprocessing and is_preprocessed_atari(env):
-                raise UsageError("rlx preprocesses Atari. To do it yourself: env.preprocess=false.")
-            arguments = prepared(without(entry, "_target_"), key, config.build_targets)
-            env = call(wrapper, f"{key}: {entry['_target_']}", arguments, env)
+        env = _wrapped(env, config)
     _check(env, config)
     if config.reset_options is not None:
         _require_options(env)
@@ -99,6 +98,16 @@ def is_preprocessed_atari(env: Env) -> bool:
     return any(isinstance(layer, atari.QuickReset) for layer in layers(env))
 
 
+def _wrapped(env: Any, config: EnvConfig) -> Any:
+    for entry in config.wrappers:
+        wrapper, key = locate(entry["_target_"], "env.wrappers"), "env.wrappers"
+        if wrapper is wrappers.AtariPreprocessing and is_preprocessed_atari(env):
+            raise UsageError("rlx preprocesses Atari. To do it yourself: env.preprocess=false.")
+        arguments = prepared(without(entry, "_target_"), key, config.build_targets)
+        env = call(wrapper, f"{key}: {entry['_target_']}", arguments, env)
+    return env
+
+
 def _make_unwrapped(config: EnvConfig, added: dict[str, Any], render_mode: str | None) -> Env:
     env_id, factory = resolve(config.id)
 
@@ -123,6 +132,10 @@ def _make_unwrapped(config: EnvConfig, added: dict[str, Any], render_mode: str |
 def _construct(factory: Callable[..., Any], config: EnvConfig) -> Env:
     _quieten_mujoco()
     env = call(factory, "env.kwargs", config.kwargs)
+    if is_parallel_env(env):
+        if not is_parallel_env(env := _wrapped(env, config)):
+            raise UsageError("env.wrappers: around a ParallelEnv, each must give a ParallelEnv.")
+        env = TeamEnv(env, config)
     _check(env, config)
     if config.max_episode_steps is None:
         return env

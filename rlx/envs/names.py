@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import parse_env_id
 
+from rlx.core.run_config import NO_ENV
 from rlx.envs import packages
 from rlx.utils.errors import UsageError, nearest
 from rlx.utils.imports import import_module, refuse_if_from_main, require_extra
@@ -15,6 +16,8 @@ from rlx.utils.imports import import_module, refuse_if_from_main, require_extra
 
 def resolve(name: str) -> tuple[str, Callable[..., Any] | None]:
     """The exact id for `name`; and its class or factory, unless it is a registered env."""
+    if name == NO_ENV:
+        raise UsageError("This run was trained without an env. Name one with env.id=NAME.")
     module_name, _, env_name = name.rpartition(":")
     packages.prepare(env_name, module_name)
     module = import_module(module_name, "env") if module_name else None
@@ -40,6 +43,8 @@ def resolve(name: str) -> tuple[str, Callable[..., Any] | None]:
 
 def exact_id(name: str, backend: str) -> str:
     """The name that means the same env after an upgrade."""
+    if name.lower() == NO_ENV:
+        return NO_ENV
     if backend != "envpool":
         return resolve(name)[0]
     own = envpool_name(name)

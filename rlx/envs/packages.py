@@ -102,5 +102,5 @@ def register_bare_ids() -> None:
 
 def is_known_module(module: str) -> bool:
     """Whether its envs are independent, keep their spaces, and keep nothing between episodes."""
-    known = "rlx", "gymnasium", *(package.module for package in _PACKAGES)
+    known = "rlx", "gymnasium", "pettingzoo", "mpe2", *(package.module for package in _PACKAGES)
     return module.partition(".")[0] in known

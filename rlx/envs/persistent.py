@@ -13,7 +13,7 @@ from rlx.core.state import snapshot
 from rlx.envs.attributes import checksums_of
 from rlx.envs.changes import set_attribute
 from rlx.envs.normalizers import SavedStatistics, lacks_state_dict
-from rlx.envs.spaces import Env, layers
+from rlx.envs.spaces import Env, all_layers_of
 from rlx.utils.errors import UsageError
 
 # In a persistent state: the attributes that schedules and callbacks have set, by their names.
@@ -31,7 +31,7 @@ class PersistentState:
     def __init__(self, env: Env) -> None:
         self._env = env
         self._parts: dict[str, Any] = {}
-        all_layers, seen = list(layers(env)), Counter[str]()
+        all_layers, seen = all_layers_of(env), Counter[str]()
         for depth, layer in enumerate(all_layers):
             kind = type(layer).__name__
             part: Any = layer

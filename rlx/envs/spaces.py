@@ -22,6 +22,12 @@ def layers(env: Env) -> Iterator[Env]:
     yield env
 
 
+def all_layers_of(env: Env) -> list[Any]:
+    """`layers`, and then those of the PettingZoo env that the innermost may present."""
+    own = list(layers(env))
+    return own + vars(own[-1]).get("pettingzoo_layers", [])
+
+
 def leaves(space: Any, what: str, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
     """Each array of `space` with the keys that lead to it, in an order fixed by their names."""
     if isinstance(space, spaces.Dict):

@@ -53,7 +53,8 @@ class TrainingEnv:
         self._scheduled: ScheduledAttributes | None = None
         self._runner = EpisodeRunner(env, settings, name, options, info)
         self._runner.global_draws = draws
-        if config.action_mask == "auto" and self._runner.adapter.writer.spec.choices:
+        has_choices = self._runner.adapter.writer.spec.choices
+        if config.action_mask == "auto" and has_choices and not self._runner.team:
             if self._offers_mask():
                 self._runner = EpisodeRunner(
                     env, replace(settings, has_mask=True), name, options, info
@@ -74,12 +75,17 @@ class TrainingEnv:
     def describe(self) -> dict[str, Any]:
         return self._runner.adapter.describe()
 
+    def describe_agent(self) -> dict[str, Any] | None:
+        """The spaces of each agent, if the env has several."""
+        return self._runner.team.adapter.describe() if self._runner.team else None
+
     def clip_reward(self, reward: float) -> float:
         return max(-1.0, min(1.0, reward)) if self._clips else reward
 
     def notices(self) -> list[str]:
         """About how rlx reads this env, and what it ignores."""
-        runner, notices = self._runner, []
+        runner = self._runner
+        notices = runner.team.notices() if runner.team else []
         if self._config.action_mask == "auto" and runner.adapter.obs_settings.has_mask:
             source = runner.env.source if isinstance(runner.env, masks.MaskToInfo) else "info"
             notices.append(masks.notice_of(source))

@@ -104,7 +104,7 @@ class _Execution:
         self._device = runtime.choose_device(config.device, previous)
         cleanup.enter_context(runtime.torch_settings(self._device))
         cleanup.enter_context(RandomStreams(self._device).preserved())
-        self._resolver = SourceResolver(config, state["sources"] if state else None)
+        self._resolver = SourceResolver(config, state)
         parts = build(config, self._device, cleanup, self._resolver)
         learner, self._envs = parts.learner, parts.envs
         self._code, self._history = user_code.checksums(plan.values), dict[str, Any]()

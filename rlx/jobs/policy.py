@@ -26,7 +26,7 @@ from rlx.nn.models import obs_keys
 from rlx.runs.folder import RunFolder
 from rlx.runs.lookup import find_checkpoint
 from rlx.utils.device import RandomStreams
-from rlx.utils.errors import say
+from rlx.utils.errors import UsageError, say
 from rlx.utils.nested import merged
 from rlx.utils.randomness import Stream
 
@@ -58,7 +58,7 @@ class SavedAgent:
         """Those of a Dict observation that `model.actor_obs` leaves out."""
         space, keys = self.adapter.observation_space, obs_keys(self.config.model).get("actor")
         if keys is None or not isinstance(space, Mapping):
-            return []
+            return list(self.agent.spec.critic_keys)
         return [key for key in space if str(key) not in keys]
 
     def check_spellings(self, changes: Sequence[str]) -> None:
@@ -92,6 +92,8 @@ class SavedAgent:
             return evaluation.score(request, in_window)
 
     def record(self, settings: EvalConfig, seed: int, skill: int | None) -> EpisodeLog:
+        if self.adapter.team:
+            raise UsageError("Demonstrations are of one agent, and this run's env has several.")
         if self.standardization:
             say("The observations are recorded as NormalizeObservation gives them, not raw.")
         with torch_settings(_CPU):

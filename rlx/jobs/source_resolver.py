@@ -6,43 +6,58 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
-
-from rlx.buffers.memory import require_memory
-from rlx.buffers.storage import ReplayStorage, row_bytes
-from rlx.core.run_config import RunConfig
+from rlx.buffers.storage import ReplayStorage
+from rlx.core.run_config import NO_ENV, RunConfig
 from rlx.demos import files
 from rlx.demos.arrays import DemoArrays
+from rlx.demos.inferred_spaces import adapter_for
 from rlx.demos.load import load
 from rlx.demos.steps import RequiredFields
+from rlx.demos.stored_buffer import has_steps, load_buffer, read_buffer
 from rlx.envs.adapter import SpaceAdapter
 from rlx.envs.evaluation import EvalRequest, Evaluation, Lender
 from rlx.envs.persistent import wrappers_only
 from rlx.jobs.policy import SavedAgent, record_demonstrations
 from rlx.runs.folder import RunFolder
+from rlx.runs.lookup import find_checkpoint, is_checkpoint
 from rlx.utils.errors import UsageError, nearest
 
 Found = TypeVar("Found")
 
 
 class SourceResolver:
-    """Implements the builders' `SourceResolver`. `recorded` is the `record` from a checkpoint."""
+    """Implements the builders' `SourceResolver`. `state` is that of a checkpoint to resume from."""
 
-    def __init__(self, config: RunConfig, recorded: Mapping[str, Any] | None = None) -> None:
-        self._config, self._recorded = config, recorded or {}
+    def __init__(self, config: RunConfig, state: Mapping[str, Any] | None = None) -> None:
+        self._config, self._recorded = config, state["sources"] if state else {}
+        self._saved_spaces = state["spaces"] if state else None
         self.record: dict[str, dict[str, Any]] = {}
 
+    def demo_spaces(self) -> SpaceAdapter:
+        if self._saved_spaces:
+            return SpaceAdapter.rebuild(self._saved_spaces)
+        path, env = self._demos_path(), self._config.env
+        assert path is not None
+        with _reporting_unreadable(str(path)):
+            if not is_checkpoint(path):
+                return adapter_for(files.open_source(path), env)
+            saved = SpaceAdapter.rebuild(find_checkpoint(path).state()["spaces"])
+        own = saved.obs_settings
+        asked = {"frame_stack": own.frames, "action_mask": own.has_mask, "images": own.images}
+        changed = [key for key in asked if getattr(env, key) not in ("auto", asked[key])]
+        for key in changed + ["kwargs"] * bool(env.kwargs):
+            raise UsageError(f"env.{key} cannot change the steps in the buffer of {path}.")
+        return saved
+
     def demos(self, adapter: SpaceAdapter, needs: RequiredFields) -> ReplayStorage:
-        name = str(self._config.demos)
-        with _reporting_unreadable(name):
-            path = files.locate(name)
-        if path is None and "demos" not in self._recorded:
-            beside = [str(other) for other in Path(name).expanduser().parent.glob("*.npz")]
-            raise UsageError(
-                f"demos={name}: there is no such file, folder or local Minari dataset."
-                f"{nearest(name, beside)}"
-            )
-        return self._find("demos", path, lambda at: load(files.open_source(at), adapter, needs))
+        env_id = None if self._config.env.id == NO_ENV else self._config.env.id
+
+        def read(path: Path) -> tuple[ReplayStorage, str]:
+            if is_checkpoint(path):
+                return load_buffer(find_checkpoint(path), adapter, needs, env_id)
+            return load(files.open_source(path), adapter, needs)
+
+        return self._find("demos", self._demos_path(), read)
 
     def teacher(self, adapter: SpaceAdapter) -> "Teacher":
         def read(path: Path) -> tuple[SavedAgent, str]:
@@ -66,6 +81,22 @@ class SourceResolver:
                 "with rlx collect, and pass demos= too."
             )
         self.record["teacher"]["played"] = checksum
+
+    def _demos_path(self) -> Path | None:
+        """For a run, it is its latest checkpoint. None only if a resume can look elsewhere."""
+        name = str(self._config.demos)
+        with _reporting_unreadable(name):
+            path = files.locate(name)
+            # Files that were recorded into a run's folder come first.
+            if path and not files.holds_arrays(path) and RunFolder(path).holds_run():
+                return find_checkpoint(path).path
+        if path is None and "demos" not in self._recorded:
+            beside = [str(other) for other in Path(name).expanduser().parent.glob("*.npz")]
+            raise UsageError(
+                f"demos={name}: there is no such file, folder or local Minari dataset."
+                f"{nearest(name, beside)}"
+            )
+        return path
 
     def _find(
         self, key: str, named: Path | None, read: Callable[[Path], tuple[Found, str]]
@@ -105,18 +136,12 @@ class Teacher:
         self.agent, self.wrappers = saved.agent, wrappers_only(saved.env_state)
 
     def stored_steps(self) -> ReplayStorage:
-        checkpoint, config = self._saved.checkpoint, self._saved.config
-        start, stop = checkpoint.manifest["buffer_rows"] or (0, 0)
-        if start == stop:
+        if not has_steps(checkpoint := self._saved.checkpoint):
             raise UsageError(
                 f"The teacher's checkpoint, {checkpoint.path}, has no buffer. Record some steps "
                 "with rlx collect, and pass demos= too."
             )
-        spec, has_breaks = self.agent.spec, bool(config.ray.actors) and not config.ray.lockstep
-        require_memory((stop - start) * row_bytes(spec), "the size of the teacher's buffer")
-        storage = ReplayStorage(spec, stop - start, torch.device("cpu"), has_breaks=has_breaks)
-        checkpoint.fill(storage)
-        return storage
+        return read_buffer(checkpoint, self.agent.spec)
 
     def played_steps(self, count: int, lender: Lender | None) -> ReplayStorage:
         """Have the teacher play in the student's env. It explores, so the data shows recoveries

@@ -150,7 +150,7 @@ class TrainedPolicy:
             values = self._ask("q_values", step, best)
         if values is None:
             raise self._lacks("value", "value function")
-        return values.mean().item() * self.agent.value_unit()
+        return values.mean().item() * self._value_unit()
 
     @torch.no_grad()
     def q_values(
@@ -174,8 +174,8 @@ class TrainedPolicy:
         if (values := self._ask("q_values", step, vector)) is None:
             raise self._lacks("q_values", "Q function")
         if action is not None:
-            return values.mean().item() * agent.value_unit()
-        table = values.reshape(-1, values.shape[-1]).mean(0) * agent.value_unit()
+            return values.mean().item() * self._value_unit()
+        table = values.reshape(-1, values.shape[-1]).mean(0) * self._value_unit()
         policy = agent.policy
         if (
             isinstance(policy, EnumeratingPolicy)
@@ -247,6 +247,10 @@ class TrainedPolicy:
                 "that act was last given. Call act first; or reset, for an episode's first one."
             )
         return self._latest
+
+    def _value_unit(self) -> float:
+        replay = self.agent.replay_reward_unit
+        return self.agent.value_unit() * (replay.value.item() if replay else 1.0)
 
     def _vector(self, action: Any) -> Tensor:
         return torch.from_numpy(self._adapter.writer.encode(action))[None]

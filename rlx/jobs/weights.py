@@ -133,6 +133,12 @@ def _check_algorithm(theirs: RunConfig, config: RunConfig, agent: Agent) -> None
             f"init_from is a run of {theirs.algo['name']}, whose networks mean something else to "
             f"{config.algo['name']}. init_part=encoder takes its encoder."
         )
+    there, here = (bool(own.buffer.get("normalize_reward")) for own in (theirs, config))
+    if there != here:
+        say(
+            "Only one of this run and init_from's has buffer.normalize_reward, so the critics "
+            "start with values of another scale."
+        )
     if (
         source.has_intrinsic_value
         and agent.has_intrinsic_value

@@ -42,7 +42,7 @@ def policy_and_value(
     """The action distribution and the values. Layers that they share run once."""
     hidden = apply_to_rows(policy.network.encoder, inputs[0])
     value = critic.network(hidden if critic.is_head else inputs[1])
-    return policy.product(policy.network.head(hidden), mask), value
+    return policy.distribution_after(hidden, mask), value
 
 
 def step_cores(

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -179,7 +180,10 @@ def unsupported_keys(section: Mapping[str, Any]) -> list[str]:
 
 
 def _seen_by_role(around: OuterKeys, spec: EnvSpec) -> dict[str, EnvSpec]:
+    if private := set(around.actor_obs or ()) & set(spec.critic_keys):
+        raise UsageError(f"model.actor_obs: only critics may see '{min(private)}'.")
     actor = with_keys(spec, around.actor_obs, "model.actor_obs")
+    actor = replace(actor, obs=tuple(x for x in actor.obs if x.top_key not in spec.critic_keys))
     critic = with_keys(spec, around.critic_obs, "model.critic_obs")
     untrained = [leaf for leaf in actor.images if leaf not in critic.images]
     if untrained and _trunk(around.vision, spec) and not around.vision.frozen:
@@ -213,9 +217,12 @@ def _hidden_layers(section: Mapping[str, Any]) -> Layers:
 
 def _layers_of(section: Mapping[str, Any], key: str) -> Layers:
     kind, arguments = locate_target(section, key), without(section, "_target_")
-    if "Config" in vars(kind):
-        arguments = dict(kind.Config.parse(arguments, key))
     signature = inspect.signature(kind)
+    if "Config" in vars(kind):
+        parsed = dict(kind.Config.parse(arguments, key))
+        # A class whose Config derives from MLP's need not take the keys that MLP has gained since.
+        gained = {"batch_norm", "residual"} - arguments.keys() - signature.parameters.keys()
+        arguments = without(parsed, *gained)
     try:
         signature.bind(1, **arguments)
     except TypeError as error:

@@ -1,61 +1,14 @@
-"""Encoders, the networks built on them, and target copies."""
+"""The networks that are built on a model's hidden layers, and their target copies."""
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rlx.core.agent import Model
-from rlx.utils.settings import AnyCase, Count, Fraction, Settings
-
-ACTIVATIONS: dict[str, type[nn.Module]] = {
-    "relu": nn.ReLU,
-    "tanh": nn.Tanh,
-    "elu": nn.ELU,
-    "gelu": nn.GELU,
-    "silu": nn.SiLU,
-    "mish": nn.Mish,
-    "leaky_relu": nn.LeakyReLU,
-}
-Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "mish", "leaky_relu"]
-
-
-class Dropout(nn.Dropout):
-    """During updates it acts in target networks too, as DroQ's does."""
-
-
-class MLP(nn.Sequential):
-    """Linear layers of the `hidden` widths. Dropout, LayerNorm and the activation follow each."""
-
-    compilable = True
-
-    class Config(Settings):
-        hidden: tuple[Count, ...]
-        """The widths of each network's hidden layers. `[]` is a linear model."""
-        activation: Annotated[Activation, AnyCase]
-        """The activation after each hidden layer."""
-        layer_norm: bool
-        """Whether each hidden layer has LayerNorm before its activation."""
-        dropout: Fraction = 0.0
-        """The dropout rate after each hidden linear layer."""
-
-    def __init__(
-        self,
-        in_features: int,
-        hidden: Sequence[int],
-        activation: str,
-        layer_norm: bool = False,
-        dropout: float = 0.0,
-    ) -> None:
-        super().__init__()
-        for width in hidden:
-            drops = [Dropout(dropout)] if dropout else []
-            norms = [nn.LayerNorm(width)] if layer_norm else []
-            self.extend([nn.Linear(in_features, width), *drops, *norms, ACTIVATIONS[activation]()])
-            in_features = width
 
 
 def copy_to_targets(networks: Iterable[nn.Module]) -> None:
@@ -131,7 +84,10 @@ class Critics(nn.Module):
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         """Returns [count, batch]; or for several actions in each state, [count, actions, batch]."""
-        return self.outputs(features, action).mean(-1)
+        return self.mean(self.outputs(features, action))
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        return outputs.mean(-1)
 
     def outputs(self, features: Tensor, action: Tensor) -> Tensor:
         if action.ndim > features.ndim:
@@ -140,7 +96,22 @@ class Critics(nn.Module):
 
     def first(self, features: Tensor, action: Tensor) -> Tensor:
         """The first critic's values alone, [batch]."""
-        return self.members[0](torch.cat([features, action], -1)).mean(-1)
+        return self.mean(self.members[0](torch.cat([features, action], -1)))
+
+
+class CategoricalCritics(Critics):
+    """Each critic's outputs are the logits of the returns in `support`. Q is their expectation."""
+
+    support: Tensor
+
+    def __init__(
+        self, model: Model, features: int, action_size: int, count: int, support: Tensor
+    ) -> None:
+        super().__init__(model, features, action_size, count, len(support))
+        self.register_buffer("support", support, persistent=False)
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        return (outputs.softmax(-1) * self.support).sum(-1)
 
 
 class Target(nn.Module):

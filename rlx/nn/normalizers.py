@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from rlx.core.state import Stateful
+from rlx.ops.means import mean_where
 from rlx.ops.returns import running_return
 
 
@@ -23,12 +24,15 @@ class RunningMoments(nn.Module):
         self.register_buffer("variance", torch.ones(shape, dtype=dtype))
         self.register_buffer("count", torch.zeros((), dtype=dtype))
 
-    def update(self, rows: Tensor) -> None:
+    def update(self, rows: Tensor, counts: Tensor | None = None) -> None:
+        """For single numbers, `counts` may flag the rows that count."""
         rows = rows.to(self.mean.dtype)
-        mean = rows.mean(0)
-        variance = (rows - mean).square().mean(0)
-        self.count += len(rows)
-        share, shift = len(rows) / self.count, mean - self.mean
+        mean = rows.mean(0) if counts is None else mean_where(rows, counts)
+        squares = (rows - mean).square()
+        variance = squares.mean(0) if counts is None else mean_where(squares, counts)
+        added = len(rows) if counts is None else counts.sum()
+        self.count += added
+        share, shift = added / self.count, mean - self.mean
         self.variance.copy_((1 - share) * (self.variance + share * shift**2) + share * variance)
         self.mean += share * shift
 
@@ -44,10 +48,10 @@ class RewardNormalizer(Stateful):
     def __init__(self, num_envs: int, gamma: float) -> None:
         self._gamma, self.moments, self.so_far = gamma, RunningMoments(), torch.zeros(num_envs)
 
-    def __call__(self, reward: Tensor, first: Tensor) -> Tensor:
+    def __call__(self, reward: Tensor, first: Tensor, counts: Tensor | None = None) -> Tensor:
         returns = running_return(reward, first, self.so_far, self._gamma)
         self.so_far.copy_(returns[-1])
-        self.moments.update(returns.flatten())
+        self.moments.update(returns.flatten(), None if counts is None else counts.flatten())
         return (reward / self.moments.std()).clamp(-10, 10)
 
 

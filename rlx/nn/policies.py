@@ -6,13 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from rlx.core.agent import Model
 from rlx.core.batch import Obs
 from rlx.core.spec import EnvSpec
 from rlx.nn.actions import Combinations
-from rlx.nn.distributions import Distribution, masked, select
+from rlx.nn.distributions import Distribution, Gaussian, masked, select
+from rlx.nn.held_noise import GSDEConfig, StateDependentNoise
 from rlx.nn.hybrid import (
     Autoregressive,
     ConditionalHead,
@@ -20,7 +22,7 @@ from rlx.nn.hybrid import (
     hybrid_combinations,
     is_hybrid,
 )
-from rlx.nn.networks import Network, initialize_orthogonally
+from rlx.nn.networks import Network, apply_to_rows, initialize_orthogonally
 from rlx.nn.observations import Features
 from rlx.nn.product import ProductHead, StdConfig, product_size
 from rlx.nn.q_heads import ScalarHead
@@ -141,10 +143,43 @@ class ProductPolicy(RecurrentPolicy):
             self.core.initialize_orthogonally()
 
     def distribution(self, inputs: Tensor, mask: Tensor | None = None) -> Distribution:
-        return self.product(self.network(inputs), mask)
+        return self.distribution_after(apply_to_rows(self.network.encoder, inputs), mask)
+
+    def distribution_after(self, hidden: Tensor, mask: Tensor | None) -> Distribution:
+        """From the outputs of its hidden layers."""
+        return self.product(self.network.head(hidden), mask)
 
     def greedy_action(self, inputs: Tensor, obs: Obs) -> Tensor:
         return self.distribution(inputs, self.features.mask(obs)).mode()
+
+
+class BoundedMeanPolicy(ProductPolicy):
+    """Its Gaussian's mean passes through tanh. Its samples do not, so they may leave the bounds."""
+
+    def __init__(self, spec: EnvSpec, model: Model, std_config: StdConfig) -> None:
+        super().__init__(spec, model, std_config)
+        self._continuous = spec.action.continuous
+
+    def distribution_after(self, hidden: Tensor, mask: Tensor | None) -> Distribution:
+        outputs, count = self.network.head(hidden), self._continuous
+        return self.product(torch.cat([outputs[:, :count].tanh(), outputs[:, count:]], -1), mask)
+
+
+class GSDEPolicy(ProductPolicy):
+    """A Gaussian with the spread of gSDE's noise. That passes no gradient to the hidden layers."""
+
+    def __init__(self, spec: EnvSpec, model: Model, config: GSDEConfig) -> None:
+        config.require_gsde_fits(spec.action, model)
+        super().__init__(spec, model, None)
+        self.noise = StateDependentNoise(self.network.head.in_features, spec.action.size, config)
+
+    def distribution_after(self, hidden: Tensor, mask: Tensor | None) -> Gaussian:
+        return Gaussian(self.network.head(hidden), self.noise.log_std(hidden.detach()))
+
+    def explore(self, obs: Obs, carry: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.network.encoder(self.features(obs))
+        noise, carry = self.noise.sample(hidden, carry)
+        return self.network.head(hidden) + noise, carry
 
 
 class EnumeratingPolicy(RecurrentPolicy):

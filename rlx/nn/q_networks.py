@@ -15,11 +15,11 @@ _COSINES = 64
 
 @dataclass(frozen=True)
 class QLayout:
-    outputs: int  # For each action: a value, or the atoms or quantiles of a distribution.
-    takes_fractions: bool
-    dueling: bool
-    stream_width: int
-    noise_sigma: float | None
+    outputs: int = 1  # For each action: a value, or the atoms or quantiles of a distribution.
+    takes_fractions: bool = False
+    dueling: bool = False
+    stream_width: int = 0
+    noise_sigma: float | None = None
 
 
 class QNetwork(nn.Module):

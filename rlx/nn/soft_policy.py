@@ -1,6 +1,6 @@
 """SAC's policy: a squashed Gaussian, a mixture of them, or a hybrid action's choices with one."""
 
-from typing import Self
+from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 from torch import Tensor
@@ -9,27 +9,40 @@ from rlx.core.agent import Model
 from rlx.core.batch import Obs
 from rlx.core.spec import EnvSpec
 from rlx.nn.distributions import Gaussian, masked
+from rlx.nn.held_noise import GSDEConfig, StateDependentNoise
 from rlx.nn.hybrid import ActionHead, conditional_network, hybrid_combinations
 from rlx.nn.networks import Critics, Network
-from rlx.nn.policies import Policy
+from rlx.nn.policies import Policy, RecurrentPolicy
 from rlx.nn.squashed import Squashed, TanhGaussian, TanhMixture
 from rlx.utils.errors import UsageError
-from rlx.utils.settings import Count, Real, Settings
+from rlx.utils.settings import AnyCase, Count, Real, Settings
 
 
-class SoftPolicyConfig(Settings):
+class GaussianConfig(Settings):
     log_std_range: tuple[Real, Real]
-    """The policy's log standard deviation is clamped to this range."""
-    components: Count
-    """The number of Gaussians in the policy's mixture."""
-    action_head: ActionHead
-    """For hybrid actions: how the continuous part depends on the discrete choice."""
+    """The range of the policy's log standard deviation."""
+    log_std_form: Annotated[Literal["clamp", "tanh"], AnyCase] = "clamp"
+    """How the network's output is brought into that range."""
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:
         if self.log_std_range[0] >= self.log_std_range[1]:
             raise ValueError("log_std_range should be [low, high]")
         return self
+
+    def gaussian(self, outputs: Tensor) -> Gaussian:
+        """From a network's means, followed by what becomes the log standard deviations."""
+        (mean, raw), (low, high) = outputs.chunk(2, -1), self.log_std_range
+        if self.log_std_form == "tanh":
+            return Gaussian(mean, low + 0.5 * (high - low) * (1 + raw.tanh()))
+        return Gaussian(mean, raw.clamp(low, high))
+
+
+class SoftPolicyConfig(GaussianConfig):
+    components: Count
+    """The number of Gaussians in the policy's mixture."""
+    action_head: ActionHead
+    """For hybrid actions: how the continuous part depends on the discrete choice."""
 
 
 class SoftPolicy(Policy):
@@ -49,7 +62,7 @@ class SoftPolicy(Policy):
         network = conditional_network(head, joint) if joint else Network
         super().__init__(spec, model, logits + gaussians * 2 * action.continuous, network)
         self.joint, self._logits, self._gaussians = joint, logits, gaussians
-        self._log_std_range = config.log_std_range
+        self._gaussian = config.gaussian
         self._critic: tuple[Critics, ...] = ()  # In a tuple, so that it is no part of the actor.
 
     def set_critics(self, critic: Critics) -> None:
@@ -76,6 +89,38 @@ class SoftPolicy(Policy):
         q = self._critic[0](features, means.tanh().transpose(0, 1)).amin(0)
         return pi.action(means, q.argmax(0))
 
-    def _gaussian(self, outputs: Tensor) -> Gaussian:
-        mean, log_std = outputs.chunk(2, -1)
-        return Gaussian(mean, log_std.clamp(*self._log_std_range))
+
+class GSDESoftPolicy(SoftPolicy):
+    """Its network gives only the means, clipped to [-2, 2]. The spread is that of gSDE's noise."""
+
+    def __init__(self, spec: EnvSpec, model: Model, config: GSDEConfig) -> None:
+        config.require_gsde_fits(spec.action, model)
+        Policy.__init__(self, spec, model, spec.action.continuous)
+        self.joint = None
+        self.noise = StateDependentNoise(self.network.head.in_features, spec.action.size, config)
+
+    def distribution(self, features: Tensor, obs: Obs) -> TanhGaussian:
+        hidden = self.network.encoder(features)
+        return TanhGaussian(Gaussian(self._mean(hidden), self.noise.log_std(hidden)))
+
+    def explore(self, obs: Obs, carry: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.network.encoder(self.features(obs))
+        noise, carry = self.noise.sample(hidden, carry)
+        return (self._mean(hidden) + noise).tanh(), carry
+
+    def _mean(self, hidden: Tensor) -> Tensor:
+        return self.network.head(hidden).clamp(-2, 2)
+
+
+class RecurrentSoftPolicy(RecurrentPolicy):
+    """A squashed Gaussian, after a recurrent core."""
+
+    def __init__(self, spec: EnvSpec, model: Model, config: GaussianConfig) -> None:
+        super().__init__(spec, model, 2 * spec.action.continuous)
+        self._gaussian = config.gaussian
+
+    def distribution(self, inputs: Tensor) -> TanhGaussian:
+        return TanhGaussian(self._gaussian(self.network(inputs)))
+
+    def greedy_action(self, inputs: Tensor, obs: Obs) -> Tensor:
+        return self.distribution(inputs).normal.mean.tanh()

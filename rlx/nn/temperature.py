@@ -48,10 +48,16 @@ class Temperature(Stateful):
     def alpha(self) -> Tensor:
         return self.log_alpha.detach().exp() if self._is_learned else self.scheduled
 
-    def update(self, agent: Agent, entropy: Tensor, target: Tensor | float) -> None:
-        """Log the entropy and alpha. A learned alpha minimises log(alpha) * (entropy - target)."""
+    def update(
+        self, agent: Agent, entropy: Tensor, target: Tensor | float, has_log: bool = True
+    ) -> None:
+        """Log the entropy and alpha. A learned alpha minimises log(alpha) * (entropy - target).
+
+        Without `has_log`, that is alpha * (entropy - target).
+        """
         agent.metrics.add("entropy", entropy)
         agent.metrics.add("alpha", self.alpha())
         if self._is_learned:
+            factor = self.log_alpha if has_log else self.log_alpha.exp()
             shortfall = target - entropy.mean()
-            agent.descend("alpha", self.optimizer, -self.log_alpha * shortfall)
+            agent.descend("alpha", self.optimizer, -factor * shortfall)

@@ -40,6 +40,9 @@ class VisionConfig(Settings):
     """The stride of each convolution. `null` suits the image."""
     width: Count | None
     """The width of a linear layer after the trunk. `null` leaves it out."""
+    layer_norm: bool
+    """Whether the CNN has LayerNorm before each ReLU. After a convolution, it is over the channels.
+    """
     shared: bool
     """Whether all networks share one trunk, which the critic's loss trains."""
     frozen: bool
@@ -56,6 +59,8 @@ class VisionConfig(Settings):
             raise ValueError(f"kind should be {', '.join(_KINDS)} or module:Name.{hint}")
         if self.kind not in ("auto", "cnn"):
             self.refuse_set(f"kind={self.kind}", "kernels", "strides")
+        if self.layer_norm and self.kind not in ("auto", "cnn", "none"):
+            raise ValueError(f"layer_norm has no effect with kind={self.kind}; set it to false")
         if self.kind not in ("auto", "cnn", "resnet"):
             self.refuse_set(f"kind={self.kind}", "channels")
         if self.frozen and not self.shared:
@@ -80,7 +85,15 @@ class VisionConfig(Settings):
         if self.shared and min(shape[1:]) >= _LEAST_SHARED_SIDE:
             usual = _SHARED_LAYERS
         given = self.channels, self.kernels, self.strides
-        return CNN(shape, *(own or other for own, other in zip(given, usual, strict=True)))
+        channels, kernels, strides = (own or other for own, other in zip(given, usual, strict=True))
+        return CNN(shape, channels, kernels, strides, self.layer_norm)
+
+
+class ChannelNorm(nn.LayerNorm):
+    """LayerNorm over the channels of each pixel."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return super().forward(images.movedim(1, -1)).movedim(-1, 1)
 
 
 class CNN(nn.Sequential):
@@ -89,7 +102,12 @@ class CNN(nn.Sequential):
     compilable = True
 
     def __init__(
-        self, shape: Shape, channels: Sequence[int], kernels: Sequence[int], strides: Sequence[int]
+        self,
+        shape: Shape,
+        channels: Sequence[int],
+        kernels: Sequence[int],
+        strides: Sequence[int],
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         layers = f"channels {list(channels)}, kernels {list(kernels)} and strides {list(strides)}"
@@ -101,7 +119,8 @@ class CNN(nn.Sequential):
                 raise UsageError(
                     f"model.vision: {layers} leave nothing of a {shape[1]}x{shape[2]} image."
                 )
-            self.extend([nn.Conv2d(depth, count, kernel, stride), nn.ReLU()])
+            norms = [ChannelNorm(count)] if layer_norm else []
+            self.extend([nn.Conv2d(depth, count, kernel, stride), *norms, nn.ReLU()])
             depth, side = count, (side - kernel) // stride + 1
 
 
@@ -148,7 +167,8 @@ class ImageEncoder(nn.Module):
         for shape in shapes:
             trunk, size = _flat_trunk(config, shape)
             if config.width:
-                trunk.extend([nn.Linear(size, config.width), nn.ReLU()])
+                norms = [nn.LayerNorm(config.width)] if config.layer_norm else []
+                trunk.extend([nn.Linear(size, config.width), *norms, nn.ReLU()])
             self.trunks.append(trunk)
             width += config.width or size
         self.hidden = hidden(width)

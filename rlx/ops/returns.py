@@ -44,6 +44,23 @@ def gae(
     return discounted_sum(error, gamma * gae_lambda * ~(terminated | truncated))
 
 
+def lambda_return(
+    reward: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    trace: float,
+) -> Tensor:
+    """G_t = r_t + gamma * ((1 - trace) * next_value_t + trace * G_{t+1}).
+
+    At a time limit, and at the last step, `next_value` alone counts. At a termination neither does.
+    """
+    goes_on = torch.cat([~truncated[:-1], torch.zeros_like(truncated[-1:])])
+    discount, onward = gamma * ~terminated, trace * goes_on
+    return discounted_sum(reward + discount * (1 - onward) * next_value, discount * onward)
+
+
 def retrace(
     reward: Tensor, discount: Tensor, q: Tensor, next_value: Tensor, ratio: Tensor, first: Tensor
 ) -> Tensor:
@@ -55,10 +72,6 @@ def retrace(
     trace = ratio.clamp(max=1) * ~first
     onward = discount * torch.cat([trace[1:], torch.zeros_like(trace[:1])])
     return q + discounted_sum(reward + discount * next_value - q, onward)
-
-
-def standardized(values: Tensor) -> Tensor:
-    return (values - values.mean()) / (values.std() + 1e-8)
 
 
 def rescale(value: Tensor) -> Tensor:

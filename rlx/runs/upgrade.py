@@ -35,6 +35,9 @@ ADDED_KEYS = [
     AddedKey("model.actor_obs", None),
     AddedKey("model.critic_obs", None),
     AddedKey("env.backend", "auto"),
+    AddedKey("env.global_state", False),
+    AddedKey("model.vision.layer_norm", False),
+    AddedKey("buffer.normalize_reward", False, ("rlx.buffers.replay.Replay",)),
 ]
 
 # The `@step` methods of rlx 0.1 that have other names now.

@@ -3,7 +3,8 @@
 from torch import nn
 
 from rlx.core.agent import Agent
-from rlx.nn.networks import Dropout, Target
+from rlx.nn.mlp import Dropout
+from rlx.nn.networks import Target
 
 
 class TrainingMode:

@@ -57,7 +57,7 @@ def test_targets_start_as_copies_and_every_weight_moves(algo):
     own = defaults(algo)["algo"]
     by_key = {
         "update_every": (240 - 20) // 4,
-        "num_minibatches": 12 * 2 * 4,
+        "num_minibatches": 12 * 2 * min(20, own.get("num_minibatches", 0)),
         "epochs": 12 * 2 * 3,
         "replay_ratio": 12 + 11,
         "population": 4,

@@ -7,7 +7,7 @@ from torch import nn
 from rlx import UsageError
 from rlx.core.optim import Optimizer, OptimizerConfig
 
-TORCH = {"adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop", "sgd": "SGD"}
+TORCH = {"adam": "Adam", "adamw": "AdamW", "radam": "RAdam", "rmsprop": "RMSprop", "sgd": "SGD"}
 
 
 @pytest.mark.parametrize("clip", [None, 0.1])
@@ -16,6 +16,7 @@ TORCH = {"adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop", "sgd": "SGD"}
     [
         *[(name, {}) for name in TORCH],
         ("adam", {"betas": (0.0, 0.9), "eps": 1e-3, "weight_decay": 0.1}),
+        ("radam", {"betas": (0.5, 0.9), "eps": 1e-3, "weight_decay": 0.1}),
         ("adamw", {"weight_decay": 0.5}),
         ("rmsprop", {"alpha": 0.9, "momentum": 0.5, "eps": 1e-3, "weight_decay": 0.1}),
         ("sgd", {"momentum": 0.9, "weight_decay": 0.1}),

@@ -54,6 +54,7 @@ def test_every_algorithm_has_a_valid_search_space_less_what_is_fixed(algo, cli):
     has_gamma = "gamma" in defaults(algo)["algo"]
     fixed, free = ("gamma=0.5", "lr") if has_gamma else ("population=8", "sigma")
     fixed, free = ("batch_size=8", "lr") if is_offline(algo) else (fixed, free)
+    free = "bc_coef" if algo == "rebrac" else free
     free = "target_kl" if "lr_range" in defaults(algo)["algo"] else free
     fixed_too = [word for word in small(algo) if word.startswith(("env=", "demos=", "teacher="))]
     status, _, err = cli(f"tune algo={algo} algo.{fixed} --dry-run", fixed_too)

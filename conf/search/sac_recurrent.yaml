@@ -1,0 +1,4 @@
+algo:
+  lr: tag(log, interval(1e-4, 3e-3))
+  gamma: 0.95, 0.98, 0.99, 0.995
+  sequence_length: 8, 16, 32

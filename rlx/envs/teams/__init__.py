@@ -1,0 +1,1 @@
+"""Several agents in one env, from PettingZoo's parallel API. They share one policy."""
