@@ -37,6 +37,7 @@ def run_examples(page, after=""):
         ("callbacks.md", 2),
         ("python.md", 1),
         ("batched-envs.md", 2),
+        ("offline.md", 4),
     ],
 )
 def test_a_pages_examples_work_as_written(page, runs):

@@ -34,7 +34,7 @@ class CrossQConfig(SACConfig):
 
 class CrossQ(SAC):
     Config = CrossQConfig
-    compilable = True
+    compilable = supports_batch_norm = True
 
     def make_targets(self) -> None:
         """There are none. The TD target comes from the critics' own forward pass."""

@@ -59,6 +59,12 @@ class DistillQ(Student):
     def init_from_teacher(self, teacher: Agent) -> None:
         """Copy the values that no network holds: the temperature and the scheduled values."""
         teacher = _inner(teacher)
+        if teacher.replay_reward_unit or getattr(teacher.config, "gsde", False):
+            key = "buffer.normalize_reward" if teacher.replay_reward_unit else "algo.gsde"
+            raise UsageError(
+                f"The teacher has {key}, which algo=distill_q cannot carry over. algo=distill "
+                "learns its policy."
+            )
         self.student.rates.load_state_dict(teacher.rates.state_dict())
         theirs = teacher.learned()
         for path, part in self.student.learned().items():

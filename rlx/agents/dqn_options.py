@@ -3,6 +3,7 @@
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
+from torch import Tensor
 
 from rlx.core.agent import Model
 from rlx.core.spec import EnvSpec
@@ -74,12 +75,19 @@ class QNetworkConfig(Settings):
 
 def warn_of_overflow(policy: GreedyPolicy, updates: int) -> bool:
     """Warn if the support of a categorical head is too narrow. Returns whether it has warned."""
-    if updates % _OVERFLOW_CHECK_EVERY or not isinstance(head := policy.head, CategoricalHead):
+    head = policy.head
+    return isinstance(head, CategoricalHead) and warn_if_narrow(
+        head.support, head.overflow, updates
+    )
+
+
+def warn_if_narrow(support: Tensor, overflow: Tensor, updates: int) -> bool:
+    """`overflow` is a running mean of the target's mass beyond `support`."""
+    if updates % _OVERFLOW_CHECK_EVERY or not overflow > _TOLERATED_OVERFLOW:
         return False
-    if is_narrow := bool(head.overflow > _TOLERATED_OVERFLOW):
-        support = [float(f"{end:.6g}") for end in head.support[[0, -1]].tolist()]
-        say(
-            f"{head.overflow:.0%} of the target's mass lies beyond algo.support, {support}. "
-            "Widen it to cover the discounted returns."
-        )
-    return is_narrow
+    ends = [float(f"{end:.6g}") for end in support[[0, -1]].tolist()]
+    say(
+        f"{overflow:.0%} of the target's mass lies beyond algo.support, {ends}. "
+        "Widen it to cover the discounted returns."
+    )
+    return True

@@ -17,18 +17,20 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from rlx.agents import sac_options
+from rlx.agents.dqn_options import warn_if_narrow
 from rlx.agents.sac import SAC, SACConfig
 from rlx.agents.variants import plus_extra, refuse_override
 from rlx.compiler.steps import step
 from rlx.core.agent import Model
 from rlx.core.batch import Batch, Obs
+from rlx.core.spec import EnvSpec
 from rlx.nn.batch_norm import batch_statistics
 from rlx.nn.distributions import select_row
 from rlx.nn.held_noise import held_noise
 from rlx.nn.networks import CategoricalCritics, initialize_orthogonally
 from rlx.nn.squashed import TanhGaussian
 from rlx.nn.unit_weights import rescale_weights
-from rlx.ops.distributional import project
+from rlx.ops.distributional import mass_outside, project
 from rlx.utils.settings import Count, NonNegative, Real
 
 
@@ -36,7 +38,7 @@ class FlashSACConfig(SACConfig):
     atoms: Annotated[Count, Field(ge=2)]
     """The number of return values in the critics' support."""
     support: tuple[Real, Real]
-    """The lowest and highest return. `buffer.normalize_reward=true` scales them into [-5, 5]."""
+    """The lowest and highest return. `buffer.normalize_reward=true` aims at [-5, 5]."""
     unit_weights: bool
     """Whether each unit's incoming weights are rescaled to the length 1 after every step."""
     noise_steps: Count
@@ -65,14 +67,20 @@ class FlashSACConfig(SACConfig):
 class FlashSAC(SAC):
     Config = FlashSACConfig
     actions = ("bounded",)
-    compilable = True
-    output_keys: ClassVar = ("log_std_form", "support")
+    compilable = supports_batch_norm = True
+    output_keys: ClassVar = ("log_std_form", "log_std_range", "support")
 
     config: FlashSACConfig
     critic: CategoricalCritics
 
-    def make_targets(self) -> None:
+    def __init__(self, config: FlashSACConfig, spec: EnvSpec, model: Model) -> None:
+        super().__init__(config, spec, model)
         refuse_override(self, SAC, "td_target", instead="target_distribution")
+        # A running mean of the target's mass that the support was too narrow for.
+        self.overflow, self.has_warned = torch.zeros(()), False
+
+    def make_targets(self) -> None:
+        """They copy the critics, so the weights are initialised and constrained first."""
         for network in (self.policy.network, self.critic):
             initialize_orthogonally(network, gain=1.0)
             self.constrain(network)
@@ -95,6 +103,12 @@ class FlashSAC(SAC):
         noise, carry = held_noise(carry, 1 + (odds[:-1] <= draws * odds[-1]).sum(-1, keepdim=True))
         normal = self.policy.distribution(self.policy.features(obs), obs).normal
         return (normal.mean + normal.log_std.exp() * noise).tanh(), carry
+
+    def update(self, batch: Batch) -> Tensor:
+        errors = super().update(batch)
+        if not self.has_warned:
+            self.has_warned = warn_if_narrow(self.critic.support, self.overflow, self.updates)
+        return errors
 
     @step
     def learn(self, batch: Batch, actor_is_due: bool, target_is_due: bool) -> Tensor:
@@ -140,7 +154,9 @@ class FlashSAC(SAC):
         probs = select_row(next_logits.transpose(0, 1), lowest).softmax(-1)
         next_value = support + self.entropy_bonus(log_prob)[:, None]
         reward = self.config.reward_scale * batch.reward
-        return project(reward[:, None] + batch.discount[:, None] * next_value, probs, support)
+        returns = reward[:, None] + batch.discount[:, None] * next_value
+        self.overflow.lerp_(mass_outside(returns, probs, support), 0.01)
+        return project(returns, probs, support)
 
     def critic_values(self, features: Tensor, action: Tensor) -> Tensor:
         return self.critic.outputs(features, action).transpose(0, 1).flatten(1)

@@ -44,7 +44,7 @@ class PPO(Agent):
     compilable = obeys_masks = shares_trunk = supports_recurrence = has_intrinsic_value = True
     supports_privileged_critic = supports_teams = True
     family = "policy gradient"
-    starting_values: ClassVar = {"initial_std": "spread"}
+    starting_values: ClassVar = {"initial_std": "spread", "gsde_std": "log_sigma"}
     output_keys = ("std_form", "std_range", "action_head")
     transient = ("minibatches",)
     needs_pi_parameters: ClassVar[bool] = False  # Whether `Samples` is to have them.

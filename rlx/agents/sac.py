@@ -66,7 +66,7 @@ class SAC(Agent):
     compilable = reports_errors = obeys_masks = shares_trunk = True
     supports_privileged_critic = True
     # For `init_from`: the keys that set a weight's first value, or change what outputs mean.
-    starting_values: ClassVar = {"alpha": "temperature.log_alpha"}
+    starting_values: ClassVar = {"alpha": "temperature.log_alpha", "gsde_std": "log_sigma"}
     output_keys: ClassVar[tuple[str, ...]] = ("action_head", "log_std_form")
 
     config: SACConfig

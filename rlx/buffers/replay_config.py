@@ -71,8 +71,6 @@ def check_fit(config: ReplayConfig, data_spec: DataSpec, context: BufferContext)
             "buffer.normalize_reward measures the rewards that the env gave, and "
             f"{'buffer=her' if config.strategy else 'an add-on'} replaces those. Set it to false."
         )
-    if config.normalize_reward == "range" and not context.offline_data:
-        raise UsageError("buffer.normalize_reward=range needs demos=PATH. `true` does not.")
     if config.strategy is None:
         return
     if data_spec.needs_next_action:

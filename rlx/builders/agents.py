@@ -14,6 +14,7 @@ from rlx.core.data_spec import DataSpec
 from rlx.core.run_config import RayConfig, RunConfig
 from rlx.core.spec import MASK, ActionSpec, EnvSpec
 from rlx.nn import Policy, models
+from rlx.nn.batch_norm import BatchNorm
 from rlx.nn.reward_unit import RangeUnit, RunningUnit
 from rlx.utils.device import RandomStreams
 from rlx.utils.errors import UsageError, closest
@@ -146,6 +147,13 @@ def build_agent(
         )
     for network in agent.networks().values():
         network.eval()
+        if not kind.supports_batch_norm and any(
+            isinstance(x, BatchNorm) for x in network.modules()
+        ):
+            raise UsageError(
+                f"algo={name} takes no model.batch_norm: its losses would be wrong with a batch's "
+                "statistics. algo=crossq and algo=flashsac take it; or use model.layer_norm."
+            )
     return agent
 
 
@@ -179,6 +187,8 @@ def unused_keys(config: RunConfig, agent: Agent, data_spec: DataSpec) -> list[st
         keys += ["buffer.capacity", "buffer.demo_bonus", "algo.learning_starts"]
         keys += ["algo.update_every", "algo.gradient_steps"]
         keys += ["algo.pretrain_steps", "algo.demo_batch_size"]
+    trunk = agent.policy.features.trunk if isinstance(agent.policy, Policy) else None
+    keys += ["model.vision.tau"] if trunk and trunk.target is None else []
     keys += [] if agent.spec.is_team else ["env.global_state"]
     if not data_spec.is_sampled:
         keys.append("model.vision.shift")

@@ -64,6 +64,9 @@ def check_sources(config: RunConfig, data_spec: DataSpec) -> bool:
         raise UsageError(
             f"teacher= has no effect with {algo}. algo=distill and algo=distill_q take one."
         )
+    is_by_range = str(config.buffer.get("normalize_reward")).lower() == "range"
+    if is_by_range and not (config.demos or config.init_from or data_spec.needs_demos):
+        raise UsageError("buffer.normalize_reward=range needs demos=PATH. `true` does not.")
     is_asked = data_spec.needs_demos
     addons = [name for name, kind in addon_classes(config).items() if kind.needs_demos]
     if config.demos is None and (addons or is_asked) and not is_student:

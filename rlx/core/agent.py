@@ -92,6 +92,8 @@ class Agent(Stateful, ABC):
     supports_privileged_critic: ClassVar[bool] = False
     # Whether it is one policy for several agents, and leaves out rows that are not `is_active`.
     supports_teams: ClassVar[bool] = False
+    # Whether it chooses, for each forward pass, the statistics that `model.batch_norm` uses.
+    supports_batch_norm: ClassVar[bool] = False
     records_next_carry: ClassVar[bool] = False  # Whether a rollout is to have `next_carry`.
     has_intrinsic_value: ClassVar[bool] = (
         False  # Whether its critic has a separate value for `Rollout.bonus`.
@@ -244,6 +246,8 @@ class PopulationAgent(Agent):
 
 class OfflineAgent(Agent):
     """An agent that learns from a fixed dataset, in batches of `Transitions`."""
+
+    supports_batch_norm = True
 
     @abstractmethod
     def validate(self, batches: Iterable[Transitions]) -> MetricsRow:

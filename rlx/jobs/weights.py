@@ -133,11 +133,11 @@ def _check_algorithm(theirs: RunConfig, config: RunConfig, agent: Agent) -> None
             f"init_from is a run of {theirs.algo['name']}, whose networks mean something else to "
             f"{config.algo['name']}. init_part=encoder takes its encoder."
         )
-    there, here = (bool(own.buffer.get("normalize_reward")) for own in (theirs, config))
+    there, here = (str(x.buffer.get("normalize_reward", False)).lower() for x in (theirs, config))
     if there != here:
         say(
-            "Only one of this run and init_from's has buffer.normalize_reward, so the critics "
-            "start with values of another scale."
+            f"init_from's run has buffer.normalize_reward={there}, and this one {here}. So the "
+            "critics start with values of another scale."
         )
     if (
         source.has_intrinsic_value
@@ -190,6 +190,8 @@ def _load_all(agent: Agent, state: dict[str, Any], config: RunConfig) -> list[st
             _load(part, saved, ".".join(map(str, path)))
         else:
             part.detach().copy_(saved)
+    # A target network that the source lacks must not stay random.
+    copy_to_targets(net for name, net in agent.networks().items() if name in left_out)
     for _, weight, value in kept:
         weight.copy_(value)
     for key in dict.fromkeys(key for key, *_ in kept):

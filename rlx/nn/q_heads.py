@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import huber_loss
 
-from rlx.ops.distributional import project, quantile_huber
+from rlx.ops.distributional import mass_outside, project, quantile_huber
 
 Backup = Callable[[Tensor], Tensor]  # From the next state's returns, [batch, n], to this one's.
 
@@ -62,9 +62,8 @@ class CategoricalHead(ScalarHead):
 
     def target(self, next_outputs: Tensor, backup: Backup) -> Tensor:
         support, probs = self.support, next_outputs.softmax(-1)
-        values, slack = backup(support), 1e-3 * (support[1] - support[0])
-        is_outside = (values < support[0] - slack) | (values > support[-1] + slack)
-        self.overflow.lerp_((probs * is_outside).sum(-1).mean(), 0.01)
+        values = backup(support)
+        self.overflow.lerp_(mass_outside(values, probs, support), 0.01)
         return project(values, probs, support)
 
     def loss(

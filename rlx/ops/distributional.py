@@ -15,6 +15,13 @@ def project(values: Tensor, probs: Tensor, support: Tensor) -> Tensor:
     return ((1 - distance).clamp(min=0) * probs.unsqueeze(-2)).sum(-1)
 
 
+def mass_outside(values: Tensor, probs: Tensor, support: Tensor) -> Tensor:
+    """The mean share of the mass that `project` has to clip."""
+    slack = 1e-3 * (support[1] - support[0])
+    is_outside = (values < support[0] - slack) | (values > support[-1] + slack)
+    return (probs * is_outside).sum(-1).mean()
+
+
 def quantile_huber(quantiles: Tensor, fractions: Tensor, samples: Tensor, delta: float) -> Tensor:
     """The loss of `quantiles` at `fractions`, [batch, n], against `samples`, [batch, m].
 

@@ -114,12 +114,9 @@ ENTRIES = {
             "algo.max_grad_norm",
             "PPO clips actor and critic separately, unless `algo.share_layers=true`.",
         ),
-        Entry(
-            "use_sde sde_sample_freq use_sde_at_warmup",
-            "",
-            "",
-            "rlx has no state-dependent exploration.",
-        ),
+        Entry("use_sde", "", "algo.gsde", "For SAC and PPO. `algo.gsde_std` is exp(log_std_init)."),
+        Entry("sde_sample_freq", "", "algo.gsde_every", "In place of -1, give a number of steps."),
+        Entry("use_sde_at_warmup", "", "", "Actions in the warm-up are uniformly random."),
     ],
     "PPO and A2C": [
         Entry("n_steps", "num_steps", "algo.rollout_steps"),

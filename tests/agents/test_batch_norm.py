@@ -213,3 +213,18 @@ def test_blocks_that_cannot_be_built_are_refused():
         train("flashsac", "model.hidden=[8,4]")
     with pytest.raises(rlx.UsageError, match=r"one norm; set model\.batch_norm=null"):
         train("flashsac", "model=simba")
+
+
+@pytest.mark.parametrize("algo", ["td3", "sac", "ppo"])
+def test_an_algorithm_that_is_not_made_for_batch_norm_refuses_it(algo):
+    with pytest.raises(rlx.UsageError, match=rf"algo={algo} takes no model\.batch_norm"):
+        train(algo, "+model.batch_norm={momentum:0.01}")
+
+
+@pytest.mark.parametrize(("reward", "warns"), [(0.0, False), (100.0, True)])
+def test_flashsac_says_when_its_support_is_too_narrow(reward, warns, capsys):
+    agent = agent_of("flashsac")
+    agent.updates = 500 - 30
+    for _ in range(30):
+        updated(agent, random_batch(agent)._replace(reward=torch.full((ROWS,), reward)))
+    assert ("lies beyond algo.support" in capsys.readouterr().err) == warns

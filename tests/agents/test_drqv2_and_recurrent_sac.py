@@ -3,6 +3,7 @@
 import torch
 from torch.nn.functional import mse_loss
 
+import rlx
 from rlx.core.batch import Sequences
 from tests.agents.updates import (
     agent_of,
@@ -12,6 +13,7 @@ from tests.agents.updates import (
     squashed_sample,
     updated,
 )
+from tests.helpers import assert_identical, train
 
 
 def test_drqv2_has_no_target_actor_and_passes_the_gradient_through_its_clipping():
@@ -68,3 +70,9 @@ def test_recurrent_sac_steps_each_core_from_its_own_state_and_ignores_padding():
     own, log_prob = squashed_sample(*actor.network(actors[:-2]).chunk(2, 1))
     loss = 0.3 * log_prob - torch.min(*each_q(agent.critic, critics[:-2].detach(), own))
     assert_loss(metrics, "actor", loss[real].mean(), actor)
+
+
+def test_a_target_that_init_from_lacks_starts_as_a_copy():
+    train("drqv2", "steps=40", folder="source")
+    agent = rlx.load(train("td3", "init_from=source steps=2")).agent
+    assert_identical(agent.target_actor.copy.state_dict(), agent.policy.network.state_dict())

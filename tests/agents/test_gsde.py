@@ -68,3 +68,11 @@ def test_a_resume_goes_on_with_the_same_noise(algo, options, capsys):
 def test_discrete_actions_and_recurrence_are_refused(options):
     with pytest.raises(rlx.UsageError, match=r"algo\.gsde needs actions that are all continuous"):
         train("ppo", GSDE, options)
+
+
+def test_init_from_obeys_another_initial_spread_and_distill_q_refuses_such_a_teacher():
+    train("sac", GSDE, "steps=30", folder="source")
+    run = train("sac", GSDE, "algo.gsde_std=0.01 init_from=source steps=2")
+    assert rlx.load(run).agent.policy.noise.log_sigma.exp().max().item() == pytest.approx(0.01)
+    with pytest.raises(rlx.UsageError, match=r"The teacher has algo\.gsde"):
+        train("distill_q", "teacher=source")

@@ -167,3 +167,14 @@ def test_any_off_policy_recipe_runs_offline_and_resumes_without_a_stored_buffer(
 def test_what_cannot_work_offline_is_refused(algo, options, message):
     with pytest.raises(rlx.UsageError, match=message):
         train(algo, options)
+
+
+def test_going_online_keeps_the_rewards_unit_or_says_that_it_changes(capsys):
+    offline = train("iql", "steps=5", folder="offline")
+    online = "algo.offline=false demos= init_from=offline steps=30"
+    units = [
+        rlx.load(run).agent.replay_reward_unit.value for run in (offline, train("iql", online))
+    ]
+    assert (units[0] == units[1] != 1, "another scale" in capsys.readouterr().err) == (True, False)
+    train("iql", online, "buffer.normalize_reward=true", folder="other")
+    assert "normalize_reward=range, and this one true" in capsys.readouterr().err
