@@ -24,7 +24,7 @@ from workloads import RELEASE, WORKLOADS
 from rlx.utils.machine import cpu_name, usable_cpus
 
 TITLES = {"rlx": "rlx", "sb3": "SB3", "sbx": "SBX", "rltools": "RLtools", "rejax": "rejax"}
-TITLES["released"] = f"rlx 0.1 ({RELEASE})"
+TITLES |= {"released": f"rlx 0.1 ({RELEASE})", "sb3_contrib": "sb3-contrib"}
 PEERS = "sbx", "rltools", "rejax"
 MOST_THREADS = min(usable_cpus(), 8)
 
@@ -134,7 +134,7 @@ def main() -> None:
     if options.rltools and device != "cpu":
         parser.error("RLtools' Python package runs only on the CPU")
     peers = {name: getattr(options, name) for name in PEERS}
-    pythons = dict.fromkeys(("rlx", "released", "sb3"), sys.executable)
+    pythons = dict.fromkeys(("rlx", "released", "sb3", "sb3_contrib"), sys.executable)
     pythons |= {name: str(path.absolute()) for name, path in peers.items() if path}
     if not (ROOT / ".git").exists():
         del pythons["released"]

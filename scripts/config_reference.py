@@ -22,6 +22,7 @@ from rlx.core.run_config import Parallelism, RunConfig
 from rlx.core.schedule import scheduled_keys
 from rlx.jobs.changes import is_free
 from rlx.nn import MLP
+from rlx.nn.batch_norm import BatchNormConfig
 from rlx.nn.models import OuterKeys
 from rlx.utils.imports import locate_target
 from rlx.utils.nested import dotted
@@ -57,12 +58,16 @@ def page() -> str:
     for name, settings in subsections(RunConfig).items():
         parts.append(section(f"`{name}`", f"{name}.", base, settings))
     parts.append(section("`model`", "model.", base, MLP.Config, OuterKeys))
+    norms = dotted(compose("algo=crossq"))
+    parts.append(section("`model.batch_norm`", "model.batch_norm.", norms, BatchNormConfig))
+    parts.append("These defaults are those of `algo=crossq`.\n")
     buffers = dotted(compose("algo=sac", "buffer=[prioritized,her]"))
     parts.append(section("`buffer`", "buffer.", buffers, ReplayConfig))
     parts.append("Keys for priorities need `buffer=prioritized`, and those for HER `buffer=her`.\n")
     parts.append(section("`algo.optimizer`", "algo.optimizer.", buffers, OptimizerConfig))
     base |= {"buffer._target_": buffers["buffer._target_"], "preset": "none"}
-    parts += algorithms(base | {key: buffers[key] for key in ("buffer.capacity", "buffer.n_step")})
+    plain = "buffer.capacity", "buffer.n_step", "buffer.normalize_reward"
+    parts += algorithms(base | {key: buffers[key] for key in plain})
     for name in TrainCommand([]).options("addon"):
         values = compose(f"addon={name}")
         settings = locate_target(values["addon"][name], name).Config

@@ -50,7 +50,12 @@ def time_baselines(
         device = "cpu"  # Of its buffers.
     importlib.import_module("torch").set_num_threads(threads)
     exploration = {"exploration_fraction": 2000 / start} if workload.algo == "dqn" else {}
-    model = getattr(importlib.import_module(package), workload.algo.upper())(
+    classes = {
+        name.lower(): kind
+        for name, kind in vars(importlib.import_module(package)).items()
+        if isinstance(kind, type)
+    }
+    model = classes[workload.algo](
         "CnnPolicy" if _is_atari(workload) else "MlpPolicy",
         _baselines_env(workload),
         **{"device": device, "seed": 0, "verbose": 1} | workload.sb3 | exploration,
@@ -140,6 +145,7 @@ CONTESTANTS: dict[str, Callable[..., Timing]] = {
     "rlx": time_rlx,
     "released": time_rlx,
     "sb3": partial(time_baselines, "stable_baselines3"),
+    "sb3_contrib": partial(time_baselines, "sb3_contrib"),
     "sbx": partial(time_baselines, "sbx"),
     "rltools": time_rltools,
     "rejax": time_rejax,

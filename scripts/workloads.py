@@ -43,6 +43,15 @@ WORKLOADS = {
         sb3={"batch_size": 256, "learning_starts": 1800, "policy_kwargs": {"net_arch": [256, 256]}},
         gigaflop=0.59,
     ),
+    "crossq": Workload(
+        "CrossQ, HalfCheetah-v5",
+        "crossq",
+        "HalfCheetah-v5",
+        timed_from=1020,
+        timed_steps={"rlx": 90, "sb3_contrib": 60},
+        rlx="model.hidden=[1024,1024] algo.learning_starts=1000 log.every=30",
+        sb3={"learning_starts": 1000},  # Its defaults are otherwise the same.
+    ),
     "ppo": Workload(
         "PPO, HalfCheetah-v5",
         "ppo",

@@ -166,3 +166,9 @@ class Lock(gym.Env):
         self.state = min(19, self.state + 1) if action == self.ONWARD[self.state] else 0
         self.deepest, self.t = max(self.deepest, self.state), self.t + 1
         return self.state, 0, False, self.t == 20, {"cells": self.deepest + 1}
+
+
+def blind_pendulum():
+    """Pendulum without its velocity."""
+    env = gym.make("Pendulum-v1")
+    return gym.wrappers.TransformObservation(env, lambda obs: obs[:2], Box(-1, 1, (2,)))

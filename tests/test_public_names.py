@@ -32,7 +32,9 @@ rlx.agents.ppo.PPO rlx.agents.ppo_kl.PPOKL rlx.agents.r2d1.R2D1 rlx.agents.sac.S
 rlx.agents.sac_discrete.DiscreteSAC rlx.agents.sac_v.SACV rlx.agents.td3.TD3 rlx.agents.td7.TD7
 rlx.agents.tqc.TQC rlx.buffers.dataset.Dataset rlx.buffers.replay.Replay
 rlx.buffers.rollout.Generation rlx.buffers.rollout.RolloutBuffer rlx.buffers.segments.Segments
-rlx.nn.MLP
+rlx.nn.MLP rlx.agents.cql.CQL rlx.agents.crossq.CrossQ rlx.agents.drqv2.DrQv2 rlx.agents.iql.IQL
+rlx.agents.flashsac.FlashSAC rlx.agents.pqn.PQN rlx.agents.rebrac.ReBRAC rlx.agents.td3_bc.TD3BC
+rlx.agents.sac_recurrent.RecurrentSAC
 """
 
 

@@ -75,4 +75,4 @@ def test_init_from_obeys_another_initial_spread_and_distill_q_refuses_such_a_tea
     run = train("sac", GSDE, "algo.gsde_std=0.01 init_from=source steps=2")
     assert rlx.load(run).agent.policy.noise.log_sigma.exp().max().item() == pytest.approx(0.01)
     with pytest.raises(rlx.UsageError, match=r"The teacher has algo\.gsde"):
-        train("distill_q", "teacher=source")
+        train("distill_q", "teacher=source", folder="student")

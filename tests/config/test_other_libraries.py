@@ -31,7 +31,7 @@ def test_every_name_is_answered_with_a_key_that_exists():
         ("algo=ppo algo.policy_kwargs.net_arch=[4]", "that is model.hidden."),
         ("algo=ppo --total-timesteps 5", "that is steps."),
         ("algo=sac algo.clip_range=0.1", "which this algorithm and buffer do not have"),
-        ("algo=sac algo.use_sde=true", "no state-dependent exploration"),
+        ("algo=sac algo.use_sde=true", "In rlx that is algo.gsde"),
     ],
 )
 def test_the_answer_fits_the_algorithm_and_replaces_a_guess(line, answer, cli):

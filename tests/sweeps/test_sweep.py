@@ -156,7 +156,7 @@ def test_an_env_that_ends_its_process_is_a_failed_job_whatever_the_status(cli):
 
 def test_a_dry_run_lists_the_jobs_and_writes_nothing(cli):
     status, out, _ = cli(
-        "train --dry-run -m algo=glob([ddp?,td3*]) algo.noise=ou env=Pendulum seed=range(2)"
+        "train --dry-run -m algo=glob([ddp?,t*3]) algo.noise=ou env=Pendulum seed=range(2)"
     )
     expected = [
         "0  algo=ddpg seed=0",

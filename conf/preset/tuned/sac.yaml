@@ -19,6 +19,25 @@ entries:
       algo: { lr: 1e-3, gamma: 0.95, alpha: 0.2, learning_starts: 1000 }
       eval: { every: 2000 }
 
+  - preset: auto # RL Zoo's.
+    envs: [MountainCarContinuous]
+    settings:
+      steps: 50_000
+      model: { hidden: [64, 64] }
+      buffer: { capacity: 50_000 }
+      algo:
+        gsde: true
+        gsde_every: 32
+        gsde_std: 0.0255
+        learn_alpha: false
+        alpha: 0.1
+        gamma: 0.9999
+        tau: 0.01
+        batch_size: 512
+        learning_starts: 0
+        update_every: 32
+        gradient_steps: 32
+
   - preset: fast
     envs: ["*"]
     settings:

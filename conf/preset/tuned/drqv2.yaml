@@ -1,0 +1,8 @@
+entries:
+  - preset: auto
+    envs: [Pendulum]
+    settings:
+      steps: 16_000
+      model: { hidden: [64, 64] }
+      algo: { lr: 1e-3, noise_std: "linear:1:0.1:8000", learning_starts: 1000 }
+      eval: { every: 4000 }

@@ -1,0 +1,8 @@
+entries:
+  - preset: auto
+    envs: [Pendulum]
+    settings:
+      steps: 15_000
+      model: { hidden: [64], core: { width: 32 } }
+      algo: { lr: 2e-3, alpha: 0.2, learning_starts: 1000, batch_size: 128, sequence_length: 4, burn_in: 2 }
+      eval: { every: 5000 }
