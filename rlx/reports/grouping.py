@@ -16,7 +16,12 @@ Item = TypeVar("Item")
 View = dict[str, str]  # Settings as text, by dotted key.
 
 _ABOUT_THE_AGENT = {"env.num_envs", "env.frame_stack", "env.images", "env.action_mask"}
-_ABOUT_THE_AGENT |= {"env.observe_last_step", "env.clip_reward", "env.mask_from"}
+_ABOUT_THE_AGENT |= {
+    "env.observe_last_step",
+    "env.clip_reward",
+    "env.mask_from",
+    "env.global_state",
+}
 _OF_ONE_ENV = ("env.kwargs", "env.reset_options", "env.index_kwarg")  # Another id drops these.
 _NAMES = {"algo": "algo.name", "env": "env.id"}
 

@@ -105,7 +105,12 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
         "model.hidden=[] algo.optimizer=sgd algo.lr=0.25 algo.max_grad_norm=null",
         "algo.lr_range=[1e-5,0.25]" if "lr_range" in own else "",
         "algo.tau=1" if is_off_policy(algo) and "tau" in own else "",
-        "" if is_off_policy(algo) else "algo.actor_lr=0",
+        "algo.actor_lr=0" if "actor_lr" in own and not is_off_policy(algo) else "",
+        "algo.optimizer.betas=null",
+        # The logged value would be in the buffer's unit.
+        "buffer.normalize_reward=false" if is_off_policy(algo) else "",
+        "algo.cql_coef=0" if "cql_coef" in own else "",
+        "algo.unit_weights=false" if "unit_weights" in own else "",
         "algo.replay_ratio=4" if "replay_ratio" in own else "",
         # The actions must vary, for the critic to learn that they do not matter.
         "algo.normalize_reward=false" if "normalize_reward" in own else "",
@@ -117,7 +122,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, ending, value)
         "algo.learn_alpha=false algo.alpha=0" if "alpha" in own else "",
         "algo.target_every=1" if "target_every" in own else "",
         # Distributions have many outputs, and losses whose gradients need Adam's scaling.
-        DISTRIBUTIONAL if own.get("head", "scalar") != "scalar" else "",
+        DISTRIBUTIONAL if own.get("head", "scalar") != "scalar" or "unit_weights" in own else "",
         ADAM if "dropped_quantiles" in own or defers_updates(algo) else "",
         unassessed(algo),
         # A recurrent network is not linear.

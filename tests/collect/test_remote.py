@@ -38,6 +38,7 @@ def test_a_run_with_actors_that_is_stopped_and_loses_one_ends_as_an_unbroken_one
     options = f"{ACTORS} model.normalize_obs=true"
     if "assessment_episodes" in defaults(algo)["algo"]:  # Assessments are refused with actors.
         options += " algo.assessment_episodes=0"
+    options += " algo.offline=false" * ("offline" in defaults(algo)["algo"])
     unbroken = train(algo, options, folder="unbroken")
     train(algo, options, stop_at=1)
     deaths = iter([False, False, True])

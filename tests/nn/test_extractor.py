@@ -6,7 +6,7 @@ from torch import nn
 
 import rlx
 from rlx.nn.noisy import NoisyLinear
-from tests.helpers import assert_same_run, built, resume, small, tiered, train
+from tests.helpers import assert_same_run, built, defaults, resume, small, tiered, train
 
 WIDTHS = "model.actor_hidden=[5,6] model.critic_hidden=[7]"
 
@@ -47,6 +47,7 @@ def test_the_extractor_sees_the_observation_and_the_critic_also_the_action(extra
 @pytest.mark.parametrize("algo", tiered("ppo", extended=("sac", "dqn")))
 def test_every_recipe_trains_an_extractor_and_resumes(algo, extractor):
     options = f"model.extractor=tests.toys:Noting {WIDTHS}"
+    options += " model.residual=false" * ("residual" in defaults(algo)["model"])  # Widths differ.
     train(algo, options, stop_at=60)
     assert_same_run(resume("run").path, train(algo, options, folder="whole").path)
     assert 9 in widths(rlx.load("run").agent.policy)
