@@ -160,5 +160,5 @@ class Windfall(Seats):
 
     def step(self, actions):
         observations, rewards, *ends, _ = super().step(actions)
-        paid = self.each(rewards[0] + 300 * self.luck)
+        paid = self.each(rewards[0] + 30 * self.luck)
         return observations, paid, *ends, self.each({"seats": rewards[0]})
