@@ -27,9 +27,10 @@ class CQL(DQN):
         super().__init__(config, spec, model)
         self.cql_coef = self.rates.add("cql_coef", config.cql_coef)
 
-    def action_penalty(self, q: Tensor, action: Tensor, batch: Batch) -> Tensor:
+    def action_penalty(self, outputs: Tensor, action: Tensor, batch: Batch) -> Tensor:
         """cql_coef * (log sum_a exp Q(s, a) - Q(s, a_data)), over the allowed actions: [batch]."""
+        q = self.policy.head.mean(outputs)
         gap = masked(q, self.policy.allowed(batch.obs)).logsumexp(-1) - select(q, action)
         self.metrics.add("loss/cql", gap)
-        margin = super().action_penalty(q, action, batch)
+        margin = super().action_penalty(outputs, action, batch)
         return self.cql_coef * gap + (0 if margin is None else margin)

@@ -117,14 +117,14 @@ class DQN(Agent):
 
         if n_step_y is not None:
             loss = loss + config.n_step_weight * head.loss(outputs, fractions, n_step_y)[0]
-        penalty = self.action_penalty(head.mean(all_outputs), action, batch)
+        penalty = self.action_penalty(all_outputs, action, batch)
         return loss if penalty is None else loss + penalty, td_error.detach(), head.mean(outputs)
 
-    def action_penalty(self, q: Tensor, action: Tensor, batch: Batch) -> Tensor | None:
-        """A loss on the Q values of all actions, [batch, actions]: DQfD's margin, if it is set."""
+    def action_penalty(self, outputs: Tensor, action: Tensor, batch: Batch) -> Tensor | None:
+        """A loss on the network's outputs for all actions: DQfD's margin, if it is set."""
         if not self.config.margin_coef or batch.is_demo is None:
             return None
-        allowed = self.policy.allowed(batch.obs)
+        q, allowed = self.policy.head.mean(outputs), self.policy.allowed(batch.obs)
         margin = batch.is_demo * margin_loss(q, action, allowed, self.config.margin)
         self.metrics.add("loss/margin", margin)
         return self.margin_coef * margin

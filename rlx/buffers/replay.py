@@ -88,8 +88,8 @@ class Replay:
         self._reward_unit = context.reward_unit
         if self._reward_unit and self._demos:
             demos = self._demos.storage
-            steps = (self._on_device(in_order(demos, field)) for field in ("reward", "first"))
-            self._reward_unit.observe_demos(next(steps), next(steps), episode_returns(demos))
+            reward, first = (self._on_device(in_order(demos, name)) for name in ("reward", "first"))
+            self._reward_unit.observe_demos(reward, first, episode_returns(demos))
         # The demonstrations that are sampled together with the run's own transitions.
         self._pooled = 0 if data_spec.demo_batch_size else self._demo_count
 
@@ -195,7 +195,7 @@ class Replay:
                 fields = {name: torch.cat([share[name] for share in shares]) for name in fields}
             is_demo = to_device(torch.tensor(start < 0, device="cpu"), self._device)
         if self._reward_unit:
-            for name in (name for name in fields if name.removeprefix(ONE_STEP) == "reward"):
+            for name in fields.keys() & {"reward", ONE_STEP + "reward"}:
                 fields[name].div_(self._reward_unit.value)
         if self._shift:
             shift_images(fields, self._shift)
