@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test test-extended test-slow test-gpu test-slurm test-versions offline-kit bench lint format
+.PHONY: train test test-extended test-slow test-gpu test-slurm test-versions offline-kit bench bench-offline lint format
 
 train: ARGS ?= algo=sac env=HalfCheetah steps=50_000 eval.every=5000 eval.episodes=5
 train: $(VENV)/.has-core
@@ -41,6 +41,9 @@ bench: $(VENV)/.has-bench $(PEERS:%=$(VENV)/peers/%/.ready)
 		$(foreach peer,$(PEERS),--$(peer) $(VENV)/peers/$(peer)/bin/python) $(ARGS)
 	$(if $(filter cpu,$(DEVICE)),$(if $(ARGS),,$(BIN)/python scripts/bench_load.py))
 
+bench-offline: $(VENV)/.has-core $(VENV)/peers/d3rlpy/.ready
+	$(BIN)/python scripts/bench_offline.py --d3rlpy $(VENV)/peers/d3rlpy/bin/python $(ARGS)
+
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -64,6 +67,7 @@ $(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/python
 NEEDS_sbx := sbx-rl $(if $(filter cpu,$(DEVICE)),,'jax[cuda12]')
 NEEDS_rejax := rejax gymnax $(if $(filter cpu,$(DEVICE)),,'jax[cuda12]')
 NEEDS_rltools := 'rltools[mkl]'
+NEEDS_d3rlpy := d3rlpy
 $(VENV)/peers/%/.ready: constraints.txt
 	$(if $(NEEDS_$*),,$(error PEERS may name sbx, rltools and rejax))
 	$(PYTHON) -m venv $(@D)

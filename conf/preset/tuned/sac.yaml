@@ -19,7 +19,7 @@ entries:
       algo: { lr: 1e-3, gamma: 0.95, alpha: 0.2, learning_starts: 1000 }
       eval: { every: 2000 }
 
-  - preset: auto # RL Zoo's.
+  - preset: auto # RL Zoo's, but for gamma.
     envs: [MountainCarContinuous]
     settings:
       steps: 50_000
@@ -31,7 +31,7 @@ entries:
         gsde_std: 0.0255
         learn_alpha: false
         alpha: 0.1
-        gamma: 0.9999
+        gamma: 0.99 # With RL Zoo's 0.9999, the agent has no reason to reach the goal soon.
         tau: 0.01
         batch_size: 512
         learning_starts: 0
