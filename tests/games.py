@@ -115,10 +115,10 @@ class Tempting(gym.Env):
 class Cue(gym.Env):
     """Shows a bit, hides it for `delay` steps, and pays for naming it at the end."""
 
-    observation_space, action_space = Box(-1, 1, (2,)), Discrete(2)
+    observation_space = Box(-1, 1, (2,))
 
-    def __init__(self, delay=3):
-        self.delay = delay
+    def __init__(self, delay=3, continuous=False):
+        self.delay, self.action_space = delay, Box(-1, 1, (1,)) if continuous else Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -127,8 +127,8 @@ class Cue(gym.Env):
 
     def step(self, action):
         self.t += 1
-        is_over = self.t > self.delay
-        return [0, self.t == self.delay], is_over and action == self.bit, is_over, False, {}
+        is_over, named = self.t > self.delay, np.sum(action) > 0
+        return [0, self.t == self.delay], is_over and named == self.bit, is_over, False, {}
 
 
 def blind_cartpole():

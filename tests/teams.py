@@ -162,3 +162,19 @@ class Windfall(Seats):
         observations, rewards, *ends, _ = super().step(actions)
         paid = self.each(rewards[0] + 30 * self.luck)
         return observations, paid, *ends, self.each({"seats": rewards[0]})
+
+
+class Counting(Relay):
+    """It counts its episodes, as a curriculum would."""
+
+    episodes = 0
+
+    def reset(self, seed=None, options=None):
+        self.episodes += 1
+        return super().reset(seed, options)
+
+    def state_dict(self):
+        return {"episodes": self.episodes}
+
+    def load_state_dict(self, state):
+        self.episodes = state["episodes"]

@@ -89,8 +89,9 @@ def _evaluate_one(path: Path, changes: list[str]) -> tuple[dict[str, Any], str]:
             for k, mean in by_skill.items()
         ]
     success = f", success {summary['success']:.0%}" if "success" in summary else ""
+    env_id = settings.env.get("id", saved.config.env.id)
     lines = [
-        f"{saved.config.algo['name']} on {saved.config.env.id} at step {saved.step:,}: return "
+        f"{saved.config.algo['name']} on {env_id} at step {saved.step:,}: return "
         f"{number(summary['return'])} ± {number(summary['return_std'])} over "
         f"{len(scores.returns)} episodes of {number(summary['length'])} steps{success}"
     ]

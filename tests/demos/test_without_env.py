@@ -100,7 +100,8 @@ def test_it_is_the_run_that_the_env_would_give_and_can_be_scored_later(cli):
     assert_identical(saved(resume("run").path)["agent"], saved(with_env.path)["agent"])
     status, _, err = cli("eval run")
     assert (status, "without an env. Name one with env.id=NAME" in err) == (2, True)
-    assert cli("eval run env.id=Pendulum-v1 episodes=1")[0] == 0
+    status, out, _ = cli("eval run env.id=Pendulum-v1 episodes=1")
+    assert (status, " on Pendulum-v1 " in out) == (0, True)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 import torch
+from pettingzoo.env_registry import registration
 from pettingzoo.test import parallel_api_test
 
 import rlx
@@ -227,3 +228,18 @@ def test_a_fault_of_the_env_is_named(fault, message):
 def test_what_does_not_work_with_several_agents_is_refused(algo, options, message):
     with pytest.raises(rlx.UsageError, match=message):
         train(algo, RELAY, "eval.every=0", options)
+
+
+@pytest.mark.parametrize("masks", ["auto", "false"])
+def test_looking_for_masks_does_not_count_as_an_episode(masks):
+    options = "env=tests.teams:Counting", f"env.action_mask={masks}"
+    with built(small("ppo", *options)) as parts:
+        assert parts.envs.persistent_state()["env#0"] == {"episodes": 1}
+
+
+def test_an_env_from_pettingzoos_registry(monkeypatch):
+    monkeypatch.setattr(registration, "parallel_registry", {})
+    registration.register("parallel", "toys/relay-v0", entry_point="tests.teams:Relay")
+    options = "env=pettingzoo:make env.kwargs.env_type=parallel env.kwargs.id=toys/relay-v0"
+    run = train("ppo", options, "env.max_episode_steps=null")
+    assert run.metrics()[-1]["train/return"] == pytest.approx(RELAY_RETURN)

@@ -15,6 +15,7 @@ from rlx.core.run_config import EnvConfig
 from rlx.core.spec import MASK, Array
 from rlx.envs.adapter import ObsSettings, SpaceAdapter
 from rlx.envs.masks import INFO_KEY
+from rlx.envs.persistent import PersistentState
 from rlx.envs.teams import joint
 from rlx.envs.teams.parallel import checked_reset, has_own_state, mask_in, parallel_layers, team_of
 from rlx.envs.teams.team import AGENT, OWN, STATE, blank
@@ -23,8 +24,12 @@ from rlx.utils.errors import RunError, UsageError
 
 class TeamEnv(gym.Env[Any, Any]):
     def __init__(self, env: Any, config: EnvConfig) -> None:
-        self._env, self._config, self._team = env, config, team_of(env, config)
+        self._env, self._config = env, config
         self.pettingzoo_layers = list(parallel_layers(env))
+        persistent = PersistentState(self)
+        as_made = persistent.read()
+        self._team = team_of(env, config)
+        persistent.load(as_made)  # The reset that looks for masks must not advance a curriculum.
         self.metadata = dict(getattr(env, "metadata", {}))
         self.render_mode = getattr(env, "render_mode", None)
         team = self._team
