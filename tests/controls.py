@@ -1,4 +1,4 @@
-"""Algorithms with their own idea taken out. Tests name them as algo._target_=tests.controls.Name."""
+"""Algorithms with their own idea taken out, for algo._target_=tests.controls.Name."""
 
 import torch
 

@@ -98,6 +98,13 @@ class Picky(gym.Env):
         return flat, {"action_mask": mask}
 
 
+def misspelt_mask():
+    env = Picky(form="ignored")
+    shown = env.shown
+    env.shown = lambda: (shown()[0], {"action_masks": np.ones(5)})
+    return env
+
+
 class Tempting(gym.Env):
     """Action 1 pays 10 on the first of two steps, and is forbidden on the second; 0 pays 1."""
 

@@ -95,6 +95,10 @@ class Relay(Base):
                     del observations["b"]
                 case "no_number":
                     rewards["b"] = np.nan
+                case "short":
+                    observations["b"] = np.zeros(2)
+                case "state":
+                    self.state = lambda: np.zeros(2)
                 case "mask":
                     infos["b"]["action_mask"] = np.ones(3)
         return observations, rewards, terminations, truncations, infos
@@ -162,6 +166,21 @@ class Windfall(Seats):
         observations, rewards, *ends, _ = super().step(actions)
         paid = self.each(rewards[0] + 30 * self.luck)
         return observations, paid, *ends, self.each({"seats": rewards[0]})
+
+
+class Switches(Relay):
+    """The agents spell one space in two ways."""
+
+    def __init__(self):
+        super().__init__()
+        self.action_spaces = dict.fromkeys("ab", spaces.MultiBinary(3))
+        self.action_spaces["c"] = spaces.MultiBinary([3])
+
+
+class Misspelt(Relay):
+    def observe(self, agents):
+        observations, _ = super().observe(agents)
+        return observations, {agent: {"action_masks": np.ones(3)} for agent in agents}
 
 
 class Counting(Relay):

@@ -22,6 +22,6 @@ def test_each_beats_cloning_and_td3_without_a_penalty(replay, seed):
         return final_return(algo, "HalfCheetah", 15_000, usual)
 
     cloning = score("bc", "model.normalize_obs=true")
-    plain = score("td3", "+algo.offline=true model.normalize_obs=true")
+    plain = score("td3", "algo.offline=true model.normalize_obs=true")
     scores = score("td3_bc"), score("iql"), score("rebrac", "algo.batch_size=256")
     assert min(scores) > max(cloning + 1500, plain + 500)

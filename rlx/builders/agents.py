@@ -99,7 +99,7 @@ def build_agent(
     """
     kind, model = agent_class(config.algo), models.build_model(config.model, spec)
     name = config.algo["name"]
-    _check_actions(name, kind, spec.action)
+    _check_actions(name, kind, spec.action, bool(config.algo.get("offline")))
     if spec.is_team and not kind.supports_teams:
         raise UsageError(
             f"This env has several agents, and algo={name} learns for one. algo=ppo and algo=mappo "
@@ -200,7 +200,8 @@ def unused_keys(config: RunConfig, agent: Agent, data_spec: DataSpec) -> list[st
     return keys + [f"model.{key}" for key in models.unused_keys(config.model, agent.spec)]
 
 
-def _check_actions(name: str, kind: type[Agent], action: ActionSpec) -> None:
+def _check_actions(name: str, kind: type[Agent], action: ActionSpec, is_offline: bool) -> None:
+    widest = "algo=iql takes every bounded" if is_offline else "algo=ppo takes every"
     is_taken = "discrete" in kind.actions or ("hybrid" in kind.actions and action.continuous)
     if action.choices and not is_taken:
         if "hybrid" in kind.actions:
@@ -210,12 +211,12 @@ def _check_actions(name: str, kind: type[Agent], action: ActionSpec) -> None:
             )
         raise UsageError(
             f"algo={name} takes no discrete actions, and this env has some. "
-            "algo=ppo takes every action space; `rlx list algos` shows the rest."
+            f"{widest} action space; `rlx list algos` shows the rest."
         )
     if action.continuous and not {"bounded", "unbounded"} & set(kind.actions):
         raise UsageError(
             f"algo={name} takes no continuous actions, and this env has some. "
-            "algo=ppo takes every action space; `rlx list algos` shows the rest."
+            f"{widest} action space; `rlx list algos` shows the rest."
         )
     if action.unbounded and "unbounded" not in kind.actions:
         raise UsageError(

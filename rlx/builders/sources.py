@@ -5,6 +5,7 @@ from typing import Any, Protocol, cast
 import numpy as np
 import torch
 
+from rlx.buffers.episodes import in_order
 from rlx.buffers.memory import require_memory
 from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.uniform_sampler import UniformSampler, as_transitions
@@ -125,6 +126,7 @@ def read_sources(
         storage = resolver.demos(
             envs.adapter, RequiredFields(needs_outcomes, relabels, envs.reward_limit())
         )
+        _require_order(storage, config, data_spec)
     if not data_spec.needs_teacher:
         if not data_spec.steps_envs and envs.persistent_state() and config.init_from is None:
             say(
@@ -143,6 +145,21 @@ def read_sources(
         storage = teacher.played_steps(agent.config.teacher_steps, lender)
     RandomStreams(_CPU).seed(derive_seed(config.seed, Stream.LABELS))
     return OfflineData(storage, _labels(storage, agent, teacher.agent))
+
+
+def _require_order(storage: ReplayStorage, config: RunConfig, data_spec: DataSpec) -> None:
+    """Shuffled transitions are read as episodes of one step, each cut off."""
+    if config.buffer.get("normalize_reward") == "range":
+        need = "buffer.normalize_reward=range needs their returns. Or set that to false"
+    elif data_spec.needs_next_action:
+        need = f"algo={config.algo['name']} needs each step's next action. Or use algo=td3_bc"
+    else:
+        return
+    if (in_order(storage, "first") & in_order(storage, "truncated")).mean() > 0.5:
+        raise UsageError(
+            "Most steps in demos= do not follow the step before them, as if they were shuffled. "
+            f"Give whole episodes, in order: {need}."
+        )
 
 
 @torch.no_grad()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rlx.config import overrides
+from rlx.utils.errors import UsageError
 from rlx.utils.settings import Settings, Whole
 
 KEYS_FOR_MANY = (
@@ -31,6 +32,8 @@ class EvalChoice(Settings):
 def given_settings(changes: Sequence[str], keys: Sequence[str] = _KEYS) -> dict[str, Any]:
     """Overrides of `keys`, and of the env to play in."""
     changes = [change.removeprefix("eval.") for change in changes]  # As rlx train spells them.
+    for change in (change for change in changes if change.startswith("env=")):
+        raise UsageError(f"There is no key env. To play in another env: env.id={change[4:]}")
     changes = [f"++{change}" if change.startswith("env.") else change for change in changes]
     values = overrides.apply(dict.fromkeys(keys), changes)
     return {key: value for key, value in values.items() if value is not None}

@@ -17,7 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlx.config import launchers, overrides
+from rlx.config import launchers, overrides, unknown_names
 from rlx.config.expansion import Template, choices_of_jobs
 from rlx.config.files import to_values
 from rlx.config.hydra_setup import argument_parser, create_hydra, keeping_hydra_config
@@ -25,11 +25,10 @@ from rlx.config.source import algos_with, tuned_settings
 from rlx.core.limits import MOST_NESTING
 from rlx.core.run_config import NO_ENV, Parallelism, RunConfig
 from rlx.runs.upgrade import upgraded
-from rlx.utils.errors import UsageError, nearest, with_progress
+from rlx.utils.errors import UsageError, with_progress
 from rlx.utils.nested import dotted
 
 PRIMARY_CONFIG = "rlx"
-_DEFAULT_ENV = "HalfCheetah"
 _GROUPS = ("algo", "env", "model", "buffer", "addon", "preset", "hydra/launcher")
 _SECTIONS = {"algo", "env", "model", "buffer", "eval", "log", "checkpoint", "wandb", "ray"}
 _IGNORED_HYDRA_KEYS = ("callbacks", "job.chdir", "job.env_set", "job.env_copy")
@@ -224,8 +223,18 @@ class TrainCommand:
         loader = self._hydra.config_loader
         self._require_whole_config()
         config = loader.load_configuration(self._config_name, list(job_overrides), RunMode.RUN)
+        if self._lacks_env(config, job_overrides):
+            return self._compose([*job_overrides, f"env={NO_ENV}"])
         HydraConfig.instance().set_config(config)
         return config
+
+    def _lacks_env(self, config: DictConfig, job_overrides: Sequence[str]) -> bool:
+        """The default env says nothing about the data of offline RL, so that has no default."""
+        return (
+            OmegaConf.select(config, "algo.offline", throw_on_resolution_failure=False) is True
+            and self._config_name == PRIMARY_CONFIG
+            and overrides.keys_of(job_overrides).isdisjoint({"env", "env.id"})
+        )
 
     @contextmanager
     def _explaining(self, job_overrides: Sequence[str]) -> Iterator[None]:
@@ -256,11 +265,9 @@ class TrainCommand:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         if group == "hydra/launcher":
             launchers.require_plugin(name)
-        options = self.options(group) if group else []
-        if not options:
+        if not (group and self.options(group)):
             return UsageError(_gist(error))
-        listing = f"The choices are {', '.join(options)}; --config-dir adds your own."
-        return UsageError(f"There is no {group} '{name}'.{nearest(name, options)}\n{listing}")
+        return unknown_names.no_such_choice(group, name, self)
 
     def _unknown_key(self, job_overrides: Sequence[str]) -> UsageError | None:
         parsed = overrides.parse(job_overrides)
@@ -273,25 +280,9 @@ class TrainCommand:
         for override in parsed:
             key, adds = override.key_or_group, override.is_add() or override.is_force_add()
             if override not in choices and not adds and not overrides.has_key(values, key):
-                section = key.rpartition(".")[0]
-                is_chosen = key.count(".") > 1 and overrides.has_key(values, section)
-                if not is_chosen and (owner := self._choice_that_has(key)):
-                    return UsageError(f"There is no key {key} here. It comes with {owner}.")
-                own = {k: v for k, v in values.items() if k != "hydra" or key.startswith("hydra")}
-                chosen = " ".join(str(o.input_line) for o in choices if o.key_or_group == "algo")
-                return overrides.no_such_key(
-                    key, own, chosen if key.startswith(("algo.", "buffer.")) else ""
-                )
+                algo = " ".join(str(o.input_line) for o in choices if o.key_or_group == "algo")
+                return unknown_names.no_such_key(key, values, algo, self)
         return None
-
-    def _choice_that_has(self, key: str) -> str | None:
-        group, _, name = key.partition(".")
-        owners = [
-            f"{group}={option}"
-            for option in (self.options(group) if group in ("buffer", "addon") else ())
-            if name in (self.file(f"{group}/{option}") or {}) or name.startswith(f"{option}.")
-        ]
-        return owners[0] if len(owners) == 1 else None
 
 
 def _job(config: DictConfig, folder: Path) -> Job:
@@ -326,8 +317,7 @@ def _checked(
     if isinstance(values.get("algo"), dict):
         values["algo"] = {"name": choices.get("algo", "agent")} | values["algo"]
     values = upgraded(values)  # The primary config may be a stored run's.
-    if _needs_no_env(RunConfig.parse(values), choices, typed):
-        values["env"]["id"] = NO_ENV
+    RunConfig.parse(values)
     preset, algo, env = (str(choices.get(group)) for group in ("preset", "algo", "env"))
     final, offered = dotted(values), dotted(tuned_settings(preset, algo, env))
     if preset == "fast" and not offered:
@@ -335,13 +325,6 @@ def _checked(
         raise UsageError(f"There is no preset=fast for algo={algo}. There is for {others}.")
     tuned = {key: value for key, value in offered.items() if final.get(key) == value}
     return Job(values, folder, tuple(typed), tuned)
-
-
-def _needs_no_env(config: RunConfig, choices: Mapping[str, Any], typed: Sequence[str]) -> bool:
-    """Offline RL without evaluations makes no env, unless one has been named."""
-    is_named = choices.get("env") != _DEFAULT_ENV or not config.env.id.startswith(_DEFAULT_ENV)
-    is_named |= not overrides.keys_of(typed).isdisjoint({"env", "env.id"})
-    return config.algo.get("offline") is True and not (config.eval.every or is_named)
 
 
 def _hint(error: BaseException) -> str:

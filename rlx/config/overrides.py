@@ -23,7 +23,9 @@ from rlx.utils.other_libraries import hint_for
 
 # Mappings that take any key, so that adding one needs no plus sign.
 OPEN_MAPPINGS = ("env.kwargs", "env.reset_options", "env.schedules", "eval.env")
-_OPEN = re.compile(r"(env\.kwargs|env\.reset_options|env\.schedules|env\.images|eval\.env)[.=]")
+_OPEN = re.compile(
+    r"(env\.kwargs|env\.reset_options|env\.schedules|env\.images|eval\.env|algo\.offline)[.=]"
+)
 # A path that Hydra's grammar would trip over, and that is no list, sweep or quotation.
 _PATH = re.compile(r"(demos|teacher|init_from|out)=([^,'\"\\\[(][^,'\"\\(]*)")
 _FOLDER = re.compile(r"(hydra\.(?:run|sweep)\.dir)=([^'\"\\]+)")

@@ -63,6 +63,8 @@ class DemoArrays:
 
     def length(self, key: str) -> int:
         if key not in self._keys:
+            if key == "terminated" and (vague := _VAGUE_ENDS & self._arrays.keys()):
+                raise self._vague(min(vague))
             held = ", ".join(self._arrays) or "nothing"
             raise UsageError(
                 f"{self.name} has no {key}.{nearest(key, self._arrays)} It has {held}."
@@ -117,15 +119,18 @@ class DemoArrays:
         if not self._arrays[key].shape:
             raise UsageError(f"{self.name}: {key} is one number, and needs a row for each step.")
 
+    def _vague(self, key: str) -> UsageError:
+        return UsageError(
+            f"{self.name}: {key} does not say how an episode ended. Give terminated where the task "
+            "ended, and truncated where time ran out."
+        )
+
     def _refuse_misspelt(self) -> None:
         """A misspelt optional key would otherwise be taken as absent."""
         absent = [k for k, field in _FIELDS.items() if _SPELLINGS[field] and not self.has(field)]
         shows_ends = self.has("next_obs") or (self.has("terminated") and self.has("truncated"))
         for stem in sorted({key.partition("/")[0] for key in self._arrays} - _FIELDS.keys()):
             if stem in _VAGUE_ENDS and not shows_ends:
-                raise UsageError(
-                    f"{self.name}: {stem} does not say how an episode ended. Give terminated where "
-                    "the task ended, and truncated where time ran out."
-                )
+                raise self._vague(stem)
             if meant := closest(stem, absent, cutoff=0.8):
                 raise UsageError(f"{self.name}: rlx does not read {stem}. Did you mean '{meant}'?")

@@ -56,7 +56,8 @@ def adapter_for(source: Source, config: EnvConfig) -> SpaceAdapter:
         found = _inferred(source, hints, int(np.prod(masks[0])) if masks else None)
         say(
             f"There is no env, so the spaces come from the values in {source.name}: observations "
-            f"{found[0]}, actions {found[1]}. If the env has other actions: {_ADVICE}"
+            f"{found[0]}, actions {found[1]}. init_from will need an env with these very actions. "
+            f"If it has others: {_ADVICE}"
         )
     has_mask = bool(masks) if config.action_mask == "auto" else config.action_mask
     return SpaceAdapter(*found, ObsSettings.of(config, is_atari=False, has_mask=has_mask))

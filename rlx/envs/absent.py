@@ -4,7 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
+import gymnasium as gym
+from gymnasium.spaces import Box
+
 from rlx.envs.adapter import SpaceAdapter
+from rlx.envs.spaces import Env
 from rlx.utils.errors import UsageError
 
 
@@ -36,3 +40,18 @@ class NoEnvs:
 
     def has_mask_outside_info(self) -> bool:
         return False
+
+
+def with_bounds_from_data(env: Env, trained: gym.Space[Any]) -> Env:
+    """Data seldom reaches its env's action bounds, so a policy from it has others.
+
+    Its actions are in the env's units all the same, and only need to be clipped.
+    """
+    own = env.action_space
+    if not (isinstance(own, Box) and isinstance(trained, Box)):
+        return env
+    if own.shape != trained.shape or own.dtype.kind != "f" or own == trained:
+        return env
+    return gym.wrappers.TransformAction(
+        env, lambda action: action.clip(own.low, own.high).astype(own.dtype), trained
+    )

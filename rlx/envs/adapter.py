@@ -115,14 +115,17 @@ class SpaceAdapter:
 
     def require_same(self, other: "SpaceAdapter", other_name: str, own_name: str) -> None:
         """Refuse `other` unless an agent that was made for this adapter works with it too."""
-        # Rebuilt, since one space has several spellings: MultiBinary(2) != MultiBinary([2]).
-        ours, theirs = (rebuild(describe(adapter.action_space)) for adapter in (self, other))
-        teams = [own.team and own.team.action_spaces for own in (self, other)]
-        if ours != theirs or other.leaves != self.leaves or teams[0] != teams[1]:
+        if other._rebuilt_actions() != self._rebuilt_actions() or other.leaves != self.leaves:
             raise UsageError(
                 f"{other_name} has other spaces than {own_name}. It has the first of these:\n"
                 f"{other}\n{self}"
             )
+
+    def _rebuilt_actions(self) -> tuple[Any, dict[Any, Any]]:
+        """One space has several spellings: MultiBinary(2) != MultiBinary([2])."""
+        by_agent = self.team.action_spaces if self.team else {}
+        rebuilt = {agent: rebuild(describe(space)) for agent, space in by_agent.items()}
+        return rebuild(describe(self.action_space)), rebuilt
 
     def require_saved(
         self, saved: dict[str, Any], own_name: str, saved_name: str, with_actions: bool = True

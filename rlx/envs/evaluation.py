@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from rlx.core.protocols import EvalPolicy
-from rlx.core.run_config import EnvConfig, EvalConfig
+from rlx.core.run_config import NO_ENV, EnvConfig, EvalConfig
 from rlx.core.spec import Array, Columns
 from rlx.envs import rendering
+from rlx.envs.absent import with_bounds_from_data
 from rlx.envs.adapter import SpaceAdapter
 from rlx.envs.arguments import prepared
 from rlx.envs.batched.scoring import BatchScorer
@@ -88,7 +89,7 @@ class Evaluation:
     ) -> None:
         self._env, self._config, self._seed = evaluation_env(env, config), config, seed
         self._trained, self._index, self._lender = trained, index, lender
-        self._info = InfoReader(info)
+        self._info, self._had_no_env = InfoReader(info), env.id == NO_ENV
         self._attributes = {k: own.start for k, own in self._env.parsed_schedules().items()}
         self._said: set[str] = set()
         self.has_typed_env = False  # Whether a command has changed `eval.env` since the run.
@@ -274,6 +275,14 @@ class Evaluation:
             self._said.add(topic)
             say(message)
 
+    def _fitted(self, env: Env) -> Env:
+        trained = self._trained.action_space
+        fitted = with_bounds_from_data(env, trained) if self._had_no_env else env
+        if fitted is not env:
+            both = f"The policy acts in {trained}, and the env takes {env.action_space}."
+            self._say_once("bounds", f"{both} Actions beyond the env's bounds are clipped.")
+        return fitted
+
     @contextmanager
     def _runner(
         self,
@@ -292,7 +301,7 @@ class Evaluation:
         ) as env:
             options = prepared(config.reset_options, "env.reset_options", config.build_targets)
             runner = EpisodeRunner(
-                wrap(env), self._trained.obs_settings, name, options, self._info.keys
+                self._fitted(wrap(env)), self._trained.obs_settings, name, options, self._info.keys
             )
             trained = "the policy was made for"
             self._trained.require_same(

@@ -9,7 +9,7 @@ import numpy as np
 from rlx.core.spec import ActionSpec, Array
 from rlx.envs.actions import ActionWriter
 from rlx.envs.spaces import Env, layers, leaves
-from rlx.utils.errors import UsageError
+from rlx.utils.errors import UsageError, closest
 
 INFO_KEY = "action_mask"
 METHOD = "action_masks"
@@ -61,6 +61,13 @@ def similar_attribute(env: Env) -> str | None:
     """One that looks like a mask, and that rlx does not use."""
     names = (METHOD, "action_mask", "get_action_mask", "valid_action_mask")
     return next((name for name in names if any(name in dir(x) for x in layers(env))), None)
+
+
+def misspelt_key_notices(info: Any) -> list[str]:
+    """For an info without a mask, if one of its keys looks like that of one."""
+    key = closest(INFO_KEY, map(str, info), cutoff=0.8) if isinstance(info, Mapping) else None
+    is_other = key not in (None, INFO_KEY)
+    return [f"info['{key}'] masks nothing. rlx reads {SOURCES['info']}."] * is_other
 
 
 def with_mask_in_info(env: Env, mask_from: str) -> Env:

@@ -37,7 +37,8 @@ def resolve(name: str) -> tuple[str, Callable[..., Any] | None]:
     raise UsageError(
         f"There is no env '{name}'.{nearest(name, known)}\n"
         "`rlx list envs` shows them. Games are named as in ALE/Pong-v5 and MinAtar/Breakout-v1. "
-        "For your own env, or another package's, write env=module:Name."
+        "For your own env, or another package's, write env=module:Name. For PettingZoo's, "
+        "that is env=module:parallel_env."
     )
 
 

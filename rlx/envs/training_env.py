@@ -98,6 +98,8 @@ class TrainingEnv:
             )
         elif runner.refuses_masks and (name := masks.similar_attribute(runner.env)):
             notices.append(f"The env's {name} masks nothing. rlx calls a method action_masks().")
+        elif runner.refuses_masks:
+            notices += masks.misspelt_key_notices(runner.info)
         if not self._config.preprocess and not hasattr(runner.env.unwrapped, "ale"):
             notices.append("env.preprocess has no effect: this env is no Atari game.")
         return notices

@@ -212,8 +212,10 @@ def _load(network: nn.Module, saved: dict[str, Any], name: str) -> None:
     saved_shapes = {key: tuple(tensor.shape) for key, tensor in saved.items()}
     for key in shapes | saved_shapes:
         if shapes.get(key) != saved_shapes.get(key):
+            advice = "Give this run the settings that shaped it"
+            advice += ": see model.normalize_obs" * ("features.moments" in key)
             raise UsageError(
                 f"init_from does not fit: {name}.{key} is {saved_shapes.get(key, 'absent')} there "
-                f"and {shapes.get(key, 'absent')} here. Give this run the settings that shaped it."
+                f"and {shapes.get(key, 'absent')} here. {advice}."
             )
     network.load_state_dict(saved)

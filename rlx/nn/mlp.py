@@ -60,7 +60,7 @@ class MLP(nn.Sequential):
             if self.residual and len(set(self.hidden)) > 1:
                 raise ValueError(f"residual blocks need equal widths, not {list(self.hidden)}")
             if self.residual and self.layer_norm and self.batch_norm:
-                raise ValueError("a residual block has one norm; set model.batch_norm=null")
+                raise ValueError("a residual block has one norm: layer_norm or batch_norm")
             return self
 
     def __init__(

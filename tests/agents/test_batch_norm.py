@@ -211,7 +211,7 @@ def test_model_simba_trains_and_resumes(algo):
 def test_blocks_that_cannot_be_built_are_refused():
     with pytest.raises(rlx.UsageError, match=r"equal widths, not \[8, 4\]"):
         train("flashsac", "model.hidden=[8,4]")
-    with pytest.raises(rlx.UsageError, match=r"one norm; set model\.batch_norm=null"):
+    with pytest.raises(rlx.UsageError, match="one norm: layer_norm or batch_norm"):
         train("flashsac", "model=simba")
 
 

@@ -147,7 +147,7 @@ def test_an_offline_run_goes_on_in_the_env(algo, online):
 
 @pytest.mark.parametrize("algo", ["sac", pytest.param("rainbow", marks=pytest.mark.extended)])
 def test_any_off_policy_recipe_runs_offline_and_resumes_without_a_stored_buffer(algo):
-    options = "+algo.offline=true demos=auto checkpoint.buffer=false steps=90"
+    options = "algo.offline=true demos=auto checkpoint.buffer=false steps=90"
     unbroken = train(algo, options, folder="unbroken")
     assert column(unbroken.path, "updates") == [60, 90]
     assert column(unbroken.path, "train/return") == []
@@ -160,7 +160,7 @@ def test_any_off_policy_recipe_runs_offline_and_resumes_without_a_stored_buffer(
     [
         ("iql", "demos=", "needs demos=PATH"),
         ("iql", "addon=rnd", "steps no env, and takes no addon=rnd"),
-        ("td7", "+algo.offline=true demos=auto", "algo.assessment_episodes=0"),
+        ("td7", "algo.offline=true demos=auto", "algo.assessment_episodes=0"),
         ("sac", "buffer.normalize_reward=range", "range needs demos=PATH"),
     ],
 )

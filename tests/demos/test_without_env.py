@@ -7,8 +7,10 @@ import h5py
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.classic_control import PendulumEnv
 
 import rlx
+from rlx.config.compose import TrainCommand
 from tests import toys
 from tests.helpers import (
     assert_identical,
@@ -100,14 +102,44 @@ def test_it_is_the_run_that_the_env_would_give_and_can_be_scored_later(cli):
     assert_identical(saved(resume("run").path)["agent"], saved(with_env.path)["agent"])
     status, _, err = cli("eval run")
     assert (status, "without an env. Name one with env.id=NAME" in err) == (2, True)
+    assert "env.id=Pendulum-v1" in cli("eval run env=Pendulum-v1")[2]
     status, out, _ = cli("eval run env.id=Pendulum-v1 episodes=1")
     assert (status, " on Pendulum-v1 " in out) == (0, True)
+
+
+@pytest.mark.parametrize(("low", "high"), [(-1.9, 1.5), (1, 9)])
+def test_bounds_from_the_data_need_not_be_the_envs(low, high, monkeypatch, capsys):
+    write(obs=np.random.default_rng(0).normal(size=(ROWS, 3)), action=np.linspace(low, high, ROWS))
+    run, taken, step = train("td3_bc", NO_ENV, "demos=data.npz"), [], PendulumEnv.step
+    monkeypatch.setattr(
+        PendulumEnv, "step", lambda env, a: taken.append((env._get_obs(), a)) or step(env, a)
+    )
+    rlx.evaluate(run.path, "env.id=Pendulum-v1", "episodes=1")
+    assert capsys.readouterr().err.count("beyond the env's bounds are clipped") == 1
+    seen, actions = zip(*taken, strict=True)
+    np.testing.assert_allclose(actions, rlx.load(run).act_batch(list(seen)).clip(-2, 2), atol=1e-5)
+
+
+def test_a_run_without_an_env_gets_no_preset():
+    options = ["algo=sac", "algo.offline=true", "demos=data.npz", "eval.every=0"]
+    job = TrainCommand(options).job()
+    assert (job.values["env"]["id"], job.values["algo"]["lr"], job.tuned) == ("none", 3e-4, {})
+
+
+def test_shuffled_steps_suit_an_algorithm_that_needs_no_order():
+    write(next_obs=np.zeros((ROWS, 5)))
+    assert train("td3_bc", NO_ENV, "demos=data.npz").status == "finished"
 
 
 @pytest.mark.parametrize(
     ("algo", "options", "message"),
     [
         ("iql", "env=none eval.every=10", "Evaluation needs an env"),
+        ("iql", "eval.every=10", "Evaluation needs an env"),  # And does not take the default.
+        ("iql", "demos=shuffled.npz", "as if they were shuffled.*normalize_reward=range"),
+        ("rebrac", "demos=shuffled.npz", "as if they were shuffled.*next action"),
+        ("iql", "demos=dones.npz", "dones does not say how an episode ended"),
+        ("cql", "", "algo=iql takes every bounded action space"),
         ("iql", "env=none algo.offline=false", "algo=iql needs an env"),
         ("iql", "env.action_repeat=2", "env.action_repeat has no effect without an env"),
         ("iql", "env.kwargs.action_cuont=2", "Did you mean 'action_count'"),
@@ -119,6 +151,8 @@ def test_it_is_the_run_that_the_env_would_give_and_can_be_scored_later(cli):
 )
 def test_what_needs_an_env_or_a_hint_is_refused(algo, options, message):
     write(), write("whole.npz", action=np.arange(ROWS) % 2.0), write("unseen.npz", obs=None)
+    write("shuffled.npz", next_obs=np.zeros((ROWS, 5)))
+    write("dones.npz", next_obs=np.zeros((ROWS, 5)), terminated=None, dones=np.zeros(ROWS))
     with pytest.raises(rlx.UsageError, match=message):
         train(algo, NO_ENV, "demos=data.npz", options)
 

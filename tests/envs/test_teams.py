@@ -206,11 +206,13 @@ def test_video_and_export(cli, tmp_path):
         ("stranger", "z is in env.agents, and not in possible_agents"),
         ("unseen", "no observation for b"),
         ("no_number", "the reward of b is nan"),
+        ("short", "for b, .* has shape"),
+        ("state", r"state\(\) has shape \(2,\), and state_space \(1,\)"),
         ("mask", "b has an action_mask now"),
     ],
 )
 def test_a_fault_of_the_env_is_named(fault, message):
-    arguments = small("ppo", RELAY, "env.num_envs=1 eval.every=0")
+    arguments = small("mappo", RELAY, "env.num_envs=1 eval.every=0 env.kwargs.has_state=true")
     with pytest.raises(rlx.RlxError, match=f"at step 4.*{message}"):
         rlx.train(*arguments, f"env.kwargs.fault={fault}")
 
@@ -243,3 +245,14 @@ def test_an_env_from_pettingzoos_registry(monkeypatch):
     options = "env=pettingzoo:make env.kwargs.env_type=parallel env.kwargs.id=toys/relay-v0"
     run = train("ppo", options, "env.max_episode_steps=null")
     assert run.metrics()[-1]["train/return"] == pytest.approx(RELAY_RETURN)
+
+
+def test_a_space_with_several_spellings_can_be_evaluated():
+    run = train("ppo", RELAY, "env=tests.teams:Switches")
+    assert run.metrics()[-1]["eval/return"] == pytest.approx(RELAY_RETURN)
+
+
+@pytest.mark.parametrize("env", ["tests.teams:Misspelt", "tests.games:misspelt_mask"])
+def test_a_misspelt_mask_is_pointed_out(env, capsys):
+    train("ppo", f"env={env} steps=20 eval.every=0")
+    assert capsys.readouterr().err.count("info['action_masks'] masks nothing") == 1

@@ -28,7 +28,7 @@ class TeamEnv(gym.Env[Any, Any]):
         self.pettingzoo_layers = list(parallel_layers(env))
         persistent = PersistentState(self)
         as_made = persistent.read()
-        self._team = team_of(env, config)
+        self._team, self._mask_notices = team_of(env, config)
         persistent.load(as_made)  # The reset that looks for masks must not advance a curriculum.
         self.metadata = dict(getattr(env, "metadata", {}))
         self.render_mode = getattr(env, "render_mode", None)
@@ -92,11 +92,7 @@ class TeamEnv(gym.Env[Any, Any]):
         if self._config.global_state:
             state = "env.state()" if has_own_state(self._env) else "all agents' observations"
             notices.append(f"The critic also sees {state}.")
-        if self._team.has_masks and self._config.action_mask == "auto":
-            notices.append(
-                "Actions obey each agent's action_mask. env.action_mask=false ignores it."
-            )
-        return [*notices, *self.adapter.image_notices()]
+        return [*notices, *self._mask_notices, *self.adapter.image_notices()]
 
     def _observe(self, observations: Any, infos: Any, acted: Mapping[Any, Any]) -> None:
         """Write the rows of the agents that have just acted, and of those that join."""
@@ -120,8 +116,11 @@ class TeamEnv(gym.Env[Any, Any]):
             shows_action = adapter.obs_settings.shows_last_step and not is_new
             action = adapter.writer.encode(acted[agent]) if shows_action else None
             mask = self._mask(agent, observations[agent], infos.get(agent))
-            arrays = adapter.reader.read({OWN: self._latest[agent], AGENT: index} | state)
-            arrays = [*arrays, *adapter.added(mask, action, row[joint.REWARD], False, 0)]
+            try:
+                arrays = adapter.reader.read({OWN: self._latest[agent], AGENT: index} | state)
+                arrays = [*arrays, *adapter.added(mask, action, row[joint.REWARD], False, 0)]
+            except UsageError as error:
+                raise UsageError(f"for {agent}, {error}") from None
             for place, array in zip(self._arrays, arrays, strict=False):
                 place[index] = array
 
@@ -148,7 +147,10 @@ class TeamEnv(gym.Env[Any, Any]):
         if not left:  # `state` may fail now.
             return {}
         if has_own_state(self._env):
-            return {STATE: self._env.state()}
+            state, shape = self._env.state(), self._env.state_space.shape
+            if shape is not None and np.size(state) != np.prod(shape):
+                raise UsageError(f"state() has shape {np.shape(state)}, and state_space {shape}.")
+            return {STATE: state}
         absent = blank(team.own_space)
         return {STATE: [self._latest[a] if a in left else absent for a in team.agents]}
 

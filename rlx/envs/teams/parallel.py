@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from rlx.core.run_config import EnvConfig
 from rlx.core.spec import Array
-from rlx.envs.masks import INFO_KEY, mask_values
+from rlx.envs.masks import INFO_KEY, mask_values, misspelt_key_notices
 from rlx.envs.spaces import leaves
 from rlx.envs.teams.team import Team
 from rlx.utils.errors import UsageError
@@ -34,7 +34,8 @@ def parallel_layers(env: Any) -> Iterator[Any]:
         env = next((own for own in inner if isinstance(own, kinds)), None)
 
 
-def team_of(env: Any, config: EnvConfig) -> Team:
+def team_of(env: Any, config: EnvConfig) -> tuple[Team, list[str]]:
+    """And notices about its masks."""
     for key in ("pixels", "skills"):
         if getattr(config, key):
             raise UsageError(f"env.{key} does not work with several agents.")
@@ -52,14 +53,18 @@ def team_of(env: Any, config: EnvConfig) -> Team:
     for space in observations.values():
         list(leaves(space, "observation"))  # It refuses a kind of space that rlx cannot read.
     team, state, has_masks = Team(observations, actions), None, config.action_mask is True
+    notices: list[str] = []
     if config.action_mask == "auto" and any(map(team.options_of, agents)):
         seen, infos = checked_reset(env, 0, None)
         has_masks = any(mask_in(seen[a], infos.get(a), config.mask_from) is not None for a in seen)
+        notices = [notice for info in infos.values() for notice in misspelt_key_notices(info)][:1]
+        if has_masks:
+            notices = ["Actions obey each agent's action_mask. env.action_mask=false ignores it."]
     if config.global_state:
         state = (
             env.state_space if has_own_state(env) else spaces.Tuple([team.own_space] * len(agents))
         )
-    return Team(observations, actions, state, has_masks)
+    return Team(observations, actions, state, has_masks), notices
 
 
 def checked_reset(env: Any, seed: int | None, options: Any) -> tuple[Any, Any]:

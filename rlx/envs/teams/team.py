@@ -120,7 +120,7 @@ def _start(space: Space[Any]) -> Any:
 
 
 def _all_equal(by_agent: Mapping[Any, Space[Any]]) -> bool:
-    first, *others = by_agent.values()
+    first, *others = (rebuild(describe(space)) for space in by_agent.values())  # In one spelling.
     return all(other == first for other in others)
 
 
