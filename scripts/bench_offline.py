@@ -132,7 +132,7 @@ def main() -> None:
     parser.add_argument("--d3rlpy", type=Path, metavar="PYTHON", help="of its environment")
     parser.add_argument("--source", type=Path, metavar="RUN", help="without it, one is trained")
     parser.add_argument("--algos", nargs="+", choices=["iql", "td3_bc"], default=["iql", "td3_bc"])
-    parser.add_argument("--updates", type=int, default=6000)
+    parser.add_argument("--updates", type=int, default=12_000)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -179,3 +179,27 @@ def blind_pendulum():
     """Pendulum without its velocity."""
     env = gym.make("Pendulum-v1")
     return gym.wrappers.TransformObservation(env, lambda obs: obs[:2], Box(-1, 1, (2,)))
+
+
+def badly_scaled_pendulum():
+    """Pendulum, with its angle in units that are too large, and its velocity in too small ones."""
+    env, units = gym.make("Pendulum-v1"), np.array([0.01, 0.01, 100], np.float32)
+    space = Box(-np.inf, np.inf, (3,))
+    return gym.wrappers.TransformObservation(env, lambda obs: obs * units, space)
+
+
+class Delayed(gym.Env):
+    """Shows one of 8 cues. If the first action is the cue's parity, that pays 30 steps later."""
+
+    observation_space, action_space = Discrete(70), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.t = self.np_random.integers(8), 0
+        return self.cue, {}
+
+    def step(self, action):
+        self.is_right = self.is_right if self.t else int(action == self.cue % 2)
+        self.t += 1
+        is_over = self.t > 30
+        return 6 + 2 * self.t + self.is_right, is_over * self.is_right, is_over, False, {}

@@ -22,7 +22,7 @@ entries:
   - preset: auto # RL Zoo's, but for gamma.
     envs: [MountainCarContinuous]
     settings:
-      steps: 50_000
+      steps: 30_000
       model: { hidden: [64, 64] }
       buffer: { capacity: 50_000 }
       algo:
