@@ -189,9 +189,12 @@ def badly_scaled_pendulum():
 
 
 class Delayed(gym.Env):
-    """Shows one of 8 cues. If the first action is the cue's parity, that pays 30 steps later."""
+    """Shows one of 8 cues. If the first action is the cue's parity, that pays 30 steps later.
 
-    observation_space, action_space = Discrete(70), Discrete(2)
+    Each cue and first action has states of its own, so no value generalises to another.
+    """
+
+    observation_space, action_space = Discrete(31 * 16 + 16), Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -199,7 +202,25 @@ class Delayed(gym.Env):
         return self.cue, {}
 
     def step(self, action):
-        self.is_right = self.is_right if self.t else int(action == self.cue % 2)
+        self.first, self.t = self.first if self.t else action, self.t + 1
+        obs, is_over = 16 * self.t + 8 * self.first + self.cue, self.t > 30
+        return obs, is_over and self.first == self.cue % 2, is_over, False, {}
+
+
+class Gamble(gym.Env):
+    """A negative first action takes 0.5. A positive one leads to a second, which is its own reward.
+
+    So going on is worth 1 with a good second action, and 0 with those in random data.
+    """
+
+    observation_space = action_space = Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return [0], {}
+
+    def step(self, action):
         self.t += 1
-        is_over = self.t > 30
-        return 6 + 2 * self.t + self.is_right, is_over * self.is_right, is_over, False, {}
+        if self.t == 1:
+            return [1], 0.5 * (action[0] < 0), action[0] < 0, False, {}
+        return [1], action[0], True, False, {}

@@ -1,11 +1,10 @@
 """Each of the newer algorithms learns on three seeds, and fails without its own idea."""
 
 import gymnasium as gym
-import numpy as np
 import pytest
 
 import rlx
-from tests.test_learning import final_return, scripted, trained
+from tests.test_learning import final_return, scripted
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("seed", range(3))]
 
@@ -14,15 +13,12 @@ def with_and_without(algo, env, steps, options, control):
     return [final_return(algo, env, steps, f"{options} {own}") for own in ("", control)]
 
 
-def test_crossq_needs_both_batches_in_one_pass(seed):
-    def lowest(control=""):
-        options = f"seed={seed} eval.every=1000 eval.episodes=20 compile=true {control}"
-        rows = trained("crossq", "Pendulum", 6000, options).metrics()
-        scores = [row["eval/return"] for row in rows if "eval/return" in row]
-        print("Result: by evaluation", np.round(scores))
-        return min(scores[-2:])
-
-    assert lowest() > -250 > lowest("algo._target_=tests.controls.TwoPasses")
+def test_crossq_values_its_own_next_action_and_with_two_passes_it_does_not(seed):
+    options = f"seed={seed} model.hidden=[32,32] model.actor_hidden=[16] compile=false"
+    options += " algo.learning_starts=2000 algo.batch_size=64 algo.alpha=0.02 algo.lr=3e-3"
+    control = "algo._target_=tests.controls.TwoPasses"
+    scores = with_and_without("crossq", "tests.games:Gamble", 3000, options, control)
+    assert scores[0] > 0.9 > 0.6 > scores[1]
 
 
 def test_flashsac_learns_on_a_batched_env_if_its_returns_fit_the_support(seed):
@@ -42,11 +38,11 @@ def test_pqn_solves_cartpole(seed):
     assert final_return("pqn", "CartPole", 500_000, options) >= 475
 
 
-def test_pqn_swings_acrobot_up_and_one_step_returns_do_not(seed):
-    options = f"seed={seed} env.backend=envpool env.num_envs=32 algo.num_minibatches=8"
-    options += " algo.lr=linear:1e-3:0 compile=true"
-    scores = with_and_without("pqn", "Acrobot", 250_000, options, "algo.q_lambda=0")
-    assert scores[0] > -150 > scores[1]
+def test_pqn_credits_a_distant_action_and_one_step_returns_do_not(seed):
+    options = f"seed={seed} env.num_envs=32 model.hidden=[32] compile=false algo.q_lambda=0.95"
+    options += " algo.num_minibatches=8 algo.epochs=4 algo.lr=3e-3 algo.epsilon=0.5"
+    scores = with_and_without("pqn", "tests.games:Delayed", 20_480, options, "algo.q_lambda=0")
+    assert scores[0] == 1 > 0.9 > scores[1]
 
 
 def test_gsde_gets_the_car_up_the_hill_and_independent_noise_does_not(seed):
@@ -81,25 +77,24 @@ def test_recurrent_sac_keeps_a_cue_and_sac_does_not(seed):
 def test_rlpd_gets_the_car_up_the_hill_and_without_its_data_does_not(seed):
     options = f"seed={seed} model.hidden=[64,64] algo.lr=1e-3 algo.alpha=0.2 algo.critics=4"
     options += " algo.learning_starts=200 algo.gradient_steps=10 algo.actor_every=5"
-    options += " algo.backup_entropy=false eval.episodes=10 compile=true"
-    env, same = "MountainCarContinuous", "algo.critic_layer_norm=true"
-    same += " +algo.entropy_per_dimension=-0.5 algo.batch_size=256"
+    options += " ++algo.backup_entropy=false eval.episodes=10 compile=true"
+    env = "MountainCarContinuous"
+    same = "algo.critic_layer_norm=true +algo.entropy_per_dimension=-0.5"
     with_data = final_return("rlpd", env, 1500, f"{options} {scripted(env)}")
-    without = options.replace("algo.backup", "+algo.backup")
-    assert with_data > 80 > 10 > final_return("redq", env, 1500, f"{without} {same}")
+    assert with_data > 80 > 10 > final_return("redq", env, 1500, f"{options} {same}")
 
 
 def test_simba_learns_from_badly_scaled_observations_and_an_mlp_does_not(seed):
     options = f"seed={seed} env.id=tests.games:badly_scaled_pendulum compile=true"
-    options += " algo.batch_size=128 model.hidden=[32] model.actor_hidden=[32]"
-    scores = with_and_without(
-        "sac",
-        "Pendulum",
-        8000,
-        f"{options} model=simba",
-        "model=auto model.hidden=[64,64] model.actor_hidden=[64,64]",
+    options += " algo.batch_size=128"
+    simba, mlp = (
+        final_return("sac", "Pendulum", 8000, f"{options} {model}")
+        for model in (
+            "model=simba model.hidden=[32] model.actor_hidden=[32]",
+            "model.hidden=[64,64]",
+        )
     )
-    assert scores[0] > -250 > -400 > scores[1]
+    assert simba > -250 > -400 > mlp
 
 
 OFFLINE = "demos=demos.npz model.hidden=[64,64] algo.lr=1e-3 compile=false"
