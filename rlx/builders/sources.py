@@ -5,7 +5,6 @@ from typing import Any, Protocol, cast
 import numpy as np
 import torch
 
-from rlx.buffers.episodes import in_order
 from rlx.buffers.memory import require_memory
 from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.uniform_sampler import UniformSampler, as_transitions
@@ -123,10 +122,9 @@ def read_sources(
         relabels = needs_outcomes and bool(config.buffer.get("strategy"))
         if relabels:
             envs.goals()  # For an env without goals, this error is clearer than a missing key's.
-        storage = resolver.demos(
-            envs.adapter, RequiredFields(needs_outcomes, relabels, envs.reward_limit())
-        )
-        _require_order(storage, config, data_spec)
+        order = _why_order_matters(config, data_spec)
+        needs = RequiredFields(needs_outcomes, relabels, envs.reward_limit(), order)
+        storage = resolver.demos(envs.adapter, needs)
     if not data_spec.needs_teacher:
         if not data_spec.steps_envs and envs.persistent_state() and config.init_from is None:
             say(
@@ -147,19 +145,12 @@ def read_sources(
     return OfflineData(storage, _labels(storage, agent, teacher.agent))
 
 
-def _require_order(storage: ReplayStorage, config: RunConfig, data_spec: DataSpec) -> None:
-    """Shuffled transitions are read as episodes of one step, each cut off."""
+def _why_order_matters(config: RunConfig, data_spec: DataSpec) -> str | None:
     if config.buffer.get("normalize_reward") == "range":
-        need = "buffer.normalize_reward=range needs their returns. Or set that to false"
-    elif data_spec.needs_next_action:
-        need = f"algo={config.algo['name']} needs each step's next action. Or use algo=td3_bc"
-    else:
-        return
-    if (in_order(storage, "first") & in_order(storage, "truncated")).mean() > 0.5:
-        raise UsageError(
-            "Most steps in demos= do not follow the step before them, as if they were shuffled. "
-            f"Give whole episodes, in order: {need}."
-        )
+        return "buffer.normalize_reward=range needs their returns. Or set that to false"
+    if data_spec.needs_next_action:
+        return f"algo={config.algo['name']} needs each step's next action. Or use algo=td3_bc"
+    return None
 
 
 @torch.no_grad()

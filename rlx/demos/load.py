@@ -39,6 +39,11 @@ def load(source: Source, adapter: SpaceAdapter, needs: RequiredFields) -> tuple[
         raise UsageError(f"{source.name} has more than the {source.rows:,} steps that it states.")
     if not storage.span():
         raise UsageError(f"{source.name} has no step to learn from.")
+    if needs.order and reader.counts["breaks"] > source.rows / 2:
+        raise UsageError(
+            f"{source.name}: most steps do not follow the step before them, as if they were "
+            f"shuffled. Give whole episodes, in order: {needs.order}."
+        )
     _announce(source, reader, needs, adapter.obs_settings)
     joined = b"".join(digests[name].digest() for name in sorted(digests))
     return storage, hashlib.sha256(joined).hexdigest()

@@ -22,6 +22,7 @@ class RequiredFields:
     outcomes: bool = False  # Each step's reward, termination and next observation.
     goals: bool = False  # The observation after a termination too, to relabel with.
     reward_limit: float = np.inf
+    order: str | None = None  # If the steps must be in their episodes' order, the reason.
 
 
 class StepReader:
