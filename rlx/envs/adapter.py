@@ -12,7 +12,7 @@ from rlx.envs.actions import ActionWriter
 from rlx.envs.atari import STACKED_FRAMES
 from rlx.envs.masks import MaskReader
 from rlx.envs.observations import ObservationReader
-from rlx.envs.spaces import describe, rebuild
+from rlx.envs.spaces import describe, in_one_spelling, rebuild
 from rlx.envs.teams.team import STATE, Team
 from rlx.utils.errors import UsageError
 
@@ -115,17 +115,16 @@ class SpaceAdapter:
 
     def require_same(self, other: "SpaceAdapter", other_name: str, own_name: str) -> None:
         """Refuse `other` unless an agent that was made for this adapter works with it too."""
-        if other._rebuilt_actions() != self._rebuilt_actions() or other.leaves != self.leaves:
+        if other._comparable_actions() != self._comparable_actions() or other.leaves != self.leaves:
             raise UsageError(
                 f"{other_name} has other spaces than {own_name}. It has the first of these:\n"
                 f"{other}\n{self}"
             )
 
-    def _rebuilt_actions(self) -> tuple[Any, dict[Any, Any]]:
-        """One space has several spellings: MultiBinary(2) != MultiBinary([2])."""
+    def _comparable_actions(self) -> tuple[Any, dict[Any, Any]]:
         by_agent = self.team.action_spaces if self.team else {}
-        rebuilt = {agent: rebuild(describe(space)) for agent, space in by_agent.items()}
-        return rebuild(describe(self.action_space)), rebuilt
+        spelt = {agent: in_one_spelling(space) for agent, space in by_agent.items()}
+        return in_one_spelling(self.action_space), spelt
 
     def require_saved(
         self, saved: dict[str, Any], own_name: str, saved_name: str, with_actions: bool = True

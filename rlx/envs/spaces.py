@@ -120,6 +120,11 @@ def describe(space: Any) -> dict[str, Any]:
     return {"type": "MultiDiscrete", "n": space.nvec, "start": space.start}
 
 
+def in_one_spelling(space: Any) -> spaces.Space[Any]:
+    """For comparing spaces, since MultiBinary(2) != MultiBinary([2])."""
+    return rebuild(describe(space))
+
+
 def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
     match description:
         case {"type": "Dict", "parts": parts}:

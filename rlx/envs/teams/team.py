@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 
 from rlx.core.spec import Array
 from rlx.envs.actions import ActionWriter
-from rlx.envs.spaces import describe, leaves, nest, rebuild
+from rlx.envs.spaces import describe, in_one_spelling, leaves, nest, rebuild
 from rlx.utils.errors import UsageError
 
 # The keys of the shared observation.
@@ -120,7 +120,7 @@ def _start(space: Space[Any]) -> Any:
 
 
 def _all_equal(by_agent: Mapping[Any, Space[Any]]) -> bool:
-    first, *others = (rebuild(describe(space)) for space in by_agent.values())  # In one spelling.
+    first, *others = map(in_one_spelling, by_agent.values())
     return all(other == first for other in others)
 
 
