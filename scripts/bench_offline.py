@@ -60,6 +60,7 @@ def train_rlx(algo: str, data: str, updates: int, seed: int, clock: Clock) -> Po
     run = rlx.train(
         *f"algo={algo} env={ENV} steps={updates} seed={seed} log.every={UNTIMED}".split(),
         *(f"demos={data}", "compile=true", "hydra.run.dir=run", *QUIET),
+        *["algo.initial_std=0.223"] * (algo == "iql"),  # As in d3rlpy.
         callback=lambda row: clock(int(row["step"])),
     )
     return rlx.load(run.path).act
