@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test test-extended test-slow test-gpu test-slurm test-versions offline-kit bench bench-offline lint format
+.PHONY: train test test-extended test-learning test-slow test-gpu test-slurm test-versions offline-kit bench bench-offline lint format
 
 train: ARGS ?= algo=sac env=HalfCheetah steps=50_000 eval.every=5000 eval.episodes=5
 train: $(VENV)/.has-core
@@ -13,6 +13,9 @@ test: $(VENV)/.has-dev
 
 test-extended: $(VENV)/.has-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m 'extended and not slow and not gpu' $(ARGS)
+
+test-learning: $(VENV)/.has-dev
+	$(BIN)/pytest -q -n 2 --dist worksteal -m learning $(ARGS)
 
 test-slow: $(VENV)/.has-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)

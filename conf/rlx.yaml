@@ -5,10 +5,11 @@ defaults:
   - algo: sac
   - env: HalfCheetah
   - preset: auto
-  - tuned: ${preset}@${algo}@${env} # The matching entries of preset/tuned/<algo>.yaml.
+  - tuned: ${preset}@${algo}@${env} # From preset/tuned/<algo>.yaml.
   - model: auto
   - addon: null
 
+defaults_version: 2 # Raise it when a release changes what presets set.
 steps: 1_000_000
 minutes: null
 seed: 0
@@ -18,8 +19,9 @@ compile: auto
 init_from: null
 init_part: all
 init_skill: best # If init_from's run has skills.
+init_warmup: policy # Or random, which keeps the loaded weights for when learning begins.
 demos: null
-teacher: null # The run that distill and distill_q learn from.
+teacher: null # The run that distill, distill_q or clad learns from.
 callbacks: [] # module:Name, each with on_log or on_eval.
 jobs: 1 # Runs at a time, in a sweep.
 
@@ -34,6 +36,7 @@ env:
   reset_options: null
   schedules: {} # Attributes of the env, as in env.schedules.wind=linear:0:1:50%
   max_episode_steps: null
+  time_limit: truncate # Or terminate, for a task that has a finite horizon.
   action_repeat: 1
   pixels: null # A side length: the env's rendering replaces its observation.
   skills: 0 # For addon=diayn.

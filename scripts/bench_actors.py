@@ -26,7 +26,7 @@ def speed(options: str, skipped: int, timed: int) -> float:
     seen: dict[float, float] = {}
     with tempfile.TemporaryDirectory() as folder:
         rlx.train(
-            *f"algo=apex env=CartPole preset=none compile=true threads=1 {options}".split(),
+            *f"algo=apex env=CartPole preset=paper compile=true threads=1 {options}".split(),
             *f"algo.learning_starts=100 steps={skipped + timed} log.every={skipped}".split(),
             *("eval.every=0", "wandb.mode=disabled", f"hydra.run.dir={folder}/run"),
             callback=lambda row: seen.update({row["step"]: row["time/elapsed"]}),

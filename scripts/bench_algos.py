@@ -36,11 +36,11 @@ STEADY = {
 def arguments_for(entry: dict[str, Any]) -> tuple[str, str]:
     """The env, and all overrides. It writes what the recipe learns from into this folder."""
     algo = entry["name"]
-    own = dotted(TrainCommand([f"algo={algo}", "preset=none"]).job().values)
+    own = dotted(TrainCommand([f"algo={algo}", "preset=paper"]).job().values)
     is_continuous = entry["actions"][0] == "bounded Box" and "algo.population" not in own
     env = "HalfCheetah-v5" if is_continuous else "CartPole-v1"
     env = "MinAtar/Breakout-v1" if "addon.atc.lr" in own else env
-    arguments = [f"algo={algo}", f"env={env}", "preset=none"]
+    arguments = [f"algo={algo}", f"env={env}", "preset=paper"]
     arguments += [f"{key}={value}" for key, value in STEADY.items() if key in own]
     values = TrainCommand(arguments).job().values
     if issubclass(agent_class(values["algo"]), Student):

@@ -21,7 +21,7 @@ ENVS = {
 COUNTS = 400, 4096
 ROLLOUT_STEPS, ROLLOUTS = 32, 6
 RUN = (
-    f"algo=ppo preset=none algo.rollout_steps={ROLLOUT_STEPS} algo.batch_size=2048 algo.epochs=4 "
+    f"algo=ppo preset=paper algo.rollout_steps={ROLLOUT_STEPS} algo.batch_size=2048 algo.epochs=4 "
     "threads=1 compile=true device=cpu log.every=1 wandb.mode=offline"
 )
 

@@ -18,7 +18,7 @@ from rlx.compiler import backends
 from rlx.compiler.steps import Compiler
 from rlx.runs.checkpoints import write_checkpoint
 
-RUN = "preset=none threads=1 compile=true wandb.mode=offline"
+RUN = "preset=paper threads=1 compile=true wandb.mode=offline"
 # What grows, its usual size, and a run with that size as {0}.
 CASES = {
     "buffer": (1_000_000, "algo=sac env=HalfCheetah buffer.capacity={0} steps={0}"),

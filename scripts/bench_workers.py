@@ -14,7 +14,7 @@ ENVS = ("CartPole-v1", "HalfCheetah-v5", "Ant-v5", "ALE/Pong-v5")
 
 
 def speed(env: str, workers: int) -> float:
-    arguments = [f"env={env}", "preset=none", "env.num_envs=8", f"env.workers={workers}"]
+    arguments = [f"env={env}", "preset=paper", "env.num_envs=8", f"env.workers={workers}"]
     config = EnvConfig.parse(TrainCommand(arguments).job().values["env"])
     with closing(EnvGroup(config, seed=0)) as envs:
         envs.start()

@@ -17,7 +17,7 @@ import yaml
 
 from rlx.buffers.replay import ReplayConfig
 from rlx.config.compose import TrainCommand
-from rlx.core.optim import OptimizerConfig
+from rlx.core.optim_config import OptimizerConfig
 from rlx.core.run_config import Parallelism, RunConfig
 from rlx.core.schedule import scheduled_keys
 from rlx.jobs.changes import is_free
@@ -37,7 +37,7 @@ INTRODUCTION = """\
 Every config key, with its default. [Configuration](configuration.md) says how to set them.
 `python scripts/config_reference.py` writes this page from the code.
 
-The defaults are those of `preset=none`; a [preset](configuration.md#presets) may change some.
+The defaults are those of `preset=none`; a [preset](presets.md) may change some.
 A default in parentheses belongs to a key that the recipe does not list: add it with a plus sign, as
 in `+algo.pretrain_steps=1000`. The defaults of `eval.every`, `log.every` and `checkpoint.every`
 [grow from 128 envs on](batched-envs.md#intervals).
@@ -61,7 +61,7 @@ def page() -> str:
     norms = dotted(compose("algo=crossq"))
     parts.append(section("`model.batch_norm`", "model.batch_norm.", norms, BatchNormConfig))
     parts.append("These defaults are those of `algo=crossq`.\n")
-    buffers = dotted(compose("algo=sac", "buffer=[prioritized,her]"))
+    buffers = dotted(compose("algo=sac", "buffer=[prioritized,her]", "preset=paper"))
     parts.append(section("`buffer`", "buffer.", buffers, ReplayConfig))
     parts.append("Keys for priorities need `buffer=prioritized`, and those for HER `buffer=her`.\n")
     parts.append(section("`algo.optimizer`", "algo.optimizer.", buffers, OptimizerConfig))
@@ -87,6 +87,8 @@ def algorithms(base: Mapping[str, Any]) -> Iterator[str]:
         others = {key: value for key, value in own.items() if not key.startswith("algo.")}
         if changed := changes(others, base):
             yield f"It also sets {changed}.\n"
+        if changed := changes(dotted(compose(f"algo={name}", "preset=paper")), own):
+            yield f"`preset=paper` has {changed}.\n"
         variants = [
             f"| `{other}` | {changes(dotted(theirs), own)} |\n"
             for other, theirs in recipes.items()
@@ -97,11 +99,11 @@ def algorithms(base: Mapping[str, Any]) -> Iterator[str]:
 
 
 def compose(*choices: str) -> dict[str, Any]:
-    return TrainCommand([*choices, "preset=none"]).job().values
+    return TrainCommand(["preset=none", *choices]).job().values
 
 
 def changes(values: Mapping[str, Any], base: Mapping[str, Any]) -> str:
-    hidden = re.compile(r"wandb\.|addon|env\.id|algo\.name|.*_target_")
+    hidden = re.compile(r"wandb\.|addon|preset|env\.id|algo\.name|.*_target_")
     keys = [key for key in values if values[key] != base.get(key) and not hidden.match(key)]
     addons = [key.split(".")[1] for key in values if re.fullmatch(r"addon\.\w+\._target_", key)]
     overrides = [f"addon={name}" for name in addons] + [f"{k}={text(values[k])}" for k in keys]
@@ -122,7 +124,8 @@ def rows(
     for name, field in settings.model_fields.items():
         key = prefix + name
         if name in inner:
-            yield from rows(f"{key}.", values, inner[name], nests) if nests else ()
+            is_listed = nests and name != "optimizer"  # That has a section of its own.
+            yield from rows(f"{key}.", values, inner[name], nests) if is_listed else ()
         elif key not in ("algo", "model", "buffer", "addon"):  # These name classes of their own.
             default = f"`{text(values[key])}`" if key in values else f"(`{text(field.default)}`)"
             is_scheduled = name in scheduled_keys(settings)

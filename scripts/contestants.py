@@ -23,14 +23,16 @@ Timing = tuple[float, float, int]
 def time_rlx(workload: Workload, threads: int | str, device: str, start: int, stop: int) -> Timing:
     import rlx
 
-    seen = {}
+    seen, arguments = {}, workload.arguments
+    if rlx.__version__.startswith("0.1."):  # Its defaults were the papers' settings.
+        arguments = arguments.replace("preset=paper", "preset=none")
 
     def note_time(row: dict[str, float]) -> None:
         seen[int(row["step"])] = time.time()
 
     with tempfile.TemporaryDirectory() as folder:
         rlx.train(
-            *f"{workload.arguments} steps={stop} device={device} threads={threads}".split(),
+            *f"{arguments} steps={stop} device={device} threads={threads}".split(),
             *[f"env.kwargs.num_threads={threads}"] * (_is_atari(workload) and threads != "auto"),
             "compile=true",
             "eval.every=0",

@@ -12,7 +12,8 @@ from rlx.utils.imports import locate
 
 ENV = "tests.landscapes:Point"
 SETTINGS = (
-    "algo=diayn env.skills=4 steps=20_000 model.hidden=[64,64] algo.lr=1e-3 algo.gamma=0.9 "
+    "algo=diayn preset=paper env.skills=4 steps=20_000 model.hidden=[64,64] algo.lr=1e-3 "
+    "algo.gamma=0.9 "
     "algo.batch_size=128 algo.learning_starts=1000 addon.diayn.hidden=[64,64] addon.diayn.lr=1e-3 "
     "threads=1 wandb.mode=disabled"
 )

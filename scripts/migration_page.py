@@ -12,7 +12,7 @@ These are the arguments of Stable-Baselines3 2.9 and of CleanRL's scripts. If yo
 answers with its own key. `python scripts/migration_page.py` writes this page.
 
 `gamma`, `tau`, `batch_size`, `learning_starts` and `gae_lambda` have the same names, after `algo.`;
-`seed` and `device` stand alone. To match an experiment, set `preset=none` and compare the defaults
+`seed` and `device` stand alone. To match an experiment, set `preset=paper` and compare the defaults
 in the [config reference](reference.md). For example, rlx warms up for 1,000 to 5,000 steps where
 SB3 takes 100, and SB3's DQN is `algo.double=false`.
 

@@ -14,6 +14,7 @@ from statistics import fmean, median, stdev
 from typing import Any
 
 from matplotlib.figure import Figure
+from suite_tables import other_rows, summary_rows, task_rows
 
 from rlx.runs.folder import RunFolder
 
@@ -26,7 +27,11 @@ EXPERIMENTS = {
     "td7-HalfCheetah": ("algo=td7 env=HalfCheetah steps=50000 eval.every=5000", USUAL),
     "ppo-HalfCheetah": ("algo=ppo env=HalfCheetah steps=1000000", USUAL),
     "fast-HalfCheetah": ("algo=sac env=HalfCheetah preset=fast", NO_CACHE),
-    "sac-Hopper": ("algo=sac env=Hopper steps=100000 eval.every=10000", USUAL),
+    "sac-Hopper": (
+        "algo=sac env=Hopper algo.learn_alpha=true algo.learning_starts=5000 steps=100000 "
+        "eval.every=10000",
+        USUAL,
+    ),
     "sac_fixed-Hopper": (
         "algo=sac env=Hopper algo.learn_alpha=false algo.learning_starts=10000 steps=110000 "
         "eval.every=10000",
@@ -143,7 +148,8 @@ def draw(results: dict[str, Result], published: dict[str, Any]) -> None:
 
 def rebuilt_page(results: dict[str, Result], published: dict[str, Any]) -> str:
     page = PAGE.read_text()
-    for new in (returns_table(results, published), race_table(results[RACE])):
+    suite = [table(*rows(load("suite"))) for rows in (summary_rows, task_rows, other_rows)]
+    for new in (returns_table(results, published), race_table(results[RACE]), *suite):
         page = re.sub(re.escape(new.partition("\n")[0]) + r"\n(\|.*\n)*", new, page)
     return page
 

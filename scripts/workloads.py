@@ -22,7 +22,7 @@ class Workload:
     @property
     def arguments(self) -> str:
         return (
-            f"algo={self.algo} env={self.env} env.num_envs={self.num_envs} preset=none {self.rlx}"
+            f"algo={self.algo} env={self.env} env.num_envs={self.num_envs} preset=paper {self.rlx}"
         )
 
 

@@ -175,6 +175,14 @@ class Lock(gym.Env):
         return self.state, 0, False, self.t == 20, {"cells": self.deepest + 1}
 
 
+class PaidLock(Lock):
+    """Each episode that gets to the chain's end earns 1."""
+
+    def step(self, action):
+        state, _, *rest = super().step(action)
+        return state, float(self.t == 19 and state == 19), *rest
+
+
 def blind_pendulum():
     """Pendulum without its velocity."""
     env = gym.make("Pendulum-v1")

@@ -27,7 +27,7 @@ from rlx.core.state import snapshot
 from rlx.envs.actions import ActionWriter
 from rlx.envs.make import make_env
 from rlx.envs.masks import mask_values
-from rlx.jobs.launch import pinned
+from rlx.jobs.launch import values_of
 from rlx.jobs.runtime import torch_settings
 from rlx.jobs.source_resolver import SourceResolver
 from rlx.runs.lookup import find_checkpoint
@@ -103,7 +103,7 @@ RLX = [sys.executable, "-m", "rlx"]
 
 @cache
 def defaults(algo):
-    return TrainCommand([f"algo={algo}", "preset=none"]).job().values
+    return TrainCommand([f"algo={algo}", "preset=paper"]).job().values
 
 
 def takes(algo, kind):
@@ -167,7 +167,7 @@ def small(algo, *overrides):
     settings = {
         "algo": algo,
         "env": "Pendulum" if takes(algo, "bounded") else "CartPole",
-        "preset": "none",
+        "preset": "paper",
         "steps": 240,
         "device": "cpu",
         "env.num_envs": 2,
@@ -221,7 +221,7 @@ def resume(path, *overrides, stop_at=None):
 @contextmanager
 def built(arguments, device="cpu"):
     """A run's parts, started, with no folder."""
-    config = RunConfig.parse(pinned(TrainCommand(arguments).job().values))
+    config = RunConfig.parse(values_of(TrainCommand(arguments).job()))
     with ExitStack() as cleanup:
         cleanup.enter_context(torch_settings(torch.device(device)))
         parts = build(config, torch.device(device), cleanup, SourceResolver(config))

@@ -51,6 +51,14 @@ class Point(gym.Env):
         return self.at, self.at[0], False, self.t == 25, {}
 
 
+class FarSide(Point):
+    """It is paid only far to the right, which random play hardly ever reaches."""
+
+    def step(self, action):
+        at, _, *rest = super().step(0.6 * action)
+        return at, float(at[0] > 0.55), *rest
+
+
 class Reacher(gym.Env):
     """Bring a red dot to a green one, each placed at random. It draws them at 32x32."""
 

@@ -87,7 +87,7 @@ def test_every_key_that_a_page_names_is_in_the_reference(page):
     for key in re.findall(rf"`((?:{sections})\.[\w.]*\w)[`=]", page.read_text()):
         is_open = key.startswith(
             ("env.kwargs.", "env.images.", "env.reset_options.", "env.schedules.", "eval.env.")
-        )
+        ) or key.startswith("algo.optimizers.")
         is_known = any(f"{known}.".startswith(f"{key}.") for known in keys)
         assert is_known or is_open or key in ("wandb.json", "algo._target_", "algo.name"), key
 

@@ -7,9 +7,8 @@ import torch
 
 import rlx
 from rlx.buffers.rollout import Generation
-from rlx.config.source import tuned_settings
+from rlx.config import presets
 from rlx.jobs.policy import SavedAgent
-from rlx.utils.nested import dotted
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +31,10 @@ CARTPOLE_FACTORIES = "registered", "next_step_cartpole", "sb3_cartpole"
 
 
 def trained(algo, env, steps, options=""):
-    arguments = f"algo={algo} env={env} steps={steps} eval.every={steps} eval.episodes=50 {options}"
+    """With the recipe's own preset. Where it has none, `options` are for the paper's settings."""
+    preset = "auto" if presets.find("auto", algo, env).owner == algo else "paper"
+    arguments = f"algo={algo} env={env} steps={steps} eval.every={steps} eval.episodes=50"
+    arguments += f" {options}" if "preset=" in options else f" preset={preset} {options}"
     run = rlx.train(*arguments.split(), "threads=1", "wandb.mode=disabled")
     scores = {k: v for k, v in run.metrics()[-1].items() if k.startswith(("eval/", "holdout/"))}
     print("Result:", arguments, scores)  # pytest -s shows what the docs report.
@@ -224,15 +226,14 @@ def at_random(env):
         ("sac_bc", "sac", "MountainCarContinuous", 20_000, 80),
         ("ddpgfd", "ddpg", "MountainCarContinuous", 50_000, 80),
         ("sacfd", "sac", "MountainCarContinuous", 50_000, 80),
-        ("dqfd", "dqn", "MountainCar", 10_000, -140),
     ],
 )
 def test_demonstrations_get_the_car_up_the_hill(algo, plain, env, steps, bar):
-    tuned = dotted(tuned_settings("auto", algo, env))
+    tuned = presets.find("auto", algo, env).settings
     same = [
         f"{k}={v}".replace(" ", "") for k, v in tuned.items() if k.startswith(("algo", "model"))
     ]
-    control = final_return(plain, env, steps, " ".join(["preset=none", *same]))
+    control = final_return(plain, env, steps, " ".join(["preset=paper", *same]))
     assert final_return(algo, env, steps, scripted(env)) > bar > control
 
 

@@ -3,6 +3,7 @@ addon:
   atc:
     _target_: rlx.addons.atc.ATC
     update_ratio: 1 # Its updates for each gradient step of the agent.
+    first_updates: 0
     lr: 1e-3
     warmup: 100 # Its own updates, over which the rate rises from 0.
     max_grad_norm: 10

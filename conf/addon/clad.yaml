@@ -9,6 +9,7 @@ addon:
     floor: -8 # Of log q.
     discover: 0.5 # The share of the steps that is plain DIAYN.
     widths: [20] # Of the narrower discriminators.
+    switch_at: null # Shares of the new agent's steps; null is evenly spaced.
     fit_steps: 5000
     fit_lr: 1e-3
 

@@ -1,6 +1,8 @@
 # @package addon.ngu
 _target_: rlx.addons.ngu.NGU
 coef: 0.01
+return_gamma: null
+replay: 0
 lr: 1e-3
 batch_size: 64
 hidden: [128, 128]

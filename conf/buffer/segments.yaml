@@ -1,2 +1,3 @@
 _target_: rlx.buffers.segments.Segments
 capacity: 50_000
+normalize_reward: false

@@ -1,3 +1,3 @@
 # @package _global_
-# Applies the entries of tuned/ that match the algorithm and the env.
+# The entry of tuned/ that matches the algorithm and the env, or else the general defaults.
 preset: auto

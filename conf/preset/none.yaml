@@ -1,3 +1,3 @@
 # @package _global_
-# The algorithm's own defaults.
+# The algorithm's general defaults, from tuned/, and nothing that is particular to the env.
 preset: none

@@ -7,25 +7,26 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rlx.compiler.steps import step
-from rlx.core.addon import Addon, AddonContext
+from rlx.core.addon import Addon, AddonConfig, AddonContext
 from rlx.core.agent import Agent
 from rlx.core.batch import Obs
 from rlx.core.data_spec import DataSpec
-from rlx.core.optim import Optimizer, OptimizerConfig
 from rlx.core.protocols import TransitionSampler
 from rlx.core.schedule import Rate
 from rlx.nn import MLP, Policy, Target
 from rlx.nn.observations import Features
 from rlx.ops.images import shifted
 from rlx.utils.errors import UsageError
-from rlx.utils.settings import Count, Positive, Settings, Tau, Whole
+from rlx.utils.settings import Count, Positive, Tau, Whole
 
 _MOST_EMPTY_BATCHES = 100
 
 
-class ATCConfig(Settings):
+class ATCConfig(AddonConfig):
     update_ratio: Rate
     """ATC's updates for each gradient step of the agent."""
+    first_updates: Whole = 0
+    """Further updates on the steps of the agent's warm-up, before the agent learns."""
     lr: Rate
     """The learning rate."""
     warmup: Whole
@@ -48,7 +49,6 @@ class ATCConfig(Settings):
 
 class ATC(Addon):
     Config = ATCConfig
-    samples_buffer = True
 
     config: ATCConfig
 
@@ -64,6 +64,10 @@ class ATC(Addon):
             and config.gap >= context.data_spec.chunk_steps
         ):
             raise UsageError("addon.atc.gap must be less than algo.rollout_steps.")
+        if config.first_updates and not (
+            context.data_spec.is_off_policy and context.data_spec.warmup
+        ):
+            raise UsageError("addon.atc.first_updates needs an off-policy agent with a warm-up.")
         size, hidden = config.embedding_size, config.hidden
         self.compressor = nn.Linear(trunk.size, size)
         self.predictor = nn.Sequential(
@@ -74,7 +78,7 @@ class ATC(Addon):
         self.momentum = Target(encoder)
         self.scheduled_lr, self.lr = self.rates.add("atc_lr", config.lr), torch.zeros(())
         weights = nn.ModuleList([encoder, self.predictor, self.bilinear]).parameters()
-        self.optimizer = Optimizer(weights, OptimizerConfig(), self.lr, config.max_grad_norm)
+        self.optimizer = self.make_optimizer(weights, self.lr, config.max_grad_norm)
         self.rates.add("atc_update_ratio", config.update_ratio)
         self.updates, self.owed, self.has_paired = 0, 0.0, False
 
@@ -83,26 +87,43 @@ class ATC(Addon):
         return None if agent.shares_trunk else "cannot share an image trunk"
 
     @property
+    def samples_buffer(self) -> bool:
+        return True
+
+    @property
+    def needs_saved_buffer(self) -> bool:
+        return self.config.first_updates > 0
+
+    @property
     def features(self) -> Features:
         assert isinstance(self.context.policy, Policy)
         return self.context.policy.features
 
+    def needs_fitting(self) -> bool:
+        is_time = self.context.clock.step >= self.context.data_spec.warmup
+        return is_time and self.updates < self.config.first_updates
+
     def learn(self, sampler: TransitionSampler, updates: int) -> None:
-        config = self.config
-        self.owed += updates * self.context.clock.read(config.update_ratio)
+        self.owed += updates * self.context.clock.read(self.config.update_ratio)
         while self.owed >= 1:
-            if not self.updates:
-                self.momentum.follow()  # The trunk may have been loaded, or trained, by now.
-            self.owed, self.updates = self.owed - 1, self.updates + 1
-            self.lr.copy_(self.scheduled_lr * min(1, self.updates / max(1, config.warmup)))
-            anchor, positive, in_one_episode = sampler.pairs(config.batch_size, config.gap)
-            self.has_paired = (
-                self.has_paired or in_one_episode.is_meta or bool(in_one_episode.any())
-            )
-            if not self.has_paired:
-                self.require_pairs()
-                continue
+            self.owed -= 1
+            self.fit_step(sampler)
+
+    def fit_step(self, sampler: TransitionSampler) -> None:
+        config = self.config
+        if not self.updates:
+            self.momentum.follow()  # The trunk may have been loaded, or trained, by now.
+        self.updates += 1
+        self.lr.copy_(self.scheduled_lr * min(1, self.updates / max(1, config.warmup)))
+        anchor, positive, in_one_episode = sampler.pairs(config.batch_size, config.gap)
+        self.has_paired = self.has_paired or in_one_episode.is_meta or bool(in_one_episode.any())
+        if self.has_paired:
             self.learn_atc(self.augmented(anchor), self.augmented(positive), in_one_episode)
+        else:
+            self.require_pairs()
+        trunk = self.features.trunk
+        if self.updates == config.first_updates and trunk and trunk.target:
+            trunk.target.follow()  # It would still be the untrained trunk.
 
     def require_pairs(self) -> None:
         if self.updates >= _MOST_EMPTY_BATCHES:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rlx.addons.inputs import NormalizedObs, flattened
 from rlx.compiler.steps import step
-from rlx.core.addon import AddonContext, RewardModel
+from rlx.core.addon import AddonConfig, AddonContext, RewardModel
 from rlx.core.batch import Obs, Transitions
 from rlx.core.protocols import TransitionSampler
 from rlx.core.schedule import Rate
@@ -17,10 +17,10 @@ from rlx.core.spec import SKILL, Columns
 from rlx.nn.distributions import select
 from rlx.nn.networks import Network
 from rlx.utils.errors import UsageError
-from rlx.utils.settings import Count, Real, Settings, Whole
+from rlx.utils.settings import Count, Real, Whole
 
 
-class DIAYNConfig(Settings):
+class DIAYNConfig(AddonConfig):
     lr: Rate
     """The discriminator's learning rate."""
     batch_size: Count
@@ -36,9 +36,8 @@ class DIAYNConfig(Settings):
 class DIAYN(RewardModel):
     """The reward is log q(z | s') - log p(z). The discriminator q never sees the skill z."""
 
-    Config: ClassVar[type[Settings]] = DIAYNConfig
+    Config: ClassVar[type[AddonConfig]] = DIAYNConfig
     needs_skills = True
-    samples_buffer = True
     transient = ("skills",)
 
     config: DIAYNConfig
@@ -54,7 +53,13 @@ class DIAYN(RewardModel):
                 f"sees must list positions below {size}, in an observation with no image."
             )
         self.discriminator = self.make_discriminator(config.hidden)
-        self.optimizer = self.adam("skills", self.discriminator.parameters(), config.lr)
+        self.optimizer = self.scheduled_optimizer(
+            "skills", self.discriminator.parameters(), config.lr
+        )
+
+    @property
+    def samples_buffer(self) -> bool:
+        return True
 
     def make_discriminator(self, hidden: tuple[int, ...]) -> Network:
         size = len(self.config.sees or range(self.inputs.features.size))

@@ -53,6 +53,27 @@ class MinibatchQueue(Stateful):
             yield {name: array[picks] for name, array in joined.items()}
 
 
+class MinibatchReplay(Stateful):
+    """Yields as many minibatches as `MinibatchQueue`, drawn from the latest `capacity` rows."""
+
+    def __init__(self, size: int, capacity: int) -> None:
+        self.size, self.capacity, self.count = size, capacity, 0
+        self.rows: Columns = {}
+
+    def add(self, rows: Columns) -> Iterator[Columns]:
+        before, added = self.count, len(next(iter(rows.values())))
+        self.count += added
+        places = np.arange(before, self.count)[-self.capacity :] % self.capacity
+        for name, array in rows.items():
+            if name not in self.rows:
+                self.rows[name] = np.zeros((self.capacity, *array.shape[1:]), array.dtype)
+            self.rows[name][places] = array[-self.capacity :]
+        for _ in range(self.count // self.size - before // self.size):
+            held = min(self.count, self.capacity)
+            picks = torch.randint(held, (self.size,), device="cpu").numpy()
+            yield {name: array[picks] for name, array in self.rows.items()}
+
+
 def flattened(chunk: Columns, names: Iterable[str]) -> Columns:
     """These fields, [time * env, ...]."""
     return {name: chunk[name].reshape(-1, *chunk[name].shape[2:]) for name in names}

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from rlx.addons.episodic import EpisodicMemory
-from rlx.addons.inputs import MinibatchQueue, NormalizedObs, flattened
-from rlx.addons.novelty import NoveltyConfig, RandomNetworkDistillation
+from rlx.addons.inputs import NormalizedObs, flattened
+from rlx.addons.novelty import BonusNormalizer, NoveltyConfig, RandomNetworkDistillation
 from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext, Bonus
 from rlx.core.spec import Array, Columns
@@ -28,11 +28,12 @@ class NGUConfig(NoveltyConfig):
 class NGU(Bonus):
     Config = NGUConfig
     needs_whole_episodes = True
+    added = ("normalizer",)
 
     def __init__(self, config: NGUConfig, context: AddonContext) -> None:
         super().__init__(config, context)
         spec = context.spec
-        self.inputs, self.lessons = NormalizedObs(spec), MinibatchQueue(config.batch_size)
+        self.inputs, self.lessons = NormalizedObs(spec), config.minibatches()
         model, size = context.make_model(config.hidden), self.inputs.features.size
         self.lifelong = RandomNetworkDistillation(model, size, config.embedding_size)
         # It is trained to predict the action between two states, so it keeps what the agent
@@ -45,11 +46,13 @@ class NGU(Bonus):
         )
         self.product = ProductHead(spec.action, None)
         learned = nn.ModuleList([self.lifelong, self.embedding, self.inverse])
-        self.optimizer = self.adam("ngu", learned.parameters(), config.lr)
+        self.optimizer = self.scheduled_optimizer("ngu", learned.parameters(), config.lr)
         self.memory = EpisodicMemory(
             spec.num_envs, config.embedding_size, config.neighbours, config.memory
         )
         self.coef = self.rates.add("ngu_coef", config.coef)
+        gamma, envs = config.return_gamma, context.spec.num_envs
+        self.normalizer = None if gamma is None else BonusNormalizer(envs, gamma)
 
     def bonus(self, chunk: Columns) -> Array:
         names = [prefix + name for name in self.inputs.names for prefix in ("", "next_")]
@@ -65,6 +68,7 @@ class NGU(Bonus):
         for batch in self.lessons.add(rows):
             self.learn_ngu(*self.states(batch), torch.tensor(batch["action"], device=self.device))
         bonus = torch.tensor(episodic, device=self.device) * lifelong.view(first.shape)
+        bonus = self.normalizer.scaled(bonus) if self.normalizer else bonus
         self.metrics.add("bonus/ngu", bonus)
         return self.to_numpy(self.coef * bonus)
 

@@ -1,15 +1,18 @@
 """What the exploration bonuses share: their settings, and RND's error."""
 
+import torch
 from torch import Tensor, nn
 
+from rlx.addons.inputs import MinibatchQueue, MinibatchReplay
+from rlx.core.addon import AddonConfig
 from rlx.core.agent import Model
 from rlx.core.schedule import Rate
 from rlx.nn.networks import Network
-from rlx.nn.normalizers import RunningMoments
-from rlx.utils.settings import Count, Settings
+from rlx.nn.normalizers import RewardNormalizer, RunningMoments
+from rlx.utils.settings import Count, Fraction, Whole
 
 
-class NoveltyConfig(Settings):
+class NoveltyConfig(AddonConfig):
     coef: Rate
     """The weight of the bonus, in the units of the reward."""
     lr: Rate
@@ -20,6 +23,21 @@ class NoveltyConfig(Settings):
     """The hidden layers of each network."""
     embedding_size: Count
     """The outputs of each network."""
+    replay: Whole = 0
+    """The latest steps that its batches are drawn from. With 0, it learns from each step once."""
+    return_gamma: Fraction | None = None
+    """If set, the bonus is divided by the standard deviation of its sum under this discount."""
+
+    def minibatches(self) -> MinibatchQueue | MinibatchReplay:
+        size = self.batch_size
+        return MinibatchReplay(size, self.replay) if self.replay else MinibatchQueue(size)
+
+
+class BonusNormalizer(RewardNormalizer):
+    """A bonus's return goes on across episodes."""
+
+    def scaled(self, bonus: Tensor) -> Tensor:
+        return self(bonus, torch.zeros_like(bonus, dtype=torch.bool))
 
 
 class RandomNetworkDistillation(nn.Module):

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from rlx.addons.inputs import MinibatchQueue, NormalizedObs, flattened
-from rlx.addons.novelty import NoveltyConfig, RandomNetworkDistillation
+from rlx.addons.inputs import NormalizedObs, flattened
+from rlx.addons.novelty import BonusNormalizer, NoveltyConfig, RandomNetworkDistillation
 from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext, Bonus
 from rlx.core.spec import Array, Columns
@@ -14,30 +14,36 @@ _MAX_BONUS = 10  # Before the coefficient. At first, the errors' standard deviat
 
 class RND(Bonus):
     Config = NoveltyConfig
+    added = ("normalizer",)
 
     def __init__(self, config: NoveltyConfig, context: AddonContext) -> None:
         super().__init__(config, context)
-        self.inputs, self.lessons = NormalizedObs(context.spec), MinibatchQueue(config.batch_size)
+        self.inputs, self.lessons = NormalizedObs(context.spec), config.minibatches()
         size = self.inputs.features.size
         self.networks = RandomNetworkDistillation(
             context.make_model(config.hidden), size, config.embedding_size
         )
-        self.optimizer = self.adam("rnd", self.networks.parameters(), config.lr)
+        self.optimizer = self.scheduled_optimizer("rnd", self.networks.parameters(), config.lr)
         self.coef = self.rates.add("rnd_coef", config.coef)
+        gamma, envs = config.return_gamma, context.spec.num_envs
+        self.normalizer = None if gamma is None else BonusNormalizer(envs, gamma)
 
     def bonus(self, chunk: Columns) -> Array:
         rows = flattened(chunk, [f"next_{name}" for name in self.inputs.names])
-        bonus = self.rnd_bonus(self.inputs.flatten(rows, "next_obs"))
+        bonus = self.rnd_bonus(self.inputs.flatten(rows, "next_obs"), len(chunk["first"]))
         for batch in self.lessons.add(rows):
             self.learn_rnd(self.inputs.flatten(batch, "next_obs"))
         return self.to_numpy(bonus).reshape(chunk["first"].shape)
 
     @step
     @torch.no_grad()
-    def rnd_bonus(self, raw: Tensor) -> Tensor:
+    def rnd_bonus(self, raw: Tensor, length: int) -> Tensor:
         self.inputs.moments.update(raw)
         errors = self.networks.measure(self.inputs(raw))
-        bonus = (errors / self.networks.moments.std()).clamp(max=_MAX_BONUS)
+        if self.normalizer:
+            bonus = self.normalizer.scaled(errors.view(length, -1))
+        else:
+            bonus = (errors / self.networks.moments.std()).clamp(max=_MAX_BONUS)
         self.metrics.add("bonus/rnd", bonus)
         return self.coef * bonus
 

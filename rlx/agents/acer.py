@@ -8,7 +8,7 @@ from rlx.core.agent import Agent, Model
 from rlx.core.agent_config import RolloutConfig
 from rlx.core.batch import Obs, Rollout
 from rlx.core.data_spec import DataSpec
-from rlx.core.optim import SeparateOptimizersConfig
+from rlx.core.optim_config import SeparateOptimizersConfig
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
 from rlx.nn import Network, Target
@@ -45,6 +45,7 @@ class ACERConfig(RolloutConfig, SeparateOptimizersConfig):
             gradient_steps=1 + self.replay_ratio,
             update_every=size,
             replay_starts=self.replay_starts,
+            gamma=self.gamma,
         )
 
 

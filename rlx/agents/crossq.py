@@ -29,6 +29,8 @@ class CrossQConfig(SACConfig):
     @model_validator(mode="after")
     def _check_one_loss(self) -> Self:
         self.refuse_set("CrossQ", "n_step_coef")
+        if self.actor_priority:  # Its forward pass would move the batch statistics.
+            raise ValueError("actor_priority does not work with CrossQ")
         return self
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,6 +38,9 @@ class DemoConfig(OffPolicyConfig):
     def has_demo_loss(self) -> bool:
         return False
 
+    def has_reward_units(self) -> bool:
+        return self.has_demo_loss()  # Its weight is relative to Q.
+
     def data_spec(self, num_envs: int) -> DataSpec:
         if self.offline:
             return DataSpec(
@@ -56,7 +60,12 @@ class DemoConfig(OffPolicyConfig):
         )
 
 
-class CloningConfig(DemoConfig):
+class ActorPriorityConfig(DemoConfig):
+    actor_priority: NonNegative = 0.0
+    """With priorities: the weight of the actor's term, |dQ/da|^2, beside the squared TD error."""
+
+
+class CloningConfig(ActorPriorityConfig):
     bc_coef: Rate | None = None
     """The weight of a behaviour cloning loss on the demonstrations, in the actor's loss."""
     q_filter: bool = True
@@ -94,6 +103,17 @@ def filtered_cloning_loss(
     with torch.no_grad():
         is_better = q_of(demo_action) > q if agent.config.q_filter else True
     return cloning_loss(action, demo_action, batch.is_demo, is_better)
+
+
+def priority(agent: Any, td_error: Tensor, features: Tensor, batch: Batch) -> Tensor:
+    """sqrt(TD error^2 + actor_priority * |dQ/da|^2), from Vecerik et al. 2017: [batch]."""
+    if not (weight := agent.config.actor_priority):
+        return td_error
+    action = encoded(batch.action, agent.spec.action).detach().requires_grad_()
+    (slope,) = torch.autograd.grad(agent.critic(features.detach(), action).mean(0).sum(), action)
+    return (
+        td_error.square() + weight * slope[:, : agent.spec.action.continuous].square().sum(-1)
+    ).sqrt()
 
 
 def cloning_loss(

@@ -15,6 +15,7 @@ from rlx.core.spec import EnvSpec
 from rlx.nn import Policy
 from rlx.nn.networks import copy_to_targets
 from rlx.nn.policies import GreedyPolicy
+from rlx.nn.reward_unit import RunningUnit
 from rlx.utils.errors import UsageError
 from rlx.utils.imports import locate_target
 from rlx.utils.nested import without
@@ -52,19 +53,25 @@ class DistillQ(Student):
         if model.trunk and not kind.shares_trunk:
             raise UsageError(f"{config.student['name']} takes no model.vision.shared.")
         self.student: Agent = kind(settings, spec, model)
+        self.student.replay_reward_unit = RunningUnit(1, 1.0)  # It is 1, or the teacher's.
         self.policy = self.student.policy
         networks = torch.nn.ModuleList(self.student.networks().values())
         self.shared_optimizer = self.optimizer("shared", networks.parameters())
 
+    @property
+    def reward_unit(self) -> RunningUnit:
+        return cast(RunningUnit, self.student.replay_reward_unit)
+
     def init_from_teacher(self, teacher: Agent) -> None:
         """Copy the values that no network holds: the temperature and the scheduled values."""
         teacher = _inner(teacher)
-        if teacher.replay_reward_unit or getattr(teacher.config, "gsde", False):
-            key = "buffer.normalize_reward" if teacher.replay_reward_unit else "algo.gsde"
+        if getattr(teacher.config, "gsde", False):
             raise UsageError(
-                f"The teacher has {key}, which algo=distill_q cannot carry over. algo=distill "
+                "The teacher has algo.gsde, which algo=distill_q cannot carry over. algo=distill "
                 "learns its policy."
             )
+        if unit := teacher.replay_reward_unit:
+            self.reward_unit.statistics.load_state_dict(unit.state_dict()["statistics"])
         self.student.rates.load_state_dict(teacher.rates.state_dict())
         theirs = teacher.learned()
         for path, part in self.student.learned().items():
@@ -90,7 +97,7 @@ class DistillQ(Student):
         return self.student.log_prob(obs, action)
 
     def value_unit(self) -> float:
-        return self.student.value_unit()
+        return self.student.value_unit() * self.reward_unit.value.item()
 
     def update(self, batch: Transitions) -> None:
         self.updates += 1

@@ -40,6 +40,11 @@ class QLearningConfig(OffPolicyConfig, QNetworkConfig):
     """Updates (not env steps) between two moves of the target network."""
     tau: Tau
     """The share of the way that the target network moves. 1 is a copy."""
+    q_penalty: NonNegative = 0.0
+    """The weight of Q(s, a)^2 in the loss, which keeps the values from growing."""
+
+    def has_reward_units(self) -> bool:
+        return super().has_reward_units() or (self.head == "categorical" and bool(self.support))
 
     def actor_epsilon(self, epsilon: Tensor, rank: Tensor) -> Tensor:
         return epsilon ** (1 + self.epsilon_spread * rank) if self.epsilon_spread else epsilon
@@ -91,6 +96,8 @@ class DQN(Agent):
     def learn(self, batch: Batch) -> Tensor:
         """One update, compiled as a whole. Returns the error for prioritised replay: [batch]."""
         loss, td_error, q = self.td_loss(batch)
+        if self.config.q_penalty:
+            loss = loss + self.config.q_penalty * q.square()
         loss = plus_extra(
             self, "critic", (batch.weight * loss).mean(), self.extra_critic_loss(batch, q)
         )

@@ -30,8 +30,8 @@ class QNetworkConfig(Settings):
     """The error at which the loss turns from squared to linear."""
     atoms: Annotated[Count, Field(ge=2)]
     """The number of return values in the categorical head's support."""
-    support: tuple[Real, Real]
-    """The categorical head's lowest and highest return. They must cover the discounted returns."""
+    support: tuple[Real, Real] | None
+    """The categorical head's lowest and highest return. `null` is for normalised rewards: ±10."""
     quantiles: Count
     """The quantiles that the quantile head predicts."""
     samples: Count
@@ -49,7 +49,7 @@ class QNetworkConfig(Settings):
 
     @model_validator(mode="after")
     def _check_support(self) -> Self:
-        if self.support[0] >= self.support[1]:
+        if self.support and self.support[0] >= self.support[1]:
             raise ValueError("support should be [low, high]")
         return self
 
@@ -61,7 +61,7 @@ class QNetworkConfig(Settings):
     def make_head(self) -> ScalarHead:
         match self.head:
             case "categorical":
-                return CategoricalHead(self.atoms, *self.support)
+                return CategoricalHead(self.atoms, *(self.support or (-10, 10)))
             case "quantile":
                 return QuantileHead(self.huber_delta, self.quantiles)
             case "implicit":

@@ -55,6 +55,8 @@ class FlashSACConfig(SACConfig):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self.refuse_set("FlashSAC", "n_step_coef")
+        if self.actor_priority:
+            raise ValueError("actor_priority does not work with FlashSAC")
         if self.support[0] >= self.support[1]:
             raise ValueError("support should be [low, high]")
         return self

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from rlx.agents.demos import DemoConfig
 from rlx.core.agent import Agent, Model
-from rlx.core.optim import Optimizer, SeparateOptimizersConfig
+from rlx.core.optim import Optimizer
+from rlx.core.optim_config import SeparateOptimizersConfig
 from rlx.core.schedule import Rate
 from rlx.nn import Policy
-from rlx.utils.settings import AnyCase, Count, Fraction, NonNegative
+from rlx.utils.settings import AnyCase, Count, Fraction, NonNegative, Positive
 
 
 class ActorCriticConfig(DemoConfig, SeparateOptimizersConfig):
@@ -44,6 +45,8 @@ class ActionNoiseConfig(ActorCriticConfig):
     """The standard deviation of the exploration noise. `null` is 0.1, or 0.2 with `ou`."""
     ou_theta: Fraction | None
     """The share of the Ornstein-Uhlenbeck noise that decays at each step. `null` is 0.15."""
+    noise_clip: Positive | None = None
+    """If set, the exploration noise is clipped to plus or minus this."""
     target_noise: Rate
     """The standard deviation of the noise on the next action, in the TD target."""
     target_noise_clip: NonNegative
@@ -77,4 +80,6 @@ def add_exploration_noise(
     if last_noise is not None:
         theta = 0.15 if config.ou_theta is None else config.ou_theta
         noise = last_noise = (1 - theta) * last_noise + noise
+    if config.noise_clip is not None:
+        noise = noise.clamp(-config.noise_clip, config.noise_clip)
     return (action + noise).clamp(-1, 1), last_noise

@@ -10,7 +10,7 @@ from rlx.core.agent import Model
 from rlx.core.agent_config import RolloutConfig
 from rlx.core.batch import Rollout
 from rlx.core.meters import Metrics
-from rlx.core.optim import SeparateOptimizersConfig
+from rlx.core.optim_config import SeparateOptimizersConfig
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
 from rlx.nn.held_noise import GSDEConfig
@@ -29,6 +29,8 @@ class PolicyGradientConfig(RolloutConfig, StdConfig, GSDEConfig, SeparateOptimiz
     """The weight of the entropy bonus in the actor's loss."""
     value_clip: Positive | None
     """Clips the change of a value within one rollout's updates. `null` does not."""
+    value_huber_delta: Positive | None = None
+    """If set, the critic's loss turns from squared to linear at this error."""
     normalize_advantage: bool
     """Whether advantages are standardised within each minibatch."""
     normalize_reward: bool

@@ -10,7 +10,7 @@ from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model
 from rlx.core.agent_config import OnPolicyConfig
 from rlx.core.batch import Obs, Rollout
-from rlx.core.optim import SeparateOptimizersConfig
+from rlx.core.optim_config import SeparateOptimizersConfig
 from rlx.core.schedule import Rate
 from rlx.core.spec import EnvSpec
 from rlx.nn import Network
@@ -29,6 +29,14 @@ class OptionCriticConfig(OnPolicyConfig, StdConfig, SeparateOptimizersConfig):
     """The number of options."""
     deliberation_cost: Rate
     """The cost of ending an option, in the critic's units. A larger one gives longer options."""
+    cost_in_reward: bool = False
+    """Whether the critic's values pay the deliberation cost too, as in Harb et al."""
+    choice_lr: Rate | None = None
+    """The learning rate of the policy over options. If this or `termination_lr` is set, each of
+    the two has its own network, and `null` is the actor's rate.
+    """
+    termination_lr: Rate | None = None
+    """The learning rate of the options' terminations."""
     inner: Annotated[Literal["ppo", "a2c"], AnyCase]
     """How the options' policies learn: by PPO's epochs, or by one A2C step on each rollout."""
     clip: Rate
@@ -82,13 +90,24 @@ class OptionCritic(Agent):
         if config.normalize_advantage:
             size = config.rollout_steps * spec.num_envs
             config.require_two_rows(size // config.minibatches(spec.num_envs))
-        self.policy = OptionPolicy(spec, model, config, config.options)
+        is_split = bool(config.choice_lr or config.termination_lr)
+        self.policy = policy = OptionPolicy(spec, model, config, config.options, is_split)
         self.critic = Network(model.for_critic(), self.policy.features.size, config.options)
         self.policy.network.initialize_orthogonally(head_gain=0.01)
         self.critic.initialize_orthogonally(head_gain=1.0)
-        self.actor_optimizer = self.optimizer(
-            "actor", self.policy.parameters(), config.actor_lr, config.actor_max_grad_norm
-        )
+        clip = config.actor_max_grad_norm
+        actor_weights = [*policy.network.parameters(), *policy.product.parameters()]
+        self.actor_optimizer = self.optimizer("actor", actor_weights, config.actor_lr, clip)
+        if policy.choice and policy.termination:
+            policy.choice.initialize_orthogonally(head_gain=0.01)
+            policy.termination.initialize_orthogonally(head_gain=0.01)
+            self.choice_optimizer = self.optimizer(
+                "choice", policy.choice.parameters(), config.choice_lr or config.actor_lr, clip
+            )
+            rate = config.termination_lr or config.actor_lr
+            self.termination_optimizer = self.optimizer(
+                "termination", policy.termination.parameters(), rate, clip
+            )
         self.critic_optimizer = self.optimizer(
             "critic", self.critic.parameters(), config.critic_lr, config.critic_max_grad_norm
         )
@@ -139,7 +158,8 @@ class OptionCritic(Agent):
             for options, q in ((now, all_q), (then, next_q))
         )
         # The value on arrival in s', where the option either continues or terminates.
-        arrival = (option * torch.lerp(next_q, next_value, then.termination)).sum(-1)
+        if_ended = next_value - self.cost if config.cost_in_reward else next_value
+        arrival = (option * torch.lerp(next_q, if_ended, then.termination)).sum(-1)
         q, reward = (option * all_q).sum(-1), rollout.reward
         if config.normalize_reward:
             reward = self.reward_scale(reward, rollout.first)
@@ -172,11 +192,17 @@ class OptionCritic(Agent):
         )
         entropy, choosing = pi.entropy(), options.log_probs.exp()
         option_entropy = -(choosing * options.log_probs).sum(-1)
-        gain = gain + self.entropy_coef * entropy + self.option_entropy_coef * option_entropy
-        gain = gain + (choosing * batch.option_advantage).sum(-1)
+        actor_loss = -(gain + self.entropy_coef * entropy).mean()
+        choice_gain = (choosing * batch.option_advantage).sum(-1)
+        choice_loss = -(choice_gain + self.option_entropy_coef * option_entropy).mean()
         regret = options.termination * (batch.option_advantage + self.cost)
-        loss = (batch.previous * regret).sum(-1) - gain
-        self.descend("actor", self.actor_optimizer, loss.mean())
+        termination_loss = (batch.previous * regret).sum(-1).mean()
+        if self.policy.choice:
+            self.descend("choice", self.choice_optimizer, choice_loss)
+            self.descend("termination", self.termination_optimizer, termination_loss)
+        else:
+            actor_loss = actor_loss + choice_loss + termination_loss
+        self.descend("actor", self.actor_optimizer, actor_loss)
         self.metrics.add("entropy", entropy)
         self.metrics.add("option_entropy", option_entropy)
 

@@ -12,6 +12,7 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import huber_loss
 
 from rlx.agents import on_policy
 from rlx.agents.on_policy import Minibatches, PolicyGradientConfig, Samples
@@ -197,10 +198,16 @@ class PPO(Agent):
 
     def value_loss(self, value: Tensor, batch: Samples) -> Tensor:
         """(V(s) - target)^2. With `value_clip`, the larger of that and the same for a clipped V."""
-        loss = (value - batch.value_target).square()
+
+        def error(value: Tensor) -> Tensor:
+            if (delta := self.config.value_huber_delta) is None:
+                return (value - batch.value_target).square()
+            return 2 * huber_loss(value, batch.value_target, reduction="none", delta=delta)
+
+        loss = error(value)
         if (limit := self.config.value_clip) is not None:
             clipped = batch.value + (value - batch.value).clamp(-limit, limit)
-            loss = torch.maximum(loss, (clipped - batch.value_target).square())
+            loss = torch.maximum(loss, error(clipped))
         return batch.mean(loss.sum(-1))
 
     # A variant overrides these, or `advantage`. The manual's "Changing an algorithm" has examples.

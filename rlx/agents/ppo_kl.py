@@ -22,6 +22,10 @@ class PPOKLConfig(PolicyGradientConfig, OnPolicyConfig):
     """The initial weight of the KL penalty."""
     excess_kl_coef: NonNegative
     """The weight of a squared penalty on any KL above twice the target."""
+    stop_within_epoch: bool = False
+    """Whether a minibatch with a KL above 4 times the target ends the updates, as an epoch does."""
+    reset_kl_coef: bool = False
+    """Whether the weight starts from `kl_coef` for each rollout, and adapts after each epoch."""
 
 
 class PPOKL(PPO):
@@ -34,24 +38,40 @@ class PPOKL(PPO):
         self.kl_coef = torch.tensor(self.config.kl_coef)
 
     def update(self, rollout: Rollout) -> None:
-        samples = self.compute_advantages(rollout)
-        for _ in range(self.config.epochs):
-            for rows in self.minibatches.shuffled_rows(samples):
-                self.learn(samples, rows)
-                self.updates += 1
-                self.after_update()
+        config, samples = self.config, self.compute_advantages(rollout)
+        if config.reset_kl_coef:
+            self.kl_coef.fill_(config.kl_coef)
+        for epoch in range(1, config.epochs + 1):
+            was_stopped = self.run_epoch(samples)
             kl = self.rollout_kl(samples)
-            if not kl.is_meta and kl > 4 * self.config.target_kl:
-                break
-        self.adapt_kl_coef(kl)
+            is_last = was_stopped or self.is_too_far(kl) or epoch == config.epochs
+            if is_last or config.reset_kl_coef:
+                self.adapt_kl_coef(kl)
+            if is_last:
+                self.metrics.add("kl", kl)
+                self.metrics.add("kl_coef", self.kl_coef)
+                return
 
-    def policy_loss(self, pi: Distribution, batch: Samples) -> tuple[Tensor, None]:
+    def run_epoch(self, samples: Samples) -> bool:
+        """Returns whether it has stopped early."""
+        for rows in self.minibatches.shuffled_rows(samples):
+            kl = self.learn(samples, rows)
+            self.updates += 1
+            self.after_update()
+            if self.config.stop_within_epoch and kl is not None and self.is_too_far(kl):
+                return True
+        return False
+
+    def is_too_far(self, kl: Tensor) -> bool:
+        return not kl.is_meta and bool(kl > 4 * self.config.target_kl)
+
+    def policy_loss(self, pi: Distribution, batch: Samples) -> tuple[Tensor, Tensor]:
         """-ratio * A + kl_coef * KL + excess_kl_coef * max(0, KL - 2 * target_kl)^2."""
         config, ratio = self.config, (pi.log_prob(batch.action) - batch.log_prob).exp()
         kl = _mean_kl(pi, batch)
         excess = (kl - 2 * config.target_kl).clamp(min=0)
         penalty = self.kl_coef * kl + config.excess_kl_coef * excess.square()
-        return penalty - batch.mean(ratio * batch.advantage), None
+        return penalty - batch.mean(ratio * batch.advantage), kl.detach()
 
     @step
     @torch.no_grad()
@@ -63,8 +83,6 @@ class PPOKL(PPO):
         target, coef = self.config.target_kl, self.kl_coef
         lowered = torch.where(kl < 0.7 * target, coef / 1.5, coef)
         coef.copy_(torch.where(kl > 1.3 * target, coef * 1.5, lowered).clamp(*_KL_COEF_RANGE))
-        self.metrics.add("kl", kl)
-        self.metrics.add("kl_coef", coef)
 
 
 def _mean_kl(pi: Distribution, batch: Samples) -> Tensor:

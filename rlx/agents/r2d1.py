@@ -1,5 +1,6 @@
 """Recurrent Q-learning from replayed sequences: R2D2 (Kapturowski et al. 2019) on one machine."""
 
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import torch
@@ -12,6 +13,7 @@ from rlx.agents.sequences import SequenceConfig, ahead, replayed
 from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Obs, Sequences
+from rlx.core.data_spec import DataSpec
 from rlx.core.spec import EnvSpec
 from rlx.nn import Target
 from rlx.nn.distributions import select_row
@@ -19,11 +21,17 @@ from rlx.nn.policies import GreedyPolicy
 from rlx.nn.q_heads import bellman
 from rlx.ops.returns import rescale, unrescale
 from rlx.utils.errors import UsageError
+from rlx.utils.settings import Positive
 
 
 class R2D1Config(QLearningConfig, SequenceConfig):
     rescale: bool
     """Whether the network learns values that are squashed by R2D2's invertible function."""
+    n_step_coef: Positive | None = None
+    """If set, there is a 1-step loss, plus this times the n-step loss."""
+
+    def data_spec(self, num_envs: int) -> DataSpec:
+        return replace(super().data_spec(num_envs), needs_one_step=self.n_step_coef is not None)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -87,24 +95,39 @@ class R2D1(Agent):
         features, allowed = policy.features(batch.obs), policy.allowed(batch.obs)
         states = replayed(policy.core, features, batch.carry, batch)
         with torch.no_grad():
-            online = ahead(states, batch) if config.double else None
-            target = ahead(replayed(self.target_core.copy, features, batch.carry, batch), batch)
-            next_allowed = None if allowed is None else ahead(allowed[config.burn_in :], batch)
-        next_outputs = best_action_outputs(policy, self.target, target, online, next_allowed)
-        backup = bellman(batch.reward.flatten(), batch.discount.flatten())
-        scaled = (lambda value: rescale(backup(unrescale(value)))) if config.rescale else backup
+            target_states = replayed(self.target_core.copy, features, batch.carry, batch)
+        y = self.sequence_target(batch.one_step or batch, states, target_states, allowed)
 
         learned, action = states[: len(inside)].flatten(0, 1), batch.action.flatten(0, 1)
         fractions = policy.head.fractions(learned, "learn")
         outputs = select_row(policy.network(learned, fractions, True), policy.index_of(action))
-        loss, errors = policy.head.loss(
-            outputs, fractions, policy.head.target(next_outputs, scaled)
-        )
+        loss, errors = policy.head.loss(outputs, fractions, y)
+        if config.n_step_coef:
+            y = self.sequence_target(batch, states, target_states, allowed)
+            loss = loss + config.n_step_coef * policy.head.loss(outputs, fractions, y)[0]
+        if config.q_penalty:
+            loss = loss + config.q_penalty * policy.head.mean(outputs).square()
         results = loss, errors.detach(), policy.head.mean(outputs).detach()
         loss, errors, q = (inside * result.view_as(inside) for result in results)
         self.descend("critic", self.critic_optimizer, (batch.weight * loss).sum() / inside.sum())
         self.metrics.add("q", (unrescale(q) if config.rescale else q).sum() / inside.sum())
         return config.priorities(errors, batch)
+
+    @torch.no_grad()
+    def sequence_target(
+        self, batch: Sequences, states: Tensor, target_states: Tensor, allowed: Tensor | None
+    ) -> Tensor:
+        """y = r + discount * Q'(s', a*), or with `rescale` h(r + discount * h^-1(Q'))."""
+        policy, config = self.policy, self.config
+        online, target = (
+            ahead(states, batch) if config.double else None,
+            ahead(target_states, batch),
+        )
+        next_allowed = None if allowed is None else ahead(allowed[config.burn_in :], batch)
+        next_outputs = best_action_outputs(policy, self.target, target, online, next_allowed)
+        backup = bellman(batch.reward.flatten(), batch.discount.flatten())
+        scaled = (lambda value: rescale(backup(unrescale(value)))) if config.rescale else backup
+        return policy.head.target(next_outputs, scaled)
 
     def q_values(
         self, obs: Obs, action: Tensor | None = None, carry: Tensor | None = None

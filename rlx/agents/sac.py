@@ -17,7 +17,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from rlx.agents import sac_options
-from rlx.agents.demos import CloningConfig, filtered_cloning_loss
+from rlx.agents.demos import CloningConfig, filtered_cloning_loss, priority
 from rlx.agents.off_policy import make_optimizers
 from rlx.agents.variants import as_target, expected, plus_extra
 from rlx.compiler.steps import step, without_copy
@@ -31,7 +31,7 @@ from rlx.nn.soft_policy import GSDESoftPolicy, SoftPolicy
 from rlx.nn.squashed import Squashed
 from rlx.nn.temperature import Temperature
 from rlx.ops.ensembles import min_over_critics
-from rlx.utils.settings import AnyCase, Count, Positive, Tau
+from rlx.utils.settings import AnyCase, Count, Tau
 
 
 class SACConfig(sac_options.SACOptions, CloningConfig, GSDEConfig):
@@ -41,8 +41,6 @@ class SACConfig(sac_options.SACOptions, CloningConfig, GSDEConfig):
     """Critic updates for each update of the actor and alpha."""
     target_every: Count
     """Critic updates for each move of the target networks."""
-    reward_scale: Positive
-    """Multiplies the reward in the TD target."""
     target_critics: Count | None
     """The TD target takes the minimum of this many critics, drawn at random. `null` is all."""
     actor_value: Annotated[Literal["min", "mean"], AnyCase]
@@ -118,7 +116,7 @@ class SAC(Agent):
     def learn(self, batch: Batch, actor_is_due: bool, target_is_due: bool) -> Tensor:
         """One update, compiled as a whole. Returns |TD error| for prioritised replay: [batch]."""
         features = self.policy.features(batch.obs)
-        td_error = self.update_critic(features, batch)
+        td_error = priority(self, self.update_critic(features, batch), features, batch)
         if actor_is_due:
             # Detached, so that only the critics' loss trains a shared CNN.
             entropy = self.update_actor(features.detach(), batch)

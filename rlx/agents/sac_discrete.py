@@ -31,6 +31,9 @@ class DiscreteSACConfig(ActorCriticConfig, TemperatureConfig):
     entropy_ratio: Fraction
     """The target entropy, as a share of the highest possible entropy."""
 
+    def has_reward_units(self) -> bool:
+        return super().has_reward_units() or not self.learn_alpha or self.reward_scale != 1
+
 
 class DiscreteSAC(Agent):
     Config = DiscreteSACConfig

@@ -16,10 +16,12 @@ from rlx.nn.soft_policy import SoftPolicy, SoftPolicyConfig
 from rlx.nn.squashed import Squashed
 from rlx.nn.temperature import TemperatureConfig
 from rlx.utils.errors import UsageError
-from rlx.utils.settings import AnyCase, Fraction, NonNegative, Real
+from rlx.utils.settings import AnyCase, Fraction, NonNegative, Positive, Real
 
 
 class SACOptions(ActorCriticConfig, TemperatureConfig, SoftPolicyConfig):
+    reward_scale: Positive
+    """Multiplies the reward in the TD target."""
     target_entropy: Real | None
     """The entropy that a learned alpha aims at. `null` follows `entropy_per_dimension`."""
     entropy_per_dimension: Annotated[Real, Field(lt=math.log(2))] = -1.0
@@ -40,6 +42,10 @@ class SACOptions(ActorCriticConfig, TemperatureConfig, SoftPolicyConfig):
         if not self.learn_alpha:
             self.refuse_set("learn_alpha=false", "target_entropy")
         return self
+
+    def has_reward_units(self) -> bool:
+        has_weight = not self.learn_alpha or self.reward_scale != 1 or self.action_prior == "normal"
+        return super().has_reward_units() or has_weight
 
     def critic_model(self, model: Model) -> Model:
         layers = {"dropout": self.critic_dropout, "layer_norm": self.critic_layer_norm}

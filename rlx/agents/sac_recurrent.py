@@ -14,7 +14,7 @@ from rlx.agents.sequences import SequenceConfig, ahead, replayed
 from rlx.compiler.steps import step
 from rlx.core.agent import Agent, Model
 from rlx.core.batch import Obs, Sequences
-from rlx.core.optim import SeparateOptimizersConfig
+from rlx.core.optim_config import SeparateOptimizersConfig
 from rlx.core.spec import EnvSpec
 from rlx.nn import Critics, Target
 from rlx.nn.recurrent import RecurrentCore
@@ -33,6 +33,9 @@ class RecurrentSACConfig(
     """The Polyak coefficient: the share of the way that a target network moves to its source."""
     target_entropy: Real | None
     """The entropy that a learned alpha aims at. `null` is minus the action's dimensions."""
+
+    def has_reward_units(self) -> bool:
+        return not self.learn_alpha
 
 
 class RecurrentSAC(Agent):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rlx.agents import sac_options
+from rlx.agents.demos import ActorPriorityConfig, priority
 from rlx.agents.off_policy import make_optimizers
 from rlx.compiler.steps import step, without_copy
 from rlx.core.agent import Agent, Model
@@ -18,18 +19,16 @@ from rlx.nn import Network, Target
 from rlx.nn.actions import encoded
 from rlx.nn.soft_policy import SoftPolicy
 from rlx.nn.temperature import Temperature
-from rlx.utils.settings import AnyCase, Count, Positive, Tau
+from rlx.utils.settings import AnyCase, Count, Tau
 
 
-class SACVConfig(sac_options.SACOptions):
+class SACVConfig(sac_options.SACOptions, ActorPriorityConfig):
     tau: Tau
     """The Polyak coefficient of the target value network."""
     actor_every: Count
     """Critic updates for each update of the actor and alpha."""
     target_every: Count
     """Critic updates for each move of the target value network."""
-    reward_scale: Positive
-    """Multiplies the reward in the TD target."""
     gradient: Annotated[Literal["reparameterized", "score"], AnyCase]
     """How the actor's gradient is estimated: through the action, or by the score function."""
 
@@ -73,7 +72,7 @@ class SACV(Agent):
     @step
     def learn(self, batch: Batch, actor_is_due: bool, target_is_due: bool) -> Tensor:
         features = self.policy.features(batch.obs)
-        td_error = self.update_critic(features, batch)
+        td_error = priority(self, self.update_critic(features, batch), features, batch)
         self.update_value_and_actor(features.detach(), batch, actor_is_due)
         if target_is_due:
             self.target.follow(self.config.tau)
@@ -99,7 +98,7 @@ class SACV(Agent):
         return (q.detach() - y).abs().mean(0)
 
     def update_value_and_actor(self, features: Tensor, batch: Batch, actor_is_due: bool) -> None:
-        """With a ~ pi(s), the cost is alpha * log pi(a|s) - min Q(s, a).
+        """With a ~ pi(s), the cost is alpha * log pi(a|s) - min Q(s, a) - log prior(a).
 
         V(s) regresses on minus the cost. The actor minimises the cost; with the score function, V
         is its baseline.
@@ -109,12 +108,12 @@ class SACV(Agent):
         sample = pi.sample_detached() if is_score else pi.rsample()
         entropy_cost = self.temperature.alpha() * sample.log_prob
         cost = entropy_cost - self.critic(features, sample.action).amin(0)
+        cost = sac_options.add_action_prior(cost, sample.action, config, self.spec.action)
         error = value + sample.expectation(cost).detach()
         self.descend("value", self.value_optimizer, (batch.weight * error.square()).mean())
         self.metrics.add("value", value)
         if not actor_is_due:
             return
-        cost = sac_options.add_action_prior(cost, sample.action, config, self.spec.action)
         loss = sample.log_prob * (cost + value).detach() if is_score else sample.expectation(cost)
         loss = sac_options.add_output_penalty(loss.mean(), pi, config)
         self.descend("actor", self.actor_optimizer, loss)

@@ -16,7 +16,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from rlx.agents.demos import CloningConfig, filtered_cloning_loss
+from rlx.agents.demos import CloningConfig, filtered_cloning_loss, priority
 from rlx.agents.off_policy import (
     ActionNoiseConfig,
     add_exploration_noise,
@@ -88,7 +88,7 @@ class TD3(Agent):
     def learn(self, batch: Batch, actor_is_due: bool) -> Tensor:
         """One update, compiled as a whole. Returns |TD error| for prioritised replay: [batch]."""
         features = self.policy.features(batch.obs)
-        td_error = self.update_critic(features, batch)
+        td_error = priority(self, self.update_critic(features, batch), features, batch)
         if actor_is_due:
             # Detached, so that only the critics' loss trains a shared CNN.
             self.update_actor(features.detach(), batch)

@@ -50,7 +50,8 @@ class TD7Config(ActionNoiseConfig, AssessmentConfig):
     """The activation of the critics and the embedder. `null` is `model.activation`."""
 
     def data_spec(self, num_envs: int) -> DataSpec:
-        return replace(super().data_spec(num_envs), defers_updates=self.assessment_episodes > 0)
+        defers = self.assessment_episodes > 0
+        return replace(super().data_spec(num_envs), defers_updates=defers, needs_next_state=True)
 
 
 class TD7(Agent):
@@ -124,10 +125,13 @@ class TD7(Agent):
         return priorities
 
     def update_embedder(self, features: Tensor, batch: Batch) -> None:
-        """Minimise (g(f(s), a) - f(s'))^2, with no gradient through f(s')."""
+        """Minimise (g(f(s), a) - f(s'))^2, with no gradient through f(s').
+
+        s' is the very next state, also with n-step returns.
+        """
         embedder = self.policy.embedder
         with torch.no_grad():
-            next_zs = embedder(self.policy.features(batch.next_obs))
+            next_zs = embedder(self.policy.features((batch.one_step or batch).next_obs))
         loss = mse_loss(embedder.predict(embedder(features), batch.action), next_zs)
         self.descend("embedding", self.embedding_optimizer, loss)
 
@@ -157,11 +161,10 @@ class TD7(Agent):
             losses = huber_loss(q, y.expand_as(q), reduction="none", delta=delta)
             return (batch.weight * losses).mean()
 
-        y = self.td_target(batch.one_step or batch)
+        has_two_losses = self.config.n_step_coef is not None
+        y = self.td_target(batch.one_step or batch if has_two_losses else batch)
         loss = loss_against(y)
-        if (
-            batch.one_step is not None
-        ):  # With `n_step_coef`, there is both a 1-step and an n-step loss.
+        if has_two_losses:
             loss = loss + self.config.n_step_weight * loss_against(self.td_target(batch))
         self.descend("critic", self.critic_optimizer, loss)
         self.metrics.add("q", q)

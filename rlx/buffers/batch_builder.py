@@ -43,7 +43,8 @@ class BatchBuilder:
         self._at_end = [f"next_{leaf.name}" for leaf in context.spec.obs]
         self._stored = [*self._at_start, *self._at_end, "reward"]
         changes_rewards = hindsight or context.reward_model or "bonus" in storage.host
-        needs_more = data_spec.needs_one_step or data_spec.needs_next_action
+        self._has_one_step = data_spec.fills_one_step(n_step)
+        needs_more = self._has_one_step or data_spec.needs_next_action
         self._is_as_stored = n_step == 1 and not (changes_rewards or needs_more)
 
     def read(self, start: Array) -> dict[str, Tensor]:
@@ -62,9 +63,7 @@ class BatchBuilder:
             window = replace(window, reward=reward.reshape(cells.shape))
         fields = storage.gather(self._at_start, window.cells[:, 0], self._cache)
         fields |= self._outcome(window, self._cache)
-        short = (
-            self._outcome(window.first_step(), NO_CACHE) if self._data_spec.needs_one_step else {}
-        )
+        short = self._outcome(window.first_step(), NO_CACHE) if self._has_one_step else {}
         if goals:
             goals.write_to(fields)
             goals.write_to(short)

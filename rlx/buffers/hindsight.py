@@ -51,6 +51,7 @@ class Hindsight:
     ) -> None:
         self._storage, self._goals, self._strategy, self._share = storage, goals, strategy, share
         self._rng = rng
+        self._demo_goals: tuple[float, Array] | None = None
         # The first and last transition of each cell's episode; the last is -1 while it lasts.
         self._first, self._last = np.empty((2, storage.cells), np.int64)
         self._current = np.zeros(storage.num_envs, np.int64)  # Each env's latest first transition.
@@ -62,11 +63,24 @@ class Hindsight:
         self._has_seen_other = self._has_warned = False
         self._has_seen_termination = False
 
+    def use_goals_of(self, demos: "Hindsight", share: float) -> None:
+        """This share of the new goals is to be what a demonstration achieved at its end."""
+        storage = demos._storage
+        cells = demos._cells_of(storage.transitions())
+        ends = cells[storage.host["terminated"][cells] | storage.host["truncated"][cells]]
+        if not len(ends):
+            raise UsageError("buffer.demo_goals: no episode of the demonstrations has an end.")
+        self._demo_goals = share, demos._goal(_ACHIEVED, ends)
+
     def relabel(self, start: Array, window: Windows) -> NewGoals:
         """Give a share of the windows a new goal, and recompute their rewards and terminations."""
         self._index_new()
         rows = np.flatnonzero(self._rng.random(len(start)) < self._share)
         goals = self._goal(_ACHIEVED, self._source(start[rows]) % self._storage.cells)
+        if self._demo_goals:
+            share, pool = self._demo_goals
+            chosen = self._rng.random(len(rows)) < share
+            goals[chosen] = pool[self._rng.integers(len(pool), size=chosen.sum())]
         which, offset = np.nonzero(window.inside[rows])
         steps = rows[which], offset
         cells = window.cells[steps]

@@ -54,6 +54,7 @@ class Replay:
         on_host = (*extra, *(hindsight.HOST_FIELDS if goals else ()))
         needs_host = sequences or goals or spec.images or context.offline_data
         is_plain = not needs_host and config.alpha is None and home == self._device
+        is_plain = is_plain and not data_spec.fills_one_step(config.n_step)
         self.takes_tensors = context.offers_tensors and is_plain
         self._storage = ReplayStorage(
             spec,
@@ -85,6 +86,8 @@ class Replay:
         self._demo_count = len(self._demos.storage.transitions()) if self._demos else 0
         if self._demos and self._demos.hindsight:
             self._demos.hindsight.add_newest(self._demo_count, "the demonstrations hold")
+            if config.demo_goals and self._own.hindsight:
+                self._own.hindsight.use_goals_of(self._demos.hindsight, config.demo_goals)
         self._reward_unit = context.reward_unit
         if self._reward_unit and self._demos:
             demos = self._demos.storage
@@ -97,7 +100,12 @@ class Replay:
         if sequences:
             self._count = -(-data_spec.batch_size // sequences.length)
             self._sequences = SequenceSampler(
-                self._storage, spec, sequences, config.n_step, data_spec.gamma
+                self._storage,
+                spec,
+                sequences,
+                config.n_step,
+                data_spec.gamma,
+                data_spec.needs_one_step,
             )
             # Only some steps begin a sequence, so uniform draws need the tree too.
             self._priorities = Priorities(
@@ -179,7 +187,8 @@ class Replay:
         if self._sequences:
             sequences = self._sequences.batch(start, weights, self._device)
             if self._reward_unit:
-                sequences.reward.div_(self._reward_unit.value)
+                for horizon in filter(None, (sequences, sequences.one_step)):
+                    horizon.reward.div_(self._reward_unit.value)
             return sequences
         if self._demos is None:
             fields, is_demo = self._own.read(start), None

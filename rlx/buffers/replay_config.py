@@ -12,10 +12,15 @@ from rlx.utils.errors import UsageError
 from rlx.utils.settings import AnyCase, Count, Fraction, NonNegative, Settings
 
 
-def _flag_or_range(value: Any) -> Any:
-    if not isinstance(value, bool) and str(value).lower() != "range":
-        raise ValueError("should be true, false or range")
-    return value if isinstance(value, bool) else "range"
+def flag_or(*words: str) -> PlainValidator:
+    def check(value: Any) -> Any:
+        if not isinstance(value, bool) and str(value).lower() not in words:
+            raise ValueError(
+                f"should be {', '.join(['true', 'false', *words[:-1]])} or {words[-1]}"
+            )
+        return value if isinstance(value, bool) else str(value).lower()
+
+    return PlainValidator(check)
 
 
 class ReplayConfig(Settings):
@@ -23,8 +28,9 @@ class ReplayConfig(Settings):
     """Transitions over all envs. The oldest are overwritten."""
     n_step: Count
     """The number of rewards that are summed before the TD target bootstraps."""
-    normalize_reward: Annotated[bool | Literal["range"], PlainValidator(_flag_or_range)] = False
+    normalize_reward: Annotated[bool | str, flag_or("auto", "range")] = False
     """`true` divides rewards by the returns' running size, and `range` by their range in `demos`.
+    `auto` is `true`, unless rewards are replaced or another setting is in their units.
     """
     alpha: Fraction | None = None
     """With priorities: their exponent. 0 samples uniformly."""
@@ -37,6 +43,8 @@ class ReplayConfig(Settings):
     other_rewards: Annotated[Literal["auto", "keep", "drop"], AnyCase] | None = None
     """With HER: whether to keep what a step paid beyond `compute_reward`. `auto` does, and checks.
     """
+    demo_goals: Fraction | None = None
+    """With HER: the share of the new goals that are the last achieved goal of a demonstration."""
     demo_bonus: NonNegative | None = None
     """With priorities: added to the priority of each demonstration."""
     refresh_every: Count | None = None
@@ -51,7 +59,7 @@ class ReplayConfig(Settings):
         if (self.strategy is None) != (self.relabel is None):
             raise ValueError("strategy and relabel go together; buffer=her sets both")
         if self.strategy is None:
-            self.refuse_set("replay without HER", "other_rewards")
+            self.refuse_set("replay without HER", "other_rewards", "demo_goals")
         return self
 
 
@@ -66,13 +74,15 @@ def check_fit(config: ReplayConfig, data_spec: DataSpec, context: BufferContext)
         raise UsageError("Sequences are not shifted. Set model.vision.shift=0.")
     if data_spec.holdout:
         raise UsageError("Replay holds nothing out. Choose buffer=dataset, or set algo.holdout=0.")
-    if config.normalize_reward and (config.strategy or context.reward_model):
+    if context.reward_unit and (config.strategy or context.reward_model):
         raise UsageError(
             "buffer.normalize_reward measures the rewards that the env gave, and "
             f"{'buffer=her' if config.strategy else 'an add-on'} replaces those. Set it to false."
         )
     if config.strategy is None:
         return
+    if config.demo_goals and context.offline_data is None:
+        raise UsageError("buffer.demo_goals needs demos=PATH.")
     if data_spec.needs_next_action:
         raise UsageError("buffer=her changes goals, and the next action was taken for the old one.")
     if context.reward_model:

@@ -1,12 +1,13 @@
 """ACER's buffer: each new rollout, and then stored segments of the same shape."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 
 from rlx.buffers.memory import placement
+from rlx.buffers.replay_config import flag_or
 from rlx.buffers.rollout import as_rollout, with_bonus
 from rlx.buffers.storage import ReplayStorage, row_bytes
 from rlx.buffers.uniform_sampler import UniformSampler
@@ -18,12 +19,14 @@ from rlx.core.spec import NEXT_CARRY, Columns
 from rlx.utils.errors import UsageError
 from rlx.utils.randomness import Stream, derive_seed
 from rlx.utils.settings import Count, Settings
-from rlx.utils.transfers import all_to_device
+from rlx.utils.transfers import all_to_device, to_device
 
 
 class SegmentsConfig(Settings):
     capacity: Count
     """Transitions over all envs. The oldest are overwritten."""
+    normalize_reward: Annotated[bool | str, flag_or("auto")] = False
+    """Whether rewards are divided by the returns' running size. `auto` is `true`."""
 
 
 class Segments:
@@ -47,12 +50,15 @@ class Segments:
         self.schedules: dict[str, Schedule] = {}
         self._names = [*spec.columns(0), NEXT_CARRY]
         self._data_spec = data_spec
-        self._device = context.device
+        self._device, self._reward_unit = context.device, context.reward_unit
         self._rng = np.random.default_rng(derive_seed(context.seed, Stream.REPLAY))
         self._has_fresh, self._sampler = False, UniformSampler(self.storage, spec, context.device)
 
     def add(self, chunk: Columns) -> None:
-        self.storage.append(with_bonus(chunk))
+        self.storage.append(chunk := with_bonus(chunk))
+        if self._reward_unit:
+            steps = (torch.as_tensor(chunk[name]) for name in ("reward", "first"))
+            self._reward_unit.observe(*(to_device(field, self._device) for field in steps))
         self._has_fresh = True
 
     def batches_due(self) -> Iterator[Rollout]:
@@ -82,4 +88,6 @@ class Segments:
         numbers = starts + storage.num_envs * np.arange(self._data_spec.chunk_steps)[:, None]
         fields = storage.gather(self._names, numbers.ravel() % storage.cells)
         fields = all_to_device(fields, self._device)
+        if self._reward_unit:
+            fields["reward"] = fields["reward"] / self._reward_unit.value
         return as_rollout({k: v.unflatten(0, numbers.shape) for k, v in fields.items()})

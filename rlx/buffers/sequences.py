@@ -4,6 +4,8 @@ A sequence lies within one episode. The steps that have a loss begin at a multip
 from the episode's start. So an episode's first steps are learned from too, with a shorter burn-in.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,8 +20,15 @@ from rlx.utils.transfers import all_to_device
 
 class SequenceSampler:
     def __init__(
-        self, storage: ReplayStorage, spec: EnvSpec, layout: SequenceSpec, n_step: int, gamma: float
+        self,
+        storage: ReplayStorage,
+        spec: EnvSpec,
+        layout: SequenceSpec,
+        n_step: int,
+        gamma: float,
+        has_one_step: bool = False,
     ) -> None:
+        self._has_one_step = has_one_step
         self._storage, self._layout, self._n_step = storage, layout, n_step
         self._gamma, self._leaves = gamma, [leaf.name for leaf in spec.obs]
 
@@ -44,10 +53,6 @@ class SequenceSampler:
         inside = windows(storage, start, layout.length + self._n_step - 1).inside.T
         steps = start + envs * (inside.cumsum(0) - 1)
         learned = steps[: layout.length]
-        reward, discount, last = n_step_return(
-            windows(storage, learned.ravel(), self._n_step), self._gamma
-        )
-        ahead = (storage.numbers_in(last).reshape(learned.shape) - start) // envs + 1
 
         burn_in = np.minimum(storage.host["age"][start % storage.cells], layout.burn_in)
         burn_in[start - envs * burn_in < storage.transitions().start] = 0  # Overwritten since.
@@ -57,17 +62,29 @@ class SequenceSampler:
         fields = {name: torch.cat([before[name], after[f"next_{name}"]]) for name in self._leaves}
         fields |= self._gather(["action"], learned)
         fields |= {"carry": storage.carries.at(start - envs * burn_in), "weight": weight}
-        arrays = {
-            "reward": reward.reshape(learned.shape),
-            "discount": discount.reshape(learned.shape),
-            "ahead": ahead,
-            "inside": inside[: layout.length],
-            "is_burn_in": back[:-1] <= burn_in,
-        }
-        fields |= {name: torch.tensor(array, device="cpu") for name, array in arrays.items()}
-        fields = all_to_device({k: tensor.contiguous() for k, tensor in fields.items()}, device)
-        return Sequences(obs_from(fields), *(fields[name] for name in Sequences._fields[1:]))
+        arrays = {"inside": inside[: layout.length], "is_burn_in": back[:-1] <= burn_in}
+        fields = _on_device(fields | _tensors(arrays), device)
+        shared = {name: fields[name] for name in Sequences._fields if name in fields}
+
+        def horizon(n_step: int) -> Sequences:
+            window = windows(storage, learned.ravel(), n_step)
+            reward, discount, last = n_step_return(window, self._gamma)
+            ahead = (storage.numbers_in(last).reshape(learned.shape) - start) // envs + 1
+            arrays = {"reward": reward, "discount": discount, "ahead": ahead}
+            own = _tensors({name: array.reshape(learned.shape) for name, array in arrays.items()})
+            parts: dict[str, Any] = shared | _on_device(own, device) | {"obs": obs_from(fields)}
+            return Sequences(**parts)
+
+        return horizon(self._n_step)._replace(one_step=horizon(1) if self._has_one_step else None)
 
     def _gather(self, names: list[str], numbers: Array) -> dict[str, Tensor]:
         fields = self._storage.gather(names, numbers.ravel() % self._storage.cells)
         return {name: field.unflatten(0, numbers.shape) for name, field in fields.items()}
+
+
+def _tensors(arrays: Columns) -> dict[str, Tensor]:
+    return {name: torch.tensor(array, device="cpu") for name, array in arrays.items()}
+
+
+def _on_device(fields: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+    return all_to_device({name: field.contiguous() for name, field in fields.items()}, device)

@@ -29,6 +29,7 @@ class UniformSampler:
             *(f"next_{name}" for name in self._leaves),
             "action",
             "reward",
+            "terminated",
         ]
 
     def sample(self, count: int) -> Transitions:
@@ -54,7 +55,14 @@ class UniformSampler:
 
 def as_transitions(fields: dict[str, Tensor]) -> Transitions:
     obs, next_obs = obs_from(fields), obs_from(fields, "next_obs")
-    return Transitions(obs, fields["action"], fields["reward"], next_obs, fields.get("label"))
+    return Transitions(
+        obs,
+        fields["action"],
+        fields["reward"],
+        next_obs,
+        fields.get("label"),
+        fields.get("terminated"),
+    )
 
 
 def shift_images(fields: dict[str, Tensor], most: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
-from rlx.core.addon import Addon, AddonContext, Bonus, RewardModel
+from rlx.core.addon import Addon, AddonConfig, AddonContext, AddonTeacher, Bonus, RewardModel
 from rlx.core.agent import Agent
 from rlx.core.data_spec import DataSpec
 from rlx.core.protocols import Clock, TransitionSampler
@@ -16,6 +16,11 @@ from rlx.utils.nested import without
 
 def addon_classes(config: RunConfig) -> dict[str, type[Addon]]:
     return {k: locate_target(config.addon[k], f"addon.{k}") for k in sorted(config.addon)}
+
+
+def addon_config(config: RunConfig, name: str) -> AddonConfig:
+    settings = without(config.addon[name], "_target_")
+    return addon_classes(config)[name].Config.parse(settings, f"addon.{name}")
 
 
 def addons_for(
@@ -47,6 +52,7 @@ def build_addons(
     data_spec: DataSpec,
     clock: Clock,
     demos: TransitionSampler | None,
+    teacher: AddonTeacher | None,
 ) -> dict[str, Addon]:
     kinds, addons = addon_classes(config), {}
     if len(reward_models := [name for name in kinds if issubclass(kinds[name], RewardModel)]) > 1:
@@ -56,7 +62,7 @@ def build_addons(
     if config.env.skills and not any(kind.needs_skills for kind in kinds.values()):
         raise UsageError("env.skills has no effect without algo=diayn, algo=clad or their add-ons.")
     make_model = partial(models.plain_model, config.model, agent.spec)
-    context = AddonContext(agent.spec, data_spec, clock, agent.policy, make_model, demos)
+    context = AddonContext(agent.spec, data_spec, clock, agent.policy, make_model, demos, teacher)
     for name, kind in kinds.items():
         if kind.needs_whole_episodes and config.ray.actors and not config.ray.lockstep:
             raise UsageError(
@@ -64,11 +70,10 @@ def build_addons(
             )
         if kind.needs_skills and config.env.skills < 2:
             raise UsageError(f"addon={name} needs env.skills to be 2 or more.")
-        if kind.needs_saved_buffer and not config.checkpoint.buffer:
+        with agent.device:
+            addons[name] = kind(addon_config(config, name), context)
+        if addons[name].needs_saved_buffer and not config.checkpoint.buffer:
             raise UsageError(
                 f"addon={name} learns from the whole buffer. Keep checkpoint.buffer on."
             )
-        settings = kind.Config.parse(without(config.addon[name], "_target_"), f"addon.{name}")
-        with agent.device:
-            addons[name] = kind(settings, context)
     return addons

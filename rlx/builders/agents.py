@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from rlx.agents.variants import OVERRIDABLE
-from rlx.builders.addons import addon_classes, has_bonus
+from rlx.builders.addons import addon_classes, addon_config, has_bonus, has_reward_model
 from rlx.compiler.steps import is_compilable
 from rlx.core.agent import Agent
+from rlx.core.agent_config import GradientConfig
 from rlx.core.data_spec import DataSpec
 from rlx.core.run_config import RayConfig, RunConfig
 from rlx.core.spec import MASK, ActionSpec, EnvSpec
@@ -90,6 +91,17 @@ def data_spec_of(config: RunConfig) -> DataSpec:
     return replace(data_spec, chunk_steps=config.ray.chunk_steps)
 
 
+def reward_normalization(config: RunConfig) -> bool | str:
+    """`buffer.normalize_reward`, with `auto` decided."""
+    asked = config.buffer.get("normalize_reward", False)
+    if str(asked).lower() != "auto":
+        return asked
+    settings = agent_config(config)
+    is_replaced = config.buffer.get("strategy") or has_reward_model(config)
+    is_online = settings.data_spec(config.total_envs).steps_envs
+    return is_online and not (is_replaced or settings.has_reward_units())
+
+
 def build_agent(
     config: RunConfig, spec: EnvSpec, device: torch.device, *restart_step: int
 ) -> Agent:
@@ -131,12 +143,13 @@ def build_agent(
     RandomStreams(device).seed(derive_seed(config.seed, Stream.AGENT, *restart_step))
     with device:
         agent = kind(agent_config(config), replace(spec, has_bonus=has_bonus(config)), model)
-        if normalization := config.buffer.get("normalize_reward"):
+        if normalization := reward_normalization(config):
             gamma = agent.config.data_spec(spec.num_envs).gamma
             is_running = normalization is True
             agent.replay_reward_unit = (
                 RunningUnit(spec.num_envs, gamma) if is_running else RangeUnit()
             )
+    agent.check_optimizer_names()
     if not isinstance(getattr(agent, "policy", None), torch.nn.Module):
         raise UsageError(f"{kind.__name__}.__init__ must set self.policy to a torch module.")
     if model.seeing and "critic" in agent.unused_widths():
@@ -166,17 +179,21 @@ def build_restarted_agent(config: RunConfig, agent: Agent, step: int) -> Agent:
     return fresh
 
 
-def not_compilable(config: RunConfig) -> str | None:
-    """The name of the agent or model class that has not opted in to compilation, if any."""
+def why_not_compilable(config: RunConfig) -> str | None:
     for part in (agent_class(config.algo), *models.classes_in(config.model)):
         if not is_compilable(part):
-            return str(part.__name__)
-    return None
+            return f"{part.__name__} has not opted in with `compilable = True`"
+    optimizers = [addon_config(config, name).optimizer for name in config.addon]
+    if isinstance(settings := agent_config(config), GradientConfig):
+        optimizers += [settings.optimizer, *map(settings.optimizer_for, settings.optimizers)]
+    return next((f"{own.name} cannot be traced" for own in optimizers if own.torch_class()), None)
 
 
 def unused_keys(config: RunConfig, agent: Agent, data_spec: DataSpec) -> list[str]:
     """The keys that, given the others and the env's spaces, have no effect on this run."""
     keys = [f"algo.{key}" for key in agent.unused_settings()]
+    keys += ["init_warmup"] if not data_spec.warmup or data_spec.pretrain_steps else []
+    keys += [] if config.buffer.get("alpha") else ["algo.actor_priority"]
     keys += ["algo.epsilon_spread"] if config.ray.actors < 2 else []
     if not config.ray.actors:
         keys += [f"ray.{key}" for key in RayConfig.model_fields if key != "actors"]
@@ -194,6 +211,9 @@ def unused_keys(config: RunConfig, agent: Agent, data_spec: DataSpec) -> list[st
         keys.append("model.vision.shift")
     if config.demos is None or data_spec.demo_batch_size:
         keys.append("buffer.demo_bonus")
+    keys += ["init_warmup"] if config.init_part != "all" else []
+    if config.teacher is not None:
+        keys += [f"addon.{name}.discover" for name in config.addon]
     if config.demos is not None and data_spec.needs_teacher:
         keys.append("algo.teacher_steps")
     keys += [f"model.{role}_hidden" for role in agent.unused_widths()]

@@ -17,7 +17,13 @@ from rlx.builders.envs import build_envs, check_instances, shares_device
 from rlx.builders.evaluator import RunEvaluator
 from rlx.builders.ray_actor import worker_arguments
 from rlx.builders.sizes import check_batch, limiting_weights
-from rlx.builders.sources import SourceResolver, check_sources, envs_from_demos, read_sources
+from rlx.builders.sources import (
+    SourceResolver,
+    check_sources,
+    envs_from_demos,
+    read_sources,
+    teacher_of_addons,
+)
 from rlx.collect.actor_pool import ActorPool
 from rlx.collect.local import LocalCollector
 from rlx.collect.offline import OfflineCollector
@@ -73,10 +79,11 @@ def build(
     check_batch(agent, data_spec, keys)
     with RandomStreams(device).preserved():
         offline_data = read_sources(config, data_spec, resolver, envs, lender, agent, is_buffered)
+        teacher = teacher_of_addons(config, data_spec, resolver, envs, agent)
     clock = Clock(config.steps)
     demos = UniformSampler(offline_data.storage, agent.spec, device) if offline_data else None
     with limiting_weights(keys):
-        addons = build_addons(config, agent, data_spec, clock, demos)
+        addons = build_addons(config, agent, data_spec, clock, demos, teacher)
     buffered = offline_data if is_buffered else None
     context = buffer_context(config, agent, addons.values(), clock, envs, buffered)
     buffer = build_buffer(config, agent, data_spec, context)

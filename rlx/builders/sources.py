@@ -9,6 +9,7 @@ from rlx.buffers.memory import require_memory
 from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.uniform_sampler import UniformSampler, as_transitions
 from rlx.builders.addons import addon_classes
+from rlx.core.addon import AddonTeacher
 from rlx.core.agent import Agent, Student
 from rlx.core.data_spec import DataSpec
 from rlx.core.protocols import OfflineData
@@ -30,6 +31,9 @@ _LABELLED_AT_ONCE = 256
 class Teacher(Protocol):
     agent: Agent
     wrappers: dict[str, Any]  # The persistent state of its env's wrappers.
+
+    def addons(self) -> list[tuple[Any, Any]]:
+        """The settings and the state of each."""
 
     def stored_steps(self) -> ReplayStorage: ...
 
@@ -60,9 +64,10 @@ def check_sources(config: RunConfig, data_spec: DataSpec) -> bool:
     algo, is_student = f"algo={config.algo['name']}", data_spec.needs_teacher
     if is_student and config.teacher is None:
         raise UsageError(f"{algo} needs teacher=RUN, the run to learn from.")
-    if config.teacher is not None and not is_student:
+    has_taker = is_student or any(kind.takes_teacher for kind in addon_classes(config).values())
+    if config.teacher is not None and not has_taker:
         raise UsageError(
-            f"teacher= has no effect with {algo}. algo=distill and algo=distill_q take one."
+            f"teacher= has no effect with {algo}. algo=distill, distill_q and clad take one."
         )
     is_by_range = str(config.buffer.get("normalize_reward")).lower() == "range"
     if is_by_range and not (config.demos or config.init_from or data_spec.needs_demos):
@@ -74,7 +79,7 @@ def check_sources(config: RunConfig, data_spec: DataSpec) -> bool:
         raise UsageError(
             f"{needer} needs demos=PATH. `rlx collect RUN` records some, as does rlx.record."
         )
-    if config.env.skills and (config.demos or config.teacher):
+    if config.env.skills and (config.demos or is_student):
         raise UsageError("Recorded steps have no skill, so env.skills takes no demos= or teacher=.")
     if is_asked or addons or config.demos is None:
         return is_asked
@@ -95,6 +100,7 @@ def envs_from_demos(config: RunConfig, data_spec: DataSpec, resolver: SourceReso
         raise UsageError("Evaluation needs an env. Name one with env=NAME, or set eval.every=0.")
     unused = {"wrappers": env.wrappers, "pixels": env.pixels, "workers": env.workers}
     unused |= {"action_repeat": env.action_repeat > 1, "backend": env.backend != "auto"}
+    unused |= {"time_limit": env.time_limit == "terminate"}
     for key in (key for key, is_set in unused.items() if is_set):
         raise UsageError(f"env.{key} has no effect without an env. Name one with env=NAME.")
     return cast(VecEnv, NoEnvs(resolver.demo_spaces(), env.num_envs, env.clip_reward is True))
@@ -123,7 +129,9 @@ def read_sources(
         if relabels:
             envs.goals()  # For an env without goals, this error is clearer than a missing key's.
         order = _why_order_matters(config, data_spec)
-        needs = RequiredFields(needs_outcomes, relabels, envs.reward_limit(), order)
+        needs = RequiredFields(
+            needs_outcomes, relabels, envs.reward_limit(), order, _why_ends_matter(config)
+        )
         storage = resolver.demos(envs.adapter, needs)
     if not data_spec.needs_teacher:
         if not data_spec.steps_envs and envs.persistent_state() and config.init_from is None:
@@ -145,12 +153,32 @@ def read_sources(
     return OfflineData(storage, _labels(storage, agent, teacher.agent))
 
 
+def teacher_of_addons(
+    config: RunConfig, data_spec: DataSpec, resolver: SourceResolver, envs: VecEnv, agent: Agent
+) -> AddonTeacher | None:
+    if config.teacher is None or data_spec.needs_teacher:
+        return None
+    teacher = resolver.teacher(envs.adapter)
+    if Standardization.saved_in(teacher.wrappers):
+        raise UsageError(
+            "The teacher's buffer holds what NormalizeObservation gave while its statistics were "
+            "changing."
+        )
+    steps = UniformSampler(teacher.stored_steps(), teacher.agent.spec, agent.device)
+    return AddonTeacher(teacher.addons(), steps)
+
+
 def _why_order_matters(config: RunConfig, data_spec: DataSpec) -> str | None:
     if config.buffer.get("normalize_reward") == "range":
         return "buffer.normalize_reward=range needs their returns. Or set that to false"
     if data_spec.needs_next_action:
         return f"algo={config.algo['name']} needs each step's next action. Or use algo=td3_bc"
     return None
+
+
+def _why_ends_matter(config: RunConfig) -> str | None:
+    name = next((name for name, own in config.addon.items() if own.get("absorbing")), None)
+    return name and f"If the expert's did terminate, set addon.{name}.absorbing=false."
 
 
 @torch.no_grad()

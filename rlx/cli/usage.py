@@ -31,7 +31,8 @@ rlx train [KEY=VALUE...] [FLAGS]
   algo.lr=3e-4               a number, or a schedule: linear:3e-4:0
   model.hidden=[256,256]
   device=auto  threads=auto  compile=auto
-  preset=none                leave out the settings tuned for this algo and env
+  preset=none                leave out the settings tuned for this env
+  preset=paper               the published settings, in place of rlx's defaults
   preset=fast                for SAC: the most return per second
   init_from=RUN              start from another run's weights
   demos=PATH                 demonstrations: an npz file, a folder of them, or a Minari dataset

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +17,17 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlx.config import launchers, overrides, unknown_names
+from rlx.config import launchers, overrides, presets, unknown_names
+from rlx.config.choices import implied_choice, keys_set_by_user, preset_of, request_of
 from rlx.config.expansion import Template, choices_of_jobs
 from rlx.config.files import to_values
 from rlx.config.hydra_setup import argument_parser, create_hydra, keeping_hydra_config
-from rlx.config.source import algos_with, tuned_settings
+from rlx.config.presets import Preset
+from rlx.config.source import serving
 from rlx.core.limits import MOST_NESTING
-from rlx.core.run_config import NO_ENV, Parallelism, RunConfig
+from rlx.core.run_config import Parallelism, RunConfig
 from rlx.runs.upgrade import upgraded
 from rlx.utils.errors import UsageError, with_progress
-from rlx.utils.nested import dotted
 
 PRIMARY_CONFIG = "rlx"
 _GROUPS = ("algo", "env", "model", "buffer", "addon", "preset", "hydra/launcher")
@@ -41,7 +42,9 @@ class Job:
     values: dict[str, Any]
     folder: Path
     overrides: tuple[str, ...]
-    tuned: dict[str, Any]  # The preset's settings that nothing overrode, by dotted key.
+    preset: Preset = field(default_factory=Preset)  # With the settings that nothing overrode.
+    # The keys and groups that the user has set, by overrides or in files. None if that is all.
+    given: frozenset[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -92,13 +95,17 @@ class TrainCommand:
     def answer_query(self) -> None:
         """Serve `--cfg`, `--info`, `--hydra-help` or shell completion."""
         flags, hydra, name = self._flags, self._hydra, self._config_name
-        with self._explaining(self._expanded):
+        texts = self._expanded
+        if flags.cfg and not flags.multirun:
+            with self._explaining(texts):
+                texts = self._completed(texts)[0]
+        with self._explaining(texts), serving(self._request(texts)):
             if flags.hydra_help:
                 hydra.hydra_help(name, self._parser, flags)
             elif flags.shell_completion:
                 hydra.shell_completion(name, self.overrides)
             elif flags.cfg:
-                hydra.show_cfg(name, self._expanded, flags.cfg, flags.package, flags.resolve)
+                hydra.show_cfg(name, texts, flags.cfg, flags.package, flags.resolve)
             else:
                 hydra.show_info(flags.info, name, self._expanded)
 
@@ -116,12 +123,14 @@ class TrainCommand:
 
     def job(self) -> Job:
         with self._explaining(self._expanded):
-            config = self._compose(self._expanded)
+            texts, config = self._completed(self._expanded)
             if launchers.settings_of(config) or config.get("jobs", 1) != 1:
                 raise UsageError(
                     "jobs= and hydra/launcher= have an effect only in a sweep: add -m."
                 )
-            return _job(config, self._folder(config, "run", unused="sweep"))
+            job = self._job(config, self._folder(config, "run", unused="sweep"))
+            implied = texts[len(self._expanded) :]
+            return replace(job, overrides=tuple(x for x in job.overrides if x not in implied))
 
     def study_folder(self) -> Path:
         with self._explaining(self._expanded):
@@ -153,7 +162,7 @@ class TrainCommand:
             with self._explaining(texts):
                 if grid and (template := templates.get(kind)):
                     values, subdir = template.job(choices, number)
-                    job = _checked(values, template.choices, grid.folder / subdir, texts)
+                    job = self._checked(values, template.choices, grid.folder / subdir, texts)
                 else:
                     config = self._compose([*texts, f"hydra.job.num={number}"])
                     grid = grid or Grid(
@@ -162,7 +171,7 @@ class TrainCommand:
                         Parallelism.parse({"jobs": config.get("jobs", 1)}).jobs,
                         launchers.settings_of(config),
                     )
-                    job = _job(config, grid.folder / str(config.hydra.sweep.subdir))
+                    job = self._job(config, grid.folder / str(config.hydra.sweep.subdir))
                     if (template := Template(config, _resolved(config))).is_reusable:
                         templates[kind] = template
                 grid.jobs.append(replace(job, overrides=tuple(texts)))
@@ -220,21 +229,43 @@ class TrainCommand:
             return self._compose(chosen)
 
     def _compose(self, job_overrides: Sequence[str]) -> DictConfig:
-        loader = self._hydra.config_loader
-        self._require_whole_config()
-        config = loader.load_configuration(self._config_name, list(job_overrides), RunMode.RUN)
-        if self._lacks_env(config, job_overrides):
-            return self._compose([*job_overrides, f"env={NO_ENV}"])
-        HydraConfig.instance().set_config(config)
-        return config
+        return self._completed(job_overrides)[1]
 
-    def _lacks_env(self, config: DictConfig, job_overrides: Sequence[str]) -> bool:
-        """The default env says nothing about the data of offline RL, so that has no default."""
-        return (
-            OmegaConf.select(config, "algo.offline", throw_on_resolution_failure=False) is True
-            and self._config_name == PRIMARY_CONFIG
-            and overrides.keys_of(job_overrides).isdisjoint({"env", "env.id"})
-        )
+    def _completed(self, job_overrides: Sequence[str]) -> tuple[list[str], DictConfig]:
+        """The overrides with the choices that follow from them, and the config."""
+        loader, texts = self._hydra.config_loader, list(job_overrides)
+        self._require_whole_config()
+        with serving(request := self._request(texts)):
+            config = loader.load_configuration(self._config_name, texts, RunMode.RUN)
+        if implied := implied_choice(config, request, self._config_name == PRIMARY_CONFIG):
+            return self._completed([*texts, implied])
+        HydraConfig.instance().set_config(config)
+        return texts, config
+
+    def _request(self, texts: Sequence[str]) -> presets.Request:
+        return request_of(texts, self._config_name, self._folders)
+
+    def _job(self, config: DictConfig, folder: Path) -> Job:
+        hydra = config.hydra
+        for key in _IGNORED_HYDRA_KEYS:
+            if OmegaConf.select(hydra, key):
+                raise UsageError(f"hydra.{key} has no effect in rlx.")
+        typed: Any = OmegaConf.to_container(hydra.overrides.task)  # As typed, not interpolated.
+        return self._checked(_resolved(config), hydra.runtime.choices, folder, typed)
+
+    def _checked(
+        self, values: dict[str, Any], choices: Mapping[str, Any], folder: Path, typed: Sequence[str]
+    ) -> Job:
+        values, request = _checked_values(values, choices, typed), self._request(typed)
+        preset = preset_of(choices, request)
+        if choices.get("preset") == "fast" and not preset.owner:
+            others = ", ".join(f"algo={name}" for name in presets.algos_with("fast"))
+            raise UsageError(
+                f"There is no preset=fast for algo={choices.get('algo')}. There is for {others}."
+            )
+        paths = (f"{group}/{choices.get(group)}" for group in ("algo", "env"))
+        given = request.given | keys_set_by_user(paths, self._folders)
+        return Job(values, folder, tuple(typed), presets.in_effect(preset, values), given)
 
     @contextmanager
     def _explaining(self, job_overrides: Sequence[str]) -> Iterator[None]:
@@ -285,15 +316,6 @@ class TrainCommand:
         return None
 
 
-def _job(config: DictConfig, folder: Path) -> Job:
-    hydra = config.hydra
-    for key in _IGNORED_HYDRA_KEYS:
-        if OmegaConf.select(hydra, key):
-            raise UsageError(f"hydra.{key} has no effect in rlx.")
-    typed: Any = OmegaConf.to_container(hydra.overrides.task)  # As typed, not interpolated.
-    return _checked(_resolved(config), hydra.runtime.choices, folder, typed)
-
-
 def _resolved(config: DictConfig) -> dict[str, Any]:
     """The run's own keys."""
     keys = [key for key in config if key not in ("hydra", "jobs")]
@@ -303,9 +325,9 @@ def _resolved(config: DictConfig) -> dict[str, Any]:
     return {str(key): value for key, value in values.items()}
 
 
-def _checked(
-    values: dict[str, Any], choices: Mapping[str, Any], folder: Path, typed: Sequence[str]
-) -> Job:
+def _checked_values(
+    values: dict[str, Any], choices: Mapping[str, Any], typed: Sequence[str]
+) -> dict[str, Any]:
     overrides.with_native_keys(values, typed)
     values = overrides.with_nulls(values)
     for group in ("algo", "env", "model", "buffer"):
@@ -318,13 +340,7 @@ def _checked(
         values["algo"] = {"name": choices.get("algo", "agent")} | values["algo"]
     values = upgraded(values)  # The primary config may be a stored run's.
     RunConfig.parse(values)
-    preset, algo, env = (str(choices.get(group)) for group in ("preset", "algo", "env"))
-    final, offered = dotted(values), dotted(tuned_settings(preset, algo, env))
-    if preset == "fast" and not offered:
-        others = ", ".join(f"algo={name}" for name in algos_with(preset))
-        raise UsageError(f"There is no preset=fast for algo={algo}. There is for {others}.")
-    tuned = {key: value for key, value in offered.items() if final.get(key) == value}
-    return Job(values, folder, tuple(typed), tuned)
+    return values
 
 
 def _hint(error: BaseException) -> str:

@@ -57,6 +57,7 @@ def _choices(override: Override, keys: Sequence[str]) -> Iterator[Choice]:
     overlaps = any(key.startswith(f"{other}.") or other.startswith(f"{key}.") for other in keys)
     is_simple = all(map(str.isidentifier, key.split("."))) and not override.is_delete()
     is_simple = is_simple and not (overlaps or override.package or keys.count(key) != 1)
+    is_simple = is_simple and key not in ("env.id", "algo.offline")  # These can choose the env.
     for element in override.sweep_iterator(Transformer.identity):
         text = f"{override.get_key_element()}={as_text(element)}"
         value = Override._convert_value(element)

@@ -19,6 +19,7 @@ from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import ListConfig, OmegaConf
 
+from rlx.config.source import GeneratedConfigs
 from rlx.config.user_folder import UserFolder
 from rlx.utils.errors import UsageError, nearest
 from rlx.utils.imports import search_folder
@@ -41,7 +42,8 @@ def create_hydra(folders: Sequence[Path]) -> Hydra:
         search_path.prepend("command-line", f"{UserFolder.scheme()}://{folder}")
         search_folder(folder)
         _find_recorded_modules(folder)
-    search_path.prepend("rlx", "rlx://generated", anchor=SearchPathQuery(provider="schema"))
+    generated = f"{GeneratedConfigs.scheme()}://generated"
+    search_path.prepend("rlx", generated, anchor=SearchPathQuery(provider="schema"))
     return Hydra("rlx", ConfigLoaderImpl(search_path))
 
 

@@ -22,9 +22,10 @@ from rlx.utils.nested import merged, native_key, nested
 from rlx.utils.other_libraries import hint_for
 
 # Mappings that take any key, so that adding one needs no plus sign.
-OPEN_MAPPINGS = ("env.kwargs", "env.reset_options", "env.schedules", "eval.env")
+OPEN_MAPPINGS = ("env.kwargs", "env.reset_options", "env.schedules", "eval.env", "algo.optimizers")
 _OPEN = re.compile(
-    r"(env\.kwargs|env\.reset_options|env\.schedules|env\.images|eval\.env|algo\.offline)[.=]"
+    r"(env\.kwargs|env\.reset_options|env\.schedules|env\.images|eval\.env|algo\.offline"
+    r"|algo\.optimizers|algo\.optimizer\.kwargs|addon\.\w+\.optimizer)[.=]"
 )
 # A path that Hydra's grammar would trip over, and that is no list, sweep or quotation.
 _PATH = re.compile(r"(demos|teacher|init_from|out)=([^,'\"\\\[(][^,'\"\\(]*)")

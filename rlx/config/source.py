@@ -1,10 +1,8 @@
 """A Hydra config source for the two groups that are not plain files: any env id, and presets."""
 
-import re
-from fnmatch import fnmatchcase
-from functools import cache
-from importlib.resources import files
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from hydra.core.object_type import ObjectType
@@ -12,30 +10,20 @@ from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
-from rlx.utils.nested import merged
+from rlx.config import presets
+from rlx.config.includes import SHIPPED
 
-SHIPPED = Path(str(files("rlx.conf")))
-
-
-def tuned_settings(preset: str, algo: str, env: str) -> dict[str, Any]:
-    """What `preset` changes for this algorithm on this env, whatever its version or letter case."""
-    name = re.sub(r"^ale_py:|^tensor(?=cartpole$|pendulum$)|-v\d+$", "", env.lower())
-    settings: dict[str, Any] = {}
-    for entry in _tuned_entries(algo):
-        if entry["preset"] == preset and any(fnmatchcase(name, e.lower()) for e in entry["envs"]):
-            settings = merged(settings, entry["settings"])
-    return settings
+_request: ContextVar[presets.Request | None] = ContextVar("request", default=None)
 
 
-def algos_with(preset: str) -> list[str]:
-    names = sorted(table.stem for table in (SHIPPED / "preset" / "tuned").glob("*.yaml"))
-    return [name for name in names if any(e["preset"] == preset for e in _tuned_entries(name))]
-
-
-@cache
-def _tuned_entries(algo: str) -> Any:
-    table = SHIPPED / "preset" / "tuned" / f"{algo}.yaml"
-    return OmegaConf.to_container(OmegaConf.load(table).entries) if table.is_file() else []
+@contextmanager
+def serving(request: presets.Request) -> Iterator[None]:
+    """Hydra makes the source by itself, and tells it only the name of the config that it wants."""
+    token = _request.set(request)
+    try:
+        yield
+    finally:
+        _request.reset(token)
 
 
 class GeneratedConfigs(ConfigSource):
@@ -54,7 +42,8 @@ class GeneratedConfigs(ConfigSource):
             package = None
         else:
             preset, algo, env = name.split("@", 2)
-            content, package = OmegaConf.create(tuned_settings(preset, algo, env)), "_global_"
+            found = presets.find(preset, algo, env, _request.get())
+            content, package = OmegaConf.create(found.tree()), "_global_"
         header: dict[str, Any] = {"package": package}
         return ConfigResult(self.provider, self.full_path(), content, header)
 

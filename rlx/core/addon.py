@@ -1,9 +1,9 @@
 """`Addon`, the base class of the parts that learn beside an agent, such as RND or GAIL."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,12 +13,26 @@ from rlx.core.agent import Agent, Model
 from rlx.core.batch import Transitions
 from rlx.core.data_spec import DataSpec
 from rlx.core.meters import Metrics, Rates
-from rlx.core.optim import Optimizer, OptimizerConfig
+from rlx.core.optim import Optimizer, make_optimizer
+from rlx.core.optim_config import OptimizerConfig
 from rlx.core.protocols import Clock, TransitionSampler
 from rlx.core.schedule import Schedule
 from rlx.core.spec import Array, Columns, EnvSpec
 from rlx.core.state import Stateful
 from rlx.utils.settings import Settings
+
+
+class AddonConfig(Settings):
+    optimizer: OptimizerConfig = OptimizerConfig()
+    """As `algo.optimizer`."""
+
+
+@dataclass(frozen=True)
+class AddonTeacher:
+    """The finished run that `teacher=` names."""
+
+    addons: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]]  # Each one's settings and state.
+    steps: TransitionSampler  # Its buffer.
 
 
 @dataclass(frozen=True)
@@ -31,21 +45,30 @@ class AddonContext:
     policy: nn.Module
     make_model: Callable[[Sequence[int]], Model]  # Makes separate image trunks, then ReLU layers.
     demos: TransitionSampler | None
+    teacher: AddonTeacher | None = None
 
 
 class Addon(Stateful, ABC):
     """Its `@step` methods are compiled, and checkpoints hold all its attributes."""
 
-    Config: ClassVar[type[Settings]]
+    Config: ClassVar[type[AddonConfig]]
     needs_whole_episodes: ClassVar[bool] = False
     needs_demos: ClassVar[bool] = False
-    needs_saved_buffer: ClassVar[bool] = False
     needs_skills: ClassVar[bool] = False
-    samples_buffer: ClassVar[bool] = False  # Whether `learn` is to be called.
+    takes_teacher: ClassVar[bool] = False
 
-    def __init__(self, config: Settings, context: AddonContext) -> None:
+    def __init__(self, config: AddonConfig, context: AddonContext) -> None:
         self.config, self.context, self.device = config, context, torch.get_default_device()
         self.metrics, self.rates = Metrics(self.device), Rates(self.device)
+
+    @property
+    def samples_buffer(self) -> bool:
+        """Whether `learn` is to be called."""
+        return False
+
+    @property
+    def needs_saved_buffer(self) -> bool:
+        return False
 
     @classmethod
     def why_unsupported(cls, agent: type[Agent], data_spec: DataSpec) -> str | None:
@@ -69,8 +92,13 @@ class Addon(Stateful, ABC):
         """Asked before each iteration. True resets the agent, the buffer and the schedules."""
         return False
 
-    def adam(self, name: str, weights: Iterable[Tensor], lr: Schedule) -> Optimizer:
-        return Optimizer(weights, OptimizerConfig(), self.rates.add(f"{name}_lr", lr))
+    def make_optimizer(
+        self, weights: Iterable[Tensor], lr: Tensor, max_grad_norm: float | None = None
+    ) -> Optimizer:
+        return make_optimizer(weights, self.config.optimizer, lr, max_grad_norm)
+
+    def scheduled_optimizer(self, name: str, weights: Iterable[Tensor], lr: Schedule) -> Optimizer:
+        return self.make_optimizer(weights, self.rates.add(f"{name}_lr", lr))
 
     @staticmethod
     def to_numpy(tensor: Tensor) -> Array:

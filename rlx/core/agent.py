@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from rlx.core.agent_config import AgentConfig, GradientConfig
 from rlx.core.batch import Obs, Transitions
 from rlx.core.meters import Metrics, Rates
-from rlx.core.optim import Optimizer
+from rlx.core.optim import Optimizer, make_optimizer
 from rlx.core.protocols import Assessment, MetricsRow, RewardUnit
 from rlx.core.reset import reset_networks
 from rlx.core.schedule import Schedule
 from rlx.core.spec import NEXT_CARRY, Array, EnvSpec
 from rlx.core.state import Stateful
+from rlx.utils.errors import UsageError
 from rlx.utils.settings import AnyCase, Count, Settings
 
 # `hybrid` is discrete choices, but only beside continuous dimensions.
@@ -98,7 +99,8 @@ class Agent(Stateful, ABC):
     has_intrinsic_value: ClassVar[bool] = (
         False  # Whether its critic has a separate value for `Rollout.bonus`.
     )
-    transient: ClassVar[tuple[str, ...]] = ("rank",)
+    transient: ClassVar[tuple[str, ...]] = ("rank", "_Agent__optimizers")
+    added = ("replay_reward_unit",)
     # For `init_from`: each key that sets the initial value of some weights, with the suffix of
     # their names.
     starting_values: ClassVar[dict[str, str]] = {}
@@ -117,6 +119,7 @@ class Agent(Stateful, ABC):
         self.metrics = Metrics(self.device)
         self.rates = Rates(self.device)
         self.updates = 0
+        self.__optimizers: list[str] = []
         self.rank = torch.zeros(())  # In a Ray actor: its index, scaled from 0 to 1.
 
     @abstractmethod
@@ -146,10 +149,9 @@ class Agent(Stateful, ABC):
         """The configured optimiser. `lr` and `max_grad_norm` default to the config's."""
         rate = self.rates.add(f"{name}_lr", lr or self.config.lr)
         clip = max_grad_norm or self.config.max_grad_norm
-        settings = self.config.optimizer
-        if not decay:
-            settings = settings.model_copy(update={"weight_decay": 0.0})
-        return Optimizer(params, settings, rate, clip)
+        self.__optimizers.append(name)
+        settings = self.config.optimizer_for(name)
+        return make_optimizer(params, settings if decay else settings.without_decay(), rate, clip)
 
     def descend(self, name: str, optimizer: Optimizer, loss: Tensor) -> None:
         """Take one gradient step on `loss`. Logs `loss/<name>` and `grad_norm/<name>`."""
@@ -191,6 +193,14 @@ class Agent(Stateful, ABC):
     def unused_widths(self) -> list[str]:
         """Those of `actor` and `critic` for which this agent has built no hidden layers."""
         return sorted({"actor", "critic"} - self.__model.roles_built)
+
+    def check_optimizer_names(self) -> None:
+        """Refuse settings for an optimiser that it has not made."""
+        if unknown := set(getattr(self.config, "optimizers", ())) - set(self.__optimizers):
+            raise UsageError(
+                f"algo.optimizers.{min(unknown)}: this run's optimisers are called "
+                f"{', '.join(self.__optimizers)}."
+            )
 
     def unused_settings(self) -> list[str]:
         """The config's keys that have no effect on this agent."""

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationError, model_validator
 
 from rlx.core.data_spec import DataSpec
-from rlx.core.optim import OptimizerConfig
+from rlx.core.optim_config import OptimizerConfig
 from rlx.core.schedule import Rate
 from rlx.utils.errors import UsageError
 from rlx.utils.settings import Count, Fraction, Positive, Settings, Whole
@@ -18,6 +18,10 @@ class AgentConfig(Settings, ABC):
     def data_spec(self, num_envs: int) -> DataSpec:
         """What data the agent learns from, in a run with this many envs."""
 
+    def has_reward_units(self) -> bool:
+        """Whether a setting is in the units of the env's reward, so that these must stay."""
+        return False
+
 
 class GradientConfig(AgentConfig):
     lr: Rate
@@ -26,6 +30,22 @@ class GradientConfig(AgentConfig):
     """Clips each optimiser's gradient norm. `null` does not."""
     optimizer: OptimizerConfig
     """The optimiser. `algo.optimizer=adamw` is short for `algo.optimizer.name=adamw`."""
+    optimizers: dict[str, dict[str, Any] | str] = Field(default={})
+    """Changes to `optimizer` for one, by its name in `grad_norm/`: `algo.optimizers.actor.eps`."""
+
+    @model_validator(mode="after")
+    def _check_optimizers(self) -> Self:
+        for name in self.optimizers:
+            try:
+                self.optimizer_for(name)
+            except ValidationError as error:
+                fault = error.errors()[0]
+                key = ".".join(map(str, ["optimizers", name, *fault["loc"]]))
+                raise ValueError(f"{key}: {fault['msg'].removeprefix('Value error, ')}") from None
+        return self
+
+    def optimizer_for(self, name: str) -> OptimizerConfig:
+        return self.optimizer.with_changes(self.optimizers.get(name, {}))
 
 
 class OffPolicyConfig(GradientConfig):
@@ -97,6 +117,7 @@ class RolloutConfig(GradientConfig):
             chunk_steps=self.rollout_steps,
             gradient_steps=self.passes() * parts,
             update_every=size,
+            gamma=self.gamma,
         )
 
     @staticmethod

@@ -38,6 +38,7 @@ class Transitions(NamedTuple):
     reward: Tensor
     next_obs: Obs
     label: Tensor | None = None  # The teacher's outputs, as `Student.label` gave them.
+    terminated: Tensor | None = None
 
 
 class Rollout(NamedTuple):
@@ -69,6 +70,7 @@ class Sequences(NamedTuple):
     ahead: Tensor  # The index of the observation to bootstrap from, counted after the burn-in.
     inside: Tensor  # False for the padding after a short sequence.
     weight: Tensor  # [batch]
+    one_step: "Sequences | None" = None  # The same with n = 1, if the `DataSpec` asks for it.
 
 
 def obs_from(columns: Mapping[str, Tensor], field: str = "obs") -> Obs:

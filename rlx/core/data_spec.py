@@ -39,8 +39,9 @@ class DataSpec:
     update_every: int = 1  # for this many env steps.
     defers_updates: bool = False  # Whether updates wait while the agent's `assessment` runs.
 
-    gamma: float = 1.0  # For the discount of a sampled batch.
+    gamma: float = 1.0  # The discount factor.
     needs_one_step: bool = False  # Whether `Batch.one_step` is to be filled.
+    needs_next_state: bool = False  # The same, but only where it differs: with n-step returns.
     needs_next_action: bool = False  # Likewise `Batch.next_action`.
     sequences: SequenceSpec | None = None
     replay_starts: int = 0  # For segments: the env step from which stored ones are sampled.
@@ -53,6 +54,9 @@ class DataSpec:
     pretrain_steps: int = 0  # Updates on the demonstrations, before the first env step.
     demo_batch_size: int = 0  # Demonstrations added to each batch. With 0, they are mixed in.
     holdout: float = 0.0  # The share of a dataset that is kept for validation.
+
+    def fills_one_step(self, n_step: int) -> bool:
+        return self.needs_one_step or (self.needs_next_state and n_step > 1)
 
     @property
     def update_ratio(self) -> float:

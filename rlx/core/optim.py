@@ -1,71 +1,25 @@
 """Optimisers in plain tensor operations, because torch's own do not trace."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import torch
-from pydantic import Field, model_validator
 from torch import Tensor
 
-from rlx.core.schedule import Rate
-from rlx.core.state import Stateful
+from rlx.core.optim_config import OptimizerConfig
+from rlx.core.state import Stateful, snapshot
 from rlx.utils.errors import UsageError
-from rlx.utils.settings import AnyCase, NonNegative, Positive, Real, Settings
-
-Decay = Annotated[Real, Field(ge=0, lt=1)]
-
-# The settings that each optimiser has, with torch.optim's defaults.
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "adam": {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0},
-    "adamw": {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.01},
-    "radam": {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0},
-    "rmsprop": {"alpha": 0.99, "eps": 1e-8, "momentum": 0.0, "weight_decay": 0.0},
-    "sgd": {"momentum": 0.0, "weight_decay": 0.0},
-}
 
 
-class OptimizerConfig(Settings):
-    name: Annotated[Literal["adam", "adamw", "radam", "rmsprop", "sgd"], AnyCase] = "adam"
-    """The optimiser. Its other settings default to those of `torch.optim`."""
-    betas: tuple[Decay, Decay] | None = None
-    """Adam's decay rates, for the gradient's mean and for its square."""
-    eps: Positive | None = None
-    """Added to the denominator of Adam and RMSprop."""
-    alpha: Decay | None = None
-    """RMSprop's decay rate."""
-    momentum: Decay | None = None
-    """The momentum of SGD and RMSprop."""
-    weight_decay: NonNegative | None = None
-    """An L2 penalty. AdamW applies it to the weights directly."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, value: Any) -> Any:
-        return {"name": value} if isinstance(value, str) else value
-
-    @model_validator(mode="after")
-    def _only_its_own(self) -> Self:
-        if foreign := self.settings().keys() - _DEFAULTS[self.name].keys():
-            own = ", ".join(_DEFAULTS[self.name])
-            raise ValueError(f"{self.name} has no setting {min(foreign)}; it has {own}")
-        return self
-
-    def settings(self) -> dict[str, Any]:
-        return _DEFAULTS[self.name] | self.model_dump(exclude={"name"}, exclude_none=True)
-
-
-class SeparateOptimizersConfig(Settings):
-    """For an agent whose actor and critic each have an optimiser."""
-
-    actor_lr: Rate | None
-    """The actor's learning rate. `null` is `lr`."""
-    critic_lr: Rate | None
-    """The critic's learning rate. `null` is `lr`."""
-    actor_max_grad_norm: Positive | None
-    """Clips the actor's gradient norm. `null` is `max_grad_norm`."""
-    critic_max_grad_norm: Positive | None
-    """Clips the gradient norm of all critics together. `null` is `max_grad_norm`."""
+def make_optimizer(
+    params: Iterable[Tensor],
+    config: OptimizerConfig,
+    lr: Tensor,
+    max_grad_norm: float | None = None,
+) -> "Optimizer":
+    kind = TorchOptimizer if config.torch_class() else Optimizer
+    return kind(params, config, lr, max_grad_norm)
 
 
 class Optimizer(Stateful):
@@ -84,14 +38,17 @@ class Optimizer(Stateful):
         self.lr = lr
         self.max_grad_norm = max_grad_norm
         self._name, self._settings = config.name, config.settings()
+        self._make_state()
+
+    def _make_state(self) -> None:
         # Adam's bias corrections, 1 - beta^t. A power would be recomputed inside compiled loops.
         betas = self._settings.get("betas", ())
-        self.corrections = [torch.zeros((), device=lr.device) for _ in betas]
-        if config.name == "radam":
-            self.steps = torch.zeros((), dtype=torch.int64, device=lr.device)
+        self.corrections = [torch.zeros((), device=self.lr.device) for _ in betas]
+        if self._name == "radam":
+            self.steps = torch.zeros((), dtype=torch.int64, device=self.lr.device)
         has_mean = "betas" in self._settings or self._settings["momentum"] > 0
         self.mean = [torch.zeros_like(param) for param in self.params if has_mean]
-        self.square = [torch.zeros_like(param) for param in self.params if config.name != "sgd"]
+        self.square = [torch.zeros_like(param) for param in self.params if self._name != "sgd"]
 
     def minimize(self, loss: Tensor) -> Tensor:
         """Take one gradient step on `loss`. Returns the gradient's norm before clipping."""
@@ -106,14 +63,17 @@ class Optimizer(Stateful):
             if self.max_grad_norm is not None:
                 shrink = (self.max_grad_norm / (norm + 1e-6)).clamp(max=1)
                 grads = torch._foreach_mul(list(grads), shrink)
-            if decay := self._settings["weight_decay"]:
-                if self._name == "adamw":
-                    torch._foreach_mul_(self.params, 1 - self.lr * decay)
-                else:
-                    grads = torch._foreach_add(list(grads), self.params, alpha=decay)
-            rule = self._adam if "betas" in self._settings else self._descent
-            torch._foreach_sub_(self.params, rule(list(grads)))
+            self._step(list(grads))
         return norm
+
+    def _step(self, grads: list[Tensor]) -> None:
+        if decay := self._settings["weight_decay"]:
+            if self._name == "adamw":
+                torch._foreach_mul_(self.params, 1 - self.lr * decay)
+            else:
+                grads = list(torch._foreach_add(grads, self.params, alpha=decay))
+        rule = self._adam if "betas" in self._settings else self._descent
+        torch._foreach_sub_(self.params, rule(grads))
 
     def reset(self) -> None:
         """Forget all gradients so far."""
@@ -167,3 +127,27 @@ class Optimizer(Stateful):
         torch._foreach_mul_(self.square, decay)
         torch._foreach_addcmul_(self.square, grads, grads, 1 - decay)
         return list(torch._foreach_sqrt(self.square))
+
+
+class TorchOptimizer(Optimizer):
+    """A class of `torch.optim` moves the parameters. That does not trace, so the run is eager."""
+
+    def _make_state(self) -> None:
+        kind = getattr(torch.optim, self._name.rpartition(".")[2])
+        try:
+            self.inner: torch.optim.Optimizer = kind(self.params, **self._settings)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{self._name} refuses these settings or weights: {error}") from None
+
+    def _step(self, grads: list[Tensor]) -> None:
+        for param, grad in zip(self.params, grads, strict=True):
+            param.grad = grad
+        self.inner.param_groups[0]["lr"] = self.lr.item()
+        self.inner.step()
+        self.inner.zero_grad()
+
+    def reset(self) -> None:
+        self.inner.state.clear()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.inner.load_state_dict(snapshot(state["inner"]))  # It would keep the given tensors.

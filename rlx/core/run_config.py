@@ -92,6 +92,8 @@ class EnvConfig(Settings):
     """Attributes of the env that follow a schedule, as in `env.schedules.wind=linear:0:1:50%`."""
     max_episode_steps: Count | None
     """The time limit of an episode. `null` is the env's own."""
+    time_limit: Annotated[Literal["truncate", "terminate"], AnyCase]
+    """`terminate` takes every truncation as the task's end, after which no value is added."""
     action_repeat: Count
     """Each action is taken this many times, and the rewards are summed."""
     pixels: Annotated[Count, Field(ge=8)] | None
@@ -242,8 +244,11 @@ class RunConfig(Settings):
 
     env: EnvConfig
     preset: str
-    """`auto` applies the settings tuned for this algorithm and env. Also `none`, or for SAC `fast`.
+    """`auto` has the settings tuned for this env, or else those of `none`: the general defaults.
+    `paper` has the published ones. SAC also has `fast`.
     """
+    defaults_version: Count
+    """rlx sets it. A stored run with a lower one keeps its settings if its command is repeated."""
     steps: Count
     """The budget, in env steps over all envs. An offline run counts updates."""
     minutes: Annotated[Positive | None, BeforeValidator(lambda value: value or None)]
@@ -263,10 +268,12 @@ class RunConfig(Settings):
     """Whether `init_from` loads all networks, or only the policy's encoder."""
     init_skill: Annotated[int | Literal["best"], word_or_whole("best")]
     """If the run of `init_from` has skills: the one to start from, or `best`."""
+    init_warmup: Annotated[Literal["policy", "random"], AnyCase]
+    """With `init_from`: whether the loaded policy acts until `algo.learning_starts`, or chance."""
     demos: PathName
     """Recorded steps: an npz or HDF5 file, a folder of them, a Minari dataset or a run."""
     teacher: PathName
-    """The run that `algo=distill` or `algo=distill_q` learns from."""
+    """The run that `algo=distill`, `algo=distill_q` or `algo=clad` learns from."""
     callbacks: Annotated[tuple[Constructor, ...], BeforeValidator(_as_list)]
     """Classes with `on_log` or `on_eval`: each `module:Name`, or a mapping with `_target_`."""
     eval: EvalConfig
@@ -291,6 +298,8 @@ class RunConfig(Settings):
             raise ValueError("init_part has no effect without init_from")
         if self.init_from is None and self.init_skill != "best":
             raise ValueError("init_skill has no effect without init_from")
+        if self.init_from is None and self.init_warmup != "policy":
+            raise ValueError("init_warmup has no effect without init_from")
         if self.ray.actors and self.env.workers:
             raise ValueError("env.workers cannot combine with ray.actors; use more actors")
         if self.wandb.upload_best and not self.eval.every:

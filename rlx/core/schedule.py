@@ -13,6 +13,8 @@ _CURVES: dict[str, Callable[[float, float, float], float]] = {
     "linear": lambda start, end, done: start + (end - start) * done,
     "cosine": lambda start, end, done: end + (start - end) * (1 + math.cos(math.pi * done)) / 2,
     "exp": lambda start, end, done: start * (end / start) ** done,
+    "quadratic": lambda start, end, done: end + (start - end) * (1 - done) ** 2,
+    "step": lambda start, end, done: start,
 }
 _SYNTAX = "should be a number or KIND:START:END[:LENGTH], as in linear:1e-3:0 or exp:1:0.05:10%"
 

@@ -59,6 +59,8 @@ def _announce(
         else f", with a mean return of {reader.total_reward / episodes:.4g}"
     )
     say(f"{source.name}: {source.rows:,} steps in {episodes:,} episodes{score}.")
+    if counts["without_terminated"] and needs.ends:
+        say(f"There is no `terminated`, so no episode is taken to have terminated. {needs.ends}")
     if counts["breaks"]:
         say(
             f"In {counts['breaks']:,} rows with no flag, next_obs is not the next row's obs. Each "

@@ -23,6 +23,7 @@ class RequiredFields:
     goals: bool = False  # The observation after a termination too, to relabel with.
     reward_limit: float = np.inf
     order: str | None = None  # If the steps must be in their episodes' order, the reason.
+    ends: str | None = None  # If terminations are learned from: the advice for data without them.
 
 
 class StepReader:
@@ -70,6 +71,7 @@ class StepReader:
             if has_next:
                 data.require("next_action_mask", shape)
         self.counts["unbounded"] += not (data.has("truncated") or data.has("next_obs"))
+        self.counts["without_terminated"] += not data.has("terminated")
         self.counts["without_reward"] += not data.has("reward")
 
     def _steps(self, data: DemoArrays, rows: range) -> Columns:

@@ -17,6 +17,7 @@ from rlx.envs.arguments import call, prepared
 from rlx.envs.batched.make import is_batched, make_simulator, may_be_batched
 from rlx.envs.batched.single import FirstEnv
 from rlx.envs.fixes import with_known_fixes
+from rlx.envs.horizon import FiniteHorizon
 from rlx.envs.masks import with_mask_in_info
 from rlx.envs.names import resolve
 from rlx.envs.normalizers import keep_raw_return
@@ -63,6 +64,8 @@ def make_env(
             env = Pixels(env, config.pixels, config.kwargs)
         env = _wrapped(env, config)
     _check(env, config)
+    if config.time_limit == "terminate":
+        env = FiniteHorizon(env)
     if config.reset_options is not None:
         _require_options(env)
     unshare_spaces(list(layers(env)))

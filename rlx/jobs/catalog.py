@@ -53,15 +53,15 @@ def _action_names(kinds: Sequence[str], is_mixture: bool) -> list[str]:
 def envs() -> list[dict[str, Any]]:
     import gymnasium
 
+    from rlx.config import presets
     from rlx.config.compose import TrainCommand
-    from rlx.config.source import tuned_settings
 
     names = TrainCommand([]).options("algo")
     return [
         {
             "id": env_id,
             "max_episode_steps": spec.max_episode_steps,
-            "tuned_for": [name for name in names if tuned_settings("auto", name, env_id)],
+            "tuned_for": [name for name in names if presets.is_tuned(name, env_id)],
         }
         for env_id, spec in sorted(gymnasium.registry.items())
     ]

@@ -5,7 +5,7 @@ from typing import Any
 
 from rlx.config import overrides
 from rlx.config.compose import Job
-from rlx.jobs.launch import pinned
+from rlx.jobs.launch import values_of
 from rlx.jobs.plan import Plan
 from rlx.jobs.spellings import check_spellings
 from rlx.runs.folder import RunFolder
@@ -26,7 +26,7 @@ def check(jobs: Iterable[Job], runs_here: bool = True) -> None:
     distinct = list(reversed(unlike.values()))
     built = {id(job) for job in _worth_building(distinct)}
     for job in with_progress(distinct, "Checked", "different jobs"):
-        values = pinned(job.values)
+        values = values_of(job)
         try:
             if id(job) in built:
                 check_spellings(values["env"], job.overrides)

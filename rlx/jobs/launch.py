@@ -10,20 +10,21 @@ from typing import Any
 from rlx.config import overrides
 from rlx.config.compose import Job
 from rlx.config.files import write_config
-from rlx.core.run_config import RunConfig
+from rlx.core.run_config import NO_ENV, RunConfig
 from rlx.envs.names import exact_id
 from rlx.jobs import records, user_code
 from rlx.jobs.changes import check_changes, stays_finished
 from rlx.jobs.plan import Caller, Plan, Run
 from rlx.jobs.run_loggers import complete_wandb
+from rlx.jobs.source_settings import fitted, source_config
 from rlx.jobs.spellings import check_spellings
-from rlx.jobs.stored_config import require_same_config, saved_config
+from rlx.jobs.stored_config import as_overrides, require_same_config, saved_config
 from rlx.runs.checkpoints import Checkpoint
 from rlx.runs.folder import RunFolder
 from rlx.runs.lookup import find_checkpoint, is_checkpoint, not_a_run
 from rlx.runs.salvage import with_intact_weights
 from rlx.utils.errors import UsageError, say
-from rlx.utils.nested import merged
+from rlx.utils.nested import differing_keys, dotted, merged
 
 _TO_GO_ON = {  # By what finished the run.
     None: "A larger steps= extends it.",
@@ -34,25 +35,50 @@ _TO_GO_ON = {  # By what finished the run.
 
 def start(job: Job, caller: Caller) -> Run:
     """Run `job`; or continue it, if its folder holds it already."""
-    folder, values = RunFolder(job.folder), pinned(job.values)
+    folder = RunFolder(job.folder)
     if folder.holds_run():
         with folder.locked():
-            began_with = records.read_or_rebuild(folder)["started_with"]
-        require_same_config(began_with, values, folder, job.overrides)
+            record = records.read_or_rebuild(folder)
+        began_with, typed_then = record["started_with"], shlex.split(record["command"])
+        values = pinned(fitted(job, began_with))  # Its source may be gone by now.
+        require_same_config(began_with, values, folder, as_overrides(job), typed_then)
         return _continue(folder, (), caller)
+    values = values_of(job)
     folder.require_unused()
     if not caller.is_job:  # A sweep has checked its jobs.
         check_spellings(values["env"], job.overrides)
-    if job.tuned:
-        say(preset_notice(job))
+        if notice := preset_notice(job):
+            say(notice)
+    if keys := differing_keys(pinned(job.values), values):
+        say(f"As in the run of init_from: {_as_typed({k: dotted(values)[k] for k in keys})}.")
     return _execute(
         Plan(values, folder, is_new=True, typed=overrides.keys_of(job.overrides)), caller
     )
 
 
-def preset_notice(job: Job) -> str:
-    settings = " ".join(f"{k}={v}".replace(" ", "") for k, v in job.tuned.items())
-    return f"preset={job.values['preset']} applies {settings} (preset=none leaves them out)."
+def preset_notice(job: Job) -> str | None:
+    preset, name, algo = job.preset, job.values["preset"], job.values["algo"]["name"]
+    has_its_buffer = bool(preset.buffer and job.values["buffer"].get("strategy"))
+    settings = f"buffer={preset.buffer} " * has_its_buffer + _as_typed(preset.settings)
+    if preset.owner is None:
+        if not preset.is_fallback or job.values["env"]["id"] == NO_ENV:
+            return None
+        general = f"the general defaults, {settings}" if settings else "its recipe's settings"
+        return f"algo={algo} is untuned for {job.values['env']['id']}, and has {general}."
+    if not settings:
+        return None
+    origin = "" if preset.owner == algo else f", from {preset.owner},"
+    untested = f" They are those of {preset.untested}, and untested in rlx." * bool(preset.untested)
+    return f"preset={name}{origin} applies {settings} (preset=none leaves them out).{untested}"
+
+
+def _as_typed(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={value}".replace(" ", "") for key, value in settings.items())
+
+
+def values_of(job: Job) -> dict[str, Any]:
+    """The config that a new run of `job` stores."""
+    return pinned(fitted(job, source_config(job)))
 
 
 def resume(path: Path, changes: Sequence[str], caller: Caller) -> Run:

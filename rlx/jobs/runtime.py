@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from rlx.builders.agents import not_compilable
+from rlx.builders.agents import why_not_compilable
 from rlx.collect.tensors import TensorCollector
 from rlx.compiler import backends
 from rlx.compiler.cuda_graphs import CudaGraphs
@@ -85,7 +85,7 @@ def choose_compiler(
         wanted = updates >= _UPDATES_THAT_REPAY_COMPILING
     if not wanted:
         return None
-    if reason := _why_not_compilable(config, device):
+    if reason := _why_eager(config, device):
         if kept is None:
             _refuse_if_demanded(config, reason)
         say(f"Running eagerly, which is slower: {reason}.")
@@ -115,7 +115,7 @@ def attach_all(compiler: Compiler, learner: Learner) -> None:
 
 def check_machine(config: RunConfig) -> None:
     """Refuse a `device` or `compile` that this machine cannot give a new run."""
-    if reason := _why_not_compilable(config, choose_device(config.device)):
+    if reason := _why_eager(config, choose_device(config.device)):
         _refuse_if_demanded(config, reason)
 
 
@@ -179,9 +179,9 @@ def _refuse_if_demanded(config: RunConfig, reason: str) -> None:
         raise UsageError(f"compile=true cannot be met: {reason}.")
 
 
-def _why_not_compilable(config: RunConfig, device: torch.device) -> str | None:
-    if name := not_compilable(config):
-        return f"{name} has not opted in with `compilable = True`"
+def _why_eager(config: RunConfig, device: torch.device) -> str | None:
+    if reason := why_not_compilable(config):
+        return reason
     if device.type == "mps":
         return "steps are not compiled on MPS"
     if device.type == "cpu" and not backends.has_cpp_compiler():

@@ -135,11 +135,16 @@ class Teacher:
         self._saved, self._student, self._resolver = saved, student, resolver
         self.agent, self.wrappers = saved.agent, wrappers_only(saved.env_state)
 
+    def addons(self) -> list[tuple[Any, Any]]:
+        state = self._saved.checkpoint.state()
+        return [(own, state[f"addon.{name}"]) for name, own in self._saved.config.addon.items()]
+
     def stored_steps(self) -> ReplayStorage:
         if not has_steps(checkpoint := self._saved.checkpoint):
             raise UsageError(
-                f"The teacher's checkpoint, {checkpoint.path}, has no buffer. Record some steps "
-                "with rlx collect, and pass demos= too."
+                f"The teacher's checkpoint, {checkpoint.path}, has no buffer."
+                + " Record some steps with rlx collect, and pass demos= too."
+                * (not self._student.env.skills)
             )
         return read_buffer(checkpoint, self.agent.spec)
 

@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rlx.config import overrides
+from rlx.config import overrides, presets
+from rlx.config.compose import Job
 from rlx.config.files import read_config
 from rlx.core.run_config import RunConfig
 from rlx.jobs import user_code
@@ -15,7 +16,11 @@ from rlx.runs.folder import Folder, RunFolder
 from rlx.runs.lookup import find_user_code
 from rlx.runs.upgrade import old_values, upgraded
 from rlx.utils.errors import UsageError, say
-from rlx.utils.nested import dotted, same
+from rlx.utils.nested import dotted, merged, nested, same, without
+
+_CHOOSE_PRESET = "preset", "algo.name", "env.id"
+# Defaults that have changed outside the presets' tables. The first three follow `env.num_envs`.
+_OTHER_DEFAULTS = {"log.every", "eval.every", "checkpoint.every", "addon.rnd.coef"}
 
 
 def saved_config(folder: RunFolder, record: dict[str, Any], caller: Caller) -> dict[str, Any]:
@@ -61,9 +66,10 @@ def require_same_config(
     values: Mapping[str, Any],
     folder: Folder,
     typed: Sequence[str],
+    typed_then: Sequence[str] | None = None,
     advice: str = "",
 ) -> None:
-    if lines := differences(saved, values, typed):
+    if lines := differences(saved, values, typed, typed_then):
         problem = f"{folder.path} holds a {folder.kind} with another config."
         where = shlex.quote(str(folder.path))
         advice += f"Choose another folder, or change this one: rlx resume {where} KEY=VALUE"
@@ -71,9 +77,16 @@ def require_same_config(
 
 
 def differences(
-    saved: Mapping[str, Any], values: Mapping[str, Any], typed: Sequence[str]
+    saved: Mapping[str, Any],
+    values: Mapping[str, Any],
+    typed: Sequence[str],
+    typed_then: Sequence[str] | None = None,
 ) -> list[str]:
-    """A line for each key that differs. `typed` has the overrides that `values` came from."""
+    """A line for each key that differs.
+
+    `typed` has the overrides that `values` came from, and `typed_then` those of `saved`, if they
+    may be others.
+    """
     before, now = dotted(saved), dotted(values)
     # A key that only one side has came with another release, unless it is in an open mapping.
     open_keys = {k for k in before.keys() ^ now.keys() if k.startswith(overrides.OPEN_MAPPINGS)}
@@ -89,9 +102,67 @@ def differences(
     # rlx 0.1 stored a name such as 1.10 as a number.
     set_anew = {key for key in typed_keys if type(before.get(key)) not in (int, float)}
     keys = [key for key in keys if not key.startswith("wandb.") or key in set_anew]
-    # A key that came after the run began keeps its old value, whatever its default is.
-    kept = old_values(saved).keys() - typed_keys
-    keys = [key for key in keys if key not in kept]
+    kept = kept_values(saved, values, typed, typed_then)
+    keys = [key for key in keys if key not in kept and key != "defaults_version"]
     old_form = dotted(_as_in_old_record(values))
     differing = [k for k in keys if not any(same(before.get(k), x.get(k)) for x in (now, old_form))]
     return [f"  {k}: {before.get(k)} there, {now.get(k)} here" for k in differing]
+
+
+def kept_values(
+    saved: Mapping[str, Any],
+    values: Mapping[str, Any],
+    typed: Sequence[str],
+    typed_then: Sequence[str] | None = None,
+) -> dict[str, Any]:
+    """What a stored config keeps when its command is composed again, whatever today's defaults are.
+
+    That is each key that came after it began; and if presets have changed since, what they set.
+    """
+    changeable = presets.all_keys() | _OTHER_DEFAULTS | {"defaults_version"}
+    kept, before = without(old_values(saved), *changeable), dotted(saved)
+    if _has_older_presets(saved, values):
+        typed_then = typed if typed_then is None else typed_then
+        others = tuple(f"{group}." for group in _changed_groups(typed, typed_then))
+        keys = (changeable & before.keys()) - overrides.keys_of(typed_then)
+        kept |= {key: before[key] for key in keys if not key.startswith(others)}
+    return without(kept, *overrides.keys_of(typed))
+
+
+def with_kept(
+    saved: Mapping[str, Any],
+    values: dict[str, Any],
+    typed: Sequence[str],
+    typed_then: Sequence[str] | None = None,
+) -> dict[str, Any]:
+    """`values`, for a new job that is to be like the stored one."""
+    now = dotted(values)
+    for key, value in kept_values(saved, values, typed, typed_then).items():
+        if now.get(key, value) != value:
+            values = merged(values, nested(key, value))
+    if _has_older_presets(saved, values) and "buffer" not in overrides.keys_of(typed):
+        # A preset may choose another buffer now, which has further keys.
+        added = {f"buffer.{key}" for key in values["buffer"].keys() - saved["buffer"].keys()}
+        unasked = (key.removeprefix("buffer.") for key in added - overrides.keys_of(typed))
+        values = values | {"buffer": without(values["buffer"], *unasked)}
+    return values
+
+
+def as_overrides(job: Job) -> list[str]:
+    """Its own, and one with no value for each key of the presets that the user's files set."""
+    in_files = (job.given or frozenset()) - overrides.keys_of(job.overrides)
+    keys = in_files & presets.all_keys() if in_files else ()
+    return [*job.overrides, *(f"{key}=" for key in keys)]
+
+
+def _has_older_presets(saved: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
+    before, now = dotted(saved), dotted(values)
+    is_same_pair = all(before[key] == now[key] for key in _CHOOSE_PRESET)
+    return is_same_pair and before["defaults_version"] < now["defaults_version"]
+
+
+def _changed_groups(*commands: Sequence[str]) -> list[str]:
+    def choices(group: str) -> set[tuple[str, ...]]:
+        return {tuple(x for x in texts if x.startswith(f"{group}=")) for texts in commands}
+
+    return [group for group in ("model", "buffer") if len(choices(group)) > 1]

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from rlx.builders.addons import has_bonus
-from rlx.builders.agents import agent_class, algorithm_of
+from rlx.builders.agents import agent_class, algorithm_of, reward_normalization
 from rlx.builders.run import RunParts
 from rlx.core.addon import Addon
 from rlx.core.agent import Agent
@@ -57,6 +57,7 @@ def init_from(config: RunConfig, parts: RunParts) -> dict[str, Any]:
     _check_model(state["config"]["model"], config.model, agent.spec, is_trunk)
     if whole:
         _check_algorithm(RunConfig.parse(state["config"]), config, agent)
+        _compare_reward_units(state, config)
     if skills and extractor_of(config.model):
         raise UsageError("With model.extractor, init_from cannot take one skill of a run.")
     if skills:
@@ -66,7 +67,8 @@ def init_from(config: RunConfig, parts: RunParts) -> dict[str, Any]:
 
     if whole:
         left_out = _load_all(agent, state, config) + _load_addons(parts.learner.addons, state)
-        parts.collector.random_until = 0
+        if config.init_warmup == "policy":
+            parts.collector.random_until = 0
     else:
         _load_encoder(agent, state["agent"]["policy"], is_trunk)
         others = [name for name, net in agent.networks().items() if net is not agent.policy]
@@ -133,12 +135,6 @@ def _check_algorithm(theirs: RunConfig, config: RunConfig, agent: Agent) -> None
             f"init_from is a run of {theirs.algo['name']}, whose networks mean something else to "
             f"{config.algo['name']}. init_part=encoder takes its encoder."
         )
-    there, here = (str(x.buffer.get("normalize_reward", False)).lower() for x in (theirs, config))
-    if there != here:
-        say(
-            f"init_from's run has buffer.normalize_reward={there}, and this one {here}. So the "
-            "critics start with values of another scale."
-        )
     if (
         source.has_intrinsic_value
         and agent.has_intrinsic_value
@@ -147,6 +143,18 @@ def _check_algorithm(theirs: RunConfig, config: RunConfig, agent: Agent) -> None
         raise UsageError(
             "Only one of this run and init_from's has an addon, whose bonus the critic values. "
             "init_part=encoder takes the policy's hidden layers."
+        )
+
+
+def _compare_reward_units(state: Mapping[str, Any], config: RunConfig) -> None:
+    """The source's unit tells what its `auto` came to, or what a student took from its teacher."""
+    unit = (state["agent"].get("replay_reward_unit") or {}).get("statistics", {}).get("unit", 1)
+    is_by_range = str(state["config"]["buffer"].get("normalize_reward")).lower() == "range"
+    there = "range" if is_by_range else str(bool(unit != 1)).lower()
+    if there != (here := str(reward_normalization(config)).lower()):
+        say(
+            f"init_from's run has buffer.normalize_reward={there}, and this one {here}. So the "
+            "critics start with values of another scale."
         )
 
 

@@ -9,6 +9,7 @@ from rlx.core.agent import Model
 from rlx.core.batch import Obs
 from rlx.core.spec import EnvSpec
 from rlx.nn.distributions import Distribution
+from rlx.nn.networks import Network
 from rlx.nn.policies import Policy, StatefulPolicy
 from rlx.nn.product import ProductHead, StdConfig, product_size
 
@@ -24,9 +25,16 @@ class Options(NamedTuple):
 class OptionPolicy(Policy, StatefulPolicy):
     """Its state is the running option, one-hot, or zeros at the start of an episode."""
 
-    def __init__(self, spec: EnvSpec, model: Model, std_config: StdConfig, count: int) -> None:
-        super().__init__(spec, model, count * (2 + product_size(spec.action)))
+    def __init__(
+        self, spec: EnvSpec, model: Model, std_config: StdConfig, count: int, is_split: bool = False
+    ) -> None:
+        """With `is_split`, the choice and the termination of options each have a network."""
+        super().__init__(spec, model, count * (2 * (not is_split) + product_size(spec.action)))
         self._count, self.product = count, ProductHead(spec.action, std_config, count)
+        self.choice, self.termination = (
+            Network(model.for_actor(), self.features.size, count) if is_split else None
+            for _ in range(2)
+        )
 
     @property
     def state_size(self) -> int:
@@ -34,6 +42,9 @@ class OptionPolicy(Policy, StatefulPolicy):
 
     def options(self, features: Tensor) -> Options:
         outputs = self.network(features).unflatten(-1, (self._count, -1))
+        if self.choice and self.termination:
+            choice, termination = self.choice(features), self.termination(features)
+            return Options(choice.log_softmax(-1), termination.sigmoid(), outputs)
         return Options(outputs[..., 0].log_softmax(-1), outputs[..., 1].sigmoid(), outputs[..., 2:])
 
     def distribution(self, options: Options, option: Tensor, mask: Tensor | None) -> Distribution:

@@ -19,6 +19,7 @@ _ABOUT_THE_AGENT = {"env.num_envs", "env.frame_stack", "env.images", "env.action
 _ABOUT_THE_AGENT |= {
     "env.observe_last_step",
     "env.clip_reward",
+    "env.time_limit",
     "env.mask_from",
     "env.global_state",
 }

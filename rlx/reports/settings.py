@@ -17,6 +17,7 @@ from rlx.utils.tagged_json import tagged
 _INCIDENTAL = {"seed", "preset", "minutes", "device", "threads", "compile", "env.resume"}
 _INCIDENTAL |= {"env.workers", "env.seed_scheme", "eval.in_training_env", "ray.address"}
 _INCIDENTAL |= {"eval.every", "eval.episodes", "eval.video", "eval.video_episodes"}
+_INCIDENTAL |= {"defaults_version"}
 _INCIDENTAL_SECTIONS = ("log.", "checkpoint.", "wandb.")
 _MOST_ANCESTORS = 20
 

@@ -38,6 +38,19 @@ ADDED_KEYS = [
     AddedKey("env.global_state", False),
     AddedKey("model.vision.layer_norm", False),
     AddedKey("buffer.normalize_reward", False, ("rlx.buffers.replay.Replay",)),
+    AddedKey("defaults_version", 1),
+    AddedKey("init_warmup", "policy"),
+    AddedKey("env.time_limit", "truncate"),
+    AddedKey("buffer.normalize_reward", False, ("rlx.buffers.segments.Segments",)),
+    AddedKey("addon.atc.first_updates", 0),
+    AddedKey("addon.clad.switch_at", None),
+    AddedKey("addon.gail.absorbing", False),
+    AddedKey("addon.gail.accuracy_of", "both"),
+    AddedKey("addon.gail.trains", "each_step"),
+    AddedKey("addon.ngu.replay", 0),
+    AddedKey("addon.ngu.return_gamma", None),
+    AddedKey("addon.rnd.replay", 0),
+    AddedKey("addon.rnd.return_gamma", None),
 ]
 
 # The `@step` methods of rlx 0.1 that have other names now.

@@ -7,12 +7,11 @@ from itertools import count
 from typing import Any
 
 from rlx.config import overrides
-from rlx.jobs.stored_config import differences, require_same_config
+from rlx.jobs.stored_config import differences, require_same_config, with_kept
 from rlx.runs.folder import Folder
-from rlx.runs.upgrade import old_values
 from rlx.sweeps.task import Task
 from rlx.utils.errors import UsageError, say
-from rlx.utils.nested import dotted, merged, nested
+from rlx.utils.nested import dotted
 
 _TO_ADD = "To add jobs, list the old values too, as in algo.lr=OLD,NEW.\n"
 
@@ -23,25 +22,24 @@ def grown(saved: Sequence[Task], asked: Sequence[Task], folder: Folder) -> list[
     by_seed = defaultdict(list)
     for task in saved:
         by_seed[task.values["seed"]].append(task)
-    new, pairs = [], []
+    new, repeated = [], set()
     for task in asked:
         if old := by_overrides.get(frozenset(_typed(task).items())):
             require_same_config(old.values, task.values, folder, task.overrides)
         else:  # It may spell out a default, or a change that a resume made.
             old = next((own for own in by_seed[task.values["seed"]] if _is_same(own, task)), None)
-        pairs += [(old, task)] if old else []
+        repeated |= {old.name} if old else set()
         new += [] if old else [task]
     if not new:
         return list(saved)
-    if len({old.name for old, _ in pairs}) < len(saved):
-        pairs += _require_only_swept_keys_differ(saved, asked, new, folder)
-    kept = {key: value for old, task in pairs for key, value in _older_defaults(old, task).items()}
+    if len(repeated) < len(saved):
+        _require_only_swept_keys_differ(saved, asked, new, folder)
     changes = [text for text in saved[0].changes if all(text in task.changes for task in saved)]
     if changes:
         say(f"The new jobs get the changes of the sweep's earlier resumes: {' '.join(changes)}")
     say(f"{folder.path} holds {len(saved)} jobs. This adds {len(new)}.")
     added = [
-        _like_the_others(task, kept, changes)
+        _like_the_others(task, saved).changed(changes)
         for task in _with_free_names(new, asked, saved, folder)
     ]
     return with_labels([*saved, *added])
@@ -69,7 +67,8 @@ def _is_same(old: Task, task: Task, **but: Any) -> bool:
     typed = [*old.overrides, *task.overrides]  # Either may have a key that the other lacks.
     pairs = [(own | but, task.values | but) for own in configs]
     return any(
-        not differences(a, b, task.overrides) and not _only_in(a, b, typed) for a, b in pairs
+        not differences(a, b, task.overrides, old.overrides) and not _only_in(a, b, typed)
+        for a, b in pairs
     )
 
 
@@ -79,18 +78,14 @@ def _only_in(old: dict[str, Any], new: dict[str, Any], typed: Sequence[str]) -> 
 
 def _require_only_swept_keys_differ(
     saved: Sequence[Task], asked: Sequence[Task], new: Sequence[Task], folder: Folder
-) -> list[tuple[Task, Task]]:
-    """For a command that leaves out some old jobs. It may be another experiment, by mistake.
-
-    Returns the pairs of an old and a new job that differ only in their seed.
-    """
+) -> None:
+    """For a command that leaves out some old jobs. It may be another experiment, by mistake."""
     swept = {"seed"} | _varying(saved) | _varying(asked)
     by_setting = {frozenset((_typed(old) | {"seed": ""}).items()): old for old in saved}
-    first, pairs = _typed(saved[0]), []
+    first = _typed(saved[0])
     for task in new:
         own = _typed(task)
         if old := by_setting.get(frozenset((own | {"seed": ""}).items())):
-            pairs.append((old, task))
             # Other keys may follow the seed, as in init_from=runs/${seed}. Hydra escapes the brace.
             if not any("${" in text.replace("\\", "") for text in own.values()):
                 require_same_config(
@@ -106,9 +101,9 @@ def _require_only_swept_keys_differ(
                 task.values | {"seed": 0},
                 folder,
                 task.overrides,
+                saved[0].overrides,
                 _TO_ADD,
             )
-    return pairs
 
 
 def _varying(tasks: Iterable[Task]) -> set[str]:
@@ -118,19 +113,15 @@ def _varying(tasks: Iterable[Task]) -> set[str]:
     return {key for (key, _), used in uses.items() if used < len(typed)}
 
 
-def _older_defaults(old: Task, task: Task) -> dict[str, Any]:
-    """The keys that came after the sweep began, with the values that its old jobs run with."""
-    now = dotted(task.values)
-    return {
-        key: value for key, value in old_values(old.values).items() if now.get(key, value) != value
-    }
+def _like_the_others(task: Task, saved: Sequence[Task]) -> Task:
+    """With the defaults that the old jobs have: those of its algorithm and env, if there is one."""
 
+    def pair(own: Task) -> tuple[str, str]:
+        return own.values["algo"]["name"], own.values["env"]["id"]
 
-def _like_the_others(task: Task, older_defaults: dict[str, Any], changes: list[str]) -> Task:
-    values, typed = task.values, _typed(task)
-    for key in older_defaults.keys() - typed.keys():
-        values = merged(values, nested(key, older_defaults[key]))
-    return replace(task, values=values).changed(changes)
+    alike = [old for old in saved if pair(old) == pair(task)]
+    old = max(alike or saved, key=lambda own: len(_typed(own).items() & _typed(task).items()))
+    return replace(task, values=with_kept(old.values, task.values, task.overrides, old.overrides))
 
 
 def _with_free_names(

@@ -52,7 +52,7 @@ def start(grid: Grid, command: str, is_dry_run: bool) -> None:
         _require_unused_or_same(RunFolder(folder.path / task.name), task)
     record["tasks"] = [asdict(task) for task in tasks]
     _check(folder, record)
-    for notice in dict.fromkeys(launch.preset_notice(job) for job in grid.jobs if job.tuned):
+    for notice in filter(None, dict.fromkeys(map(launch.preset_notice, grid.jobs))):
         say(notice)
     _run_checked(folder, record, is_dry_run)
 

@@ -40,7 +40,7 @@ class Task:
     @classmethod
     def of(cls, job: Job, name: str, label: str, group: str) -> Self:
         """`group` is its W&B group, unless the job names one."""
-        values = launch.pinned(job.values)
+        values = launch.values_of(job)
         wandb = RunConfig.parse(values).wandb
         settled = {"group": wandb.group or group, "mode": asked_mode(wandb.mode)}
         values = merged(values, {"wandb": settled})
@@ -60,7 +60,7 @@ class Task:
 
     def job(self, parent: Path) -> Job:
         values = overrides.apply(self.values, self.changes)
-        return Job(values, parent / self.name, (*self.overrides, *self.changes), {})
+        return Job(values, parent / self.name, (*self.overrides, *self.changes))
 
     def swept(self) -> str:
         """The overrides in its label, other than the seed."""

@@ -18,18 +18,19 @@ from rlx.config.ranges import Range, split_ranges
 from rlx.core.limits import MOST_JOBS
 from rlx.core.run_config import RunConfig
 from rlx.jobs import checking, launch, user_code
-from rlx.jobs.stored_config import require_same_config
+from rlx.jobs.source_settings import fitted
+from rlx.jobs.stored_config import as_overrides, require_same_config, with_kept
 from rlx.reports.comparison import compare
 from rlx.reports.terminal import print_tables
 from rlx.runs.checkpoints import FORMAT_VERSION
 from rlx.runs.folder import Folder, RunFolder
-from rlx.runs.upgrade import old_values, upgraded
+from rlx.runs.upgrade import upgraded
 from rlx.sweeps import repair, sweep
 from rlx.sweeps.progress_table import ProgressTable
 from rlx.sweeps.task import Task
 from rlx.utils.errors import UsageError, say
 from rlx.utils.imports import module_folders, require_extra
-from rlx.utils.nested import dotted, merged, nested
+from rlx.utils.nested import dotted, merged
 from rlx.utils.settings import Count, Real, Settings, Whole
 from rlx.utils.signals import StopRequest, catching_signals
 
@@ -71,12 +72,10 @@ class Study:
         pairs = zip(self.record["fixed"], overrides.parse(self.record["fixed"]), strict=True)
         fixed = [text for text, override in pairs if override.key_or_group not in keys]
         job = TrainCommand([*self.record["flags"], *fixed, *chosen]).job()
-        # A key that came after the study began keeps its old value, whatever its default is.
-        values = job.values
-        for key, value in old_values(self.record["base"]).items():
-            if key not in keys and dotted(values).get(key, value) != value:
-                values = merged(values, nested(key, value))
-        return replace(job, values=values)
+        base = self.record["base"]
+        values = launch.pinned(fitted(job, base))
+        values = with_kept(base, values, as_overrides(job), self.record["fixed"])
+        return replace(job, values=values, given=None)
 
     def task(self, job: Job, seed_index: int, parent: str, label: str) -> Task:
         seed = self.config.seed + seed_index
@@ -105,7 +104,7 @@ def start(arguments: Sequence[str]) -> None:
         "fixed": fixed,
         "ranges": ranges,
         "settings": settings.model_dump(),
-        "base": launch.pinned(base.values),
+        "base": launch.values_of(base),
     }
     folder = StudyFolder(TrainCommand([*flags, *places]).study_folder())
     has_files = (folder.path / "study.db").exists() or (folder.path / "best.yaml").exists()
@@ -114,8 +113,8 @@ def start(arguments: Sequence[str]) -> None:
         record["base"] = folder.record()["base"]
     elif has_files and not _is_repeated(folder, command):
         raise UsageError(f"{folder.path} holds another study's files. Choose another folder.")
-    if base.tuned:
-        say(launch.preset_notice(base))
+    if notice := launch.preset_notice(base):
+        say(notice)
     _run_checked(Study(folder, record), command.is_dry_run)
 
 
@@ -158,7 +157,7 @@ def _is_repeated(folder: StudyFolder, command: TrainCommand) -> bool:
 
 def _require_same_study(folder: StudyFolder, record: dict[str, Any]) -> None:
     saved = folder.record()
-    require_same_config(saved["base"], record["base"], folder, record["fixed"])
+    require_same_config(saved["base"], record["base"], folder, record["fixed"], saved["fixed"])
     fixed = [key for key in StudySettings.model_fields if key not in _MAY_CHANGE]
     differs = any(saved["settings"][key] != record["settings"][key] for key in fixed)
     if differs or saved["ranges"] != record["ranges"]:

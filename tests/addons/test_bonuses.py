@@ -53,7 +53,8 @@ def test_an_env_that_finds_new_states_gets_more_than_one_that_stays(addon):
 
 
 def test_rnd_pays_its_error_over_the_errors_spread_and_learns_only_the_predictor():
-    with built(small("ppo", "addon=rnd addon.rnd.coef=3 addon.rnd.batch_size=20")) as parts:
+    options = "addon=rnd addon.rnd.coef=3 addon.rnd.batch_size=20 addon.rnd.return_gamma=null"
+    with built(small("ppo", options)) as parts:
         addon, chunk = parts.learner.addons["rnd"], chunk_of(parts, np.arange(18).reshape(9, 2))
     networks, seen = addon.networks, torch.tensor(chunk["next_obs"]).flatten(0, 1)
     before = {name: weight.clone() for name, weight in networks.named_parameters()}

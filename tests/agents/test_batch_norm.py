@@ -222,6 +222,7 @@ def test_an_algorithm_that_is_not_made_for_batch_norm_refuses_it(algo):
 
 
 @pytest.mark.parametrize(("reward", "warns"), [(0.0, False), (100.0, True)])
+@pytest.mark.extended
 def test_flashsac_says_when_its_support_is_too_narrow(reward, warns, capsys):
     agent = agent_of("flashsac")
     agent.updates = 500 - 30

@@ -103,6 +103,7 @@ def test_the_q_filter_clones_only_what_the_critic_rates_higher(algo, q_filter, d
 )
 def test_gails_reward_mixes_with_each_envs_own(form, rewards):
     options = f"addon.gail.hidden=[] addon.gail.reward={form} addon.gail.weight=0.25"
+    options += " addon.gail.absorbing=false"
     with built(small("gail", "env=tests.toys:Spaces", options)) as parts:
         learner, chunk = parts.learner, parts.envs.spec.columns(1, 2)
     set_linear(learner.addons["gail"].discriminator, [0, 0, 0, math.log(3), 0], 0.0)
@@ -118,6 +119,7 @@ def test_the_discriminator_favours_the_expert_unless_its_accuracy_stops_it(limit
         "ones.npz", obs=np.random.default_rng(0).uniform(-1, 1, (99, 3)), action=np.ones((99, 2))
     )
     options = f"demos=ones.npz addon.gail.max_accuracy={limit} addon.gail.lr=0.01 steps=400"
+    options += " addon.gail.accuracy_of=both"
     with built(small("gail", "env=tests.toys:Spaces", options)) as parts:
         _, report = train_to_budget(parts.learner)
     obs, action = torch.zeros(2, 3), tensor([[1.0, 1], [0, 0]])

@@ -90,6 +90,24 @@ def test_each_action_space_works_throughout_or_is_refused(algo, action, tmp_path
         toys.assert_belongs(chosen, env.action_space)
 
 
+@pytest.mark.parametrize(("ending", "target"), [("truncated", 5.5), ("terminated", 1), ("both", 1)])
+@pytest.mark.parametrize("algo", ["r2d1", "ppo"])
+def test_with_memory_a_one_step_episode_bootstraps_only_from_a_time_limit(algo, ending, target):
+    """Every value is held at 5, so the loss shows the target."""
+    options = f"env=tests.toys:Constant env.kwargs={{ending:{ending},action:discrete,length:1}}"
+    options += " model=gru algo.gamma=0.9 algo.lr=0 steps=40"
+    options += " algo.rescale=false algo.dueling=false algo.huber_delta=9 buffer=replay" * (
+        algo == "r2d1"
+    )
+    with built(small(algo, options)) as parts:
+        agent = parts.learner.agent
+        for network in [agent.critic] if algo == "ppo" else [agent.policy.network, agent.target]:
+            *_, weight, bias = network.parameters()
+            weight.data[:], bias.data[:] = 0, 5
+        _, report = train_to_budget(parts.learner)
+    assert report["loss/critic"] == pytest.approx((5 - target) ** 2 / (2 if algo == "r2d1" else 1))
+
+
 @pytest.mark.parametrize(("ending", "value"), [("truncated", 10), ("terminated", 1), ("both", 1)])
 @pytest.mark.parametrize(
     "algo", [p for p in TIERED if "gamma" in defaults(*p.values)["algo"] and not a_skill(*p.values)]

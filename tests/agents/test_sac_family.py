@@ -42,11 +42,8 @@ def test_sac_v(gradient):
     action = pi.rsample() if gradient == "reparameterized" else pi.sample()
     log_prob, q = pi.log_prob(action).sum(1), torch.min(*q_values(twin.critic, batch.obs, action))
     value = twin.value(batch.obs)[:, 0]
-    descend(
-        twin.value.parameters(),
-        (batch.weight * (value - (q - 0.3 * log_prob).detach()) ** 2).mean(),
-    )
     loss = 0.3 * log_prob - q + 0.5 * (action**2).sum(1)
+    descend(twin.value.parameters(), (batch.weight * (value + loss.detach()) ** 2).mean())
     loss = log_prob * (loss + value).detach() if gradient == "score" else loss
     descend(twin.policy.parameters(), loss.mean() + 0.2 * ((mean**2).mean() + (log_std**2).mean()))
     polyak(twin.target.copy, twin.value, 0.25)

@@ -108,3 +108,16 @@ def test_a_reward_model_sees_one_shape_however_a_batch_is_split(monkeypatch):
     for batch in (replay.sample() for _ in range(5)):
         assert torch.equal(batch.reward, 2 * (batch.obs[:, 1] + 1) * (1 + 9 * batch.is_demo))
     assert shapes == {(200,)}
+
+
+def test_new_goals_can_be_where_the_demonstrations_ended():
+    path = np.array([[50, 5], [60, 5], [70, 5]], np.float32)
+    nested = {"obs/achieved_goal": path[:-1], "next_obs/achieved_goal": path[1:]}
+    nested |= dict.fromkeys(["obs/desired_goal", "next_obs/desired_goal"], np.zeros((2, 2)))
+    flags = {"reward": -np.ones(2), "terminated": np.zeros(2)}
+    np.savez("reach.npz", **nested, **flags, action=np.zeros((2, 2)))
+    options = "env=tests.toys:Reach demos=reach.npz buffer=her buffer.n_step=1 buffer.relabel=0.5"
+    batch = filled("sac", f"{options} +buffer.demo_goals=0.4 algo.batch_size=6000").sample()
+    is_theirs = batch.obs["desired_goal"][~batch.is_demo, 0] == 70
+    assert is_theirs.float().mean() == pytest.approx(0.5 * 0.4, abs=0.02)
+    assert (batch.reward[~batch.is_demo][is_theirs] == -1).all()

@@ -80,5 +80,5 @@ def test_it_resumes_and_a_loaded_policy_gives_values_in_the_envs_units():
 def test_rewards_that_are_replaced_are_not_normalised():
     with pytest.raises(rlx.UsageError, match="an add-on replaces those"):
         train("diayn", ON)
-    with pytest.raises(rlx.UsageError, match="should be true, false or range"):
+    with pytest.raises(rlx.UsageError, match="should be true, false, auto or range"):
         train("sac", "buffer.normalize_reward=std")

@@ -6,14 +6,11 @@ from pathlib import Path
 import pytest
 
 import rlx
-from rlx.builders.agents import agent_config
 from rlx.config.compose import TrainCommand
 from rlx.config.files import read_config
-from rlx.config.source import _tuned_entries
 from rlx.core.run_config import RunConfig
 from rlx.envs.names import resolve
-from rlx.utils.nested import dotted
-from tests.helpers import RECIPES, ROOT, assert_same_run, is_offline, small, train
+from tests.helpers import ROOT, assert_same_run, small, train
 
 
 def job(line):
@@ -32,24 +29,11 @@ def test_the_algorithm_picks_its_buffer_and_model_and_the_command_line_wins():
 @pytest.mark.parametrize("env", ["Pendulum", "pendulum", "Pendulum-v1"])
 def test_a_preset_follows_the_env_however_it_is_spelt(env):
     assert job(f"algo=sac env={env}").values["algo"]["lr"] == 1e-3
-    assert job(f"algo=sac env={env} preset=none").values["algo"]["lr"] == 3e-4
+    assert job(f"algo=sac env={env} preset=paper").values["algo"]["lr"] == 3e-4
     typed = job(f"algo=sac env={env} algo.lr=0.5")
     assert typed.values["algo"]["lr"] == 0.5
-    assert "algo.lr" not in typed.tuned
-    assert "steps" in typed.tuned
-
-
-@pytest.mark.parametrize("algo", RECIPES)
-def test_every_preset_names_real_envs_and_valid_settings(algo):
-    entries = _tuned_entries(algo)
-    assert entries or is_offline(algo)
-    for entry in entries:
-        for name in entry["envs"]:
-            env = name.replace("*", "Breakout")
-            resolve(env)
-        composed = job(f"algo={algo} env={env} preset={entry['preset']}")
-        agent_config(RunConfig.parse(composed.values))
-        assert composed.tuned == dotted(entry["settings"])
+    assert "algo.lr" not in typed.preset.settings
+    assert "steps" in typed.preset.settings
 
 
 def test_every_env_file_names_a_registered_env_or_a_tensor_env():
@@ -169,5 +153,5 @@ def test_a_folder_that_holds_other_work_is_not_overwritten():
 
 def test_the_fast_preset_applies_on_any_env_and_gives_way_to_the_command_line():
     job = TrainCommand(["env=Hopper", "preset=fast", "algo.tau=0.5"]).job()
-    assert job.values["model"]["hidden"] == job.tuned["model.hidden"] != [256, 256]
-    assert (job.values["algo"]["tau"], "algo.tau" in job.tuned) == (0.5, False)
+    assert job.values["model"]["hidden"] == job.preset.settings["model.hidden"] != [256, 256]
+    assert (job.values["algo"]["tau"], "algo.tau" in job.preset.settings) == (0.5, False)

@@ -5,7 +5,8 @@ import torch
 from torch import nn
 
 from rlx import UsageError
-from rlx.core.optim import Optimizer, OptimizerConfig
+from rlx.core.optim import Optimizer
+from rlx.core.optim_config import OptimizerConfig
 
 TORCH = {"adam": "Adam", "adamw": "AdamW", "radam": "RAdam", "rmsprop": "RMSprop", "sgd": "SGD"}
 

@@ -120,10 +120,10 @@ def test_bounds_from_the_data_need_not_be_the_envs(low, high, monkeypatch, capsy
     np.testing.assert_allclose(actions, rlx.load(run).act_batch(list(seen)).clip(-2, 2), atol=1e-5)
 
 
-def test_a_run_without_an_env_gets_no_preset():
+def test_a_run_without_an_env_gets_no_envs_preset():
     options = ["algo=sac", "algo.offline=true", "demos=data.npz", "eval.every=0"]
     job = TrainCommand(options).job()
-    assert (job.values["env"]["id"], job.values["algo"]["lr"], job.tuned) == ("none", 3e-4, {})
+    assert (job.values["env"]["id"], job.preset.owner) == ("none", None)
 
 
 def test_shuffled_steps_suit_an_algorithm_that_needs_no_order():

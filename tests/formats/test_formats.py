@@ -10,6 +10,7 @@ import pytest
 import rlx
 from rlx.reports.runs import read_runs
 from rlx.runs.checkpoints import FORMAT_VERSION
+from rlx.runs.upgrade import upgraded
 from tests.formats.write import HERE, answers, copy_run, stored_runs
 from tests.golden.trajectory import assert_follows
 from tests.golden.write import HERE as GOLDEN
@@ -62,6 +63,7 @@ def test_stored_evaluations_and_a_callbacks_state_open(version):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.extended
 def test_a_stored_sweep_is_reported_and_finished(version, cli):
     shutil.copytree(HERE / str(version) / "sweep", "sweep")
     listed = json.loads(cli("list runs sweep --json")[1])
@@ -85,3 +87,15 @@ def test_a_stored_study_takes_more_trials_and_its_best_config_trains(version, cl
     before = trials()
     assert cli("resume study trials=3")[0] == 0
     assert (trials()[:2], [state for state, *_ in trials()]) == (before, ["COMPLETE"] * 3)
+
+
+@pytest.mark.extended
+def test_a_sweep_from_before_the_general_defaults_grows_with_its_own(cli):
+    shutil.copytree(HERE / "1" / "sweep", "sweep")
+    command = json.loads(Path("sweep/sweep.json").read_text())["command"]
+    command = command.removeprefix("rlx ").replace("'", "").replace("seed=0,1,2", "seed=0,1,2,3")
+    assert cli(command)[0] == 0
+    old, new = (upgraded(record(f"sweep/{job}")["config"]) for job in (0, 3))
+    assert [new[key] for key in ("model", "buffer")] == [old[key] for key in ("model", "buffer")]
+    assert not new["model"]["layer_norm"]
+    assert cli(command.replace(" algo.target_every=5", ""))[0] == 2

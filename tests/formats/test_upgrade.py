@@ -66,14 +66,14 @@ def stored_before_a_key(monkeypatch):
 
 
 def default_to(monkeypatch, repeat):
-    job = compose._job
+    job = compose.TrainCommand._job
 
-    def with_another_default(config, folder):
+    def with_another_default(command, config, folder):
         if not any("action_repeat" in text for text in config.hydra.overrides.task):
             config.env.action_repeat = repeat
-        return job(config, folder)
+        return job(command, config, folder)
 
-    monkeypatch.setattr(compose, "_job", with_another_default)
+    monkeypatch.setattr(compose.TrainCommand, "_job", with_another_default)
 
 
 def test_a_run_from_before_a_key_goes_on_as_it_began_and_groups_with_its_like(stored_before_a_key):

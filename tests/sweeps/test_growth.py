@@ -63,7 +63,7 @@ def test_a_key_may_follow_the_seed_and_a_folder_its_settings(cli):
 @pytest.mark.extended
 def test_a_sweep_of_the_first_release_takes_a_seed(cli):
     shutil.copytree(HERE / "1" / "sweep", "sweep")
-    arguments = small("dqn", TINY, "steps=120 seed=0,1,2,3 jobs=2")
+    arguments = small("dqn", TINY, "preset=none steps=120 seed=0,1,2,3 jobs=2")
     assert cli("train -m", arguments, "hydra.sweep.dir=sweep")[0] == 0
     (group,) = compare([Path("sweep")]).tasks[0].groups
     assert [run.seed for run in group.counted()] == [0, 1, 2, 3]

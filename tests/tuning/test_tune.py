@@ -148,7 +148,7 @@ def test_a_trial_that_fails_does_not_end_the_study(cli):
 
 @pytest.mark.slow
 def test_tuning_ppo_from_poor_settings_does_better_on_fresh_seeds(cli):
-    poor = "algo=ppo env=CartPole preset=none steps=10240 algo.rollout_steps=512"
+    poor = "algo=ppo env=CartPole preset=paper steps=10240 algo.rollout_steps=512"
     poor += " algo.lr=1e-6 algo.clip=0.01"
     ranges = "algo.lr=tag(log,interval(1e-6,1e-2)) algo.clip=interval(0.01,0.4)"
     rest = "eval.every=2048 eval.episodes=5 wandb.mode=disabled trials=10 jobs=2"

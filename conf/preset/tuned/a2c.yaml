@@ -1,3 +1,7 @@
+general:
+  model: { normalize_obs: true }
+  algo: { normalize_reward: true }
+
 entries:
   - preset: auto
     envs: [CartPole, Acrobot]

@@ -1,3 +1,7 @@
+general:
+  model: { normalize_obs: true }
+  buffer: { normalize_reward: auto }
+
 entries:
   - preset: auto
     envs: [CartPole]

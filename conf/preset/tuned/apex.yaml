@@ -1,3 +1,6 @@
+general:
+  buffer: { normalize_reward: false } # Or the actors could not compute first priorities.
+
 entries:
   - preset: auto
     envs: [CartPole]

@@ -1,5 +1,2 @@
-entries:
-  - preset: auto
-    envs: [MountainCar, MountainCarContinuous]
-    settings:
-      model: { normalize_obs: true }
+general:
+  model: { normalize_obs: true }

@@ -1,3 +1,7 @@
+over_inherited: # With DQN's presets, the returns would not fit the support.
+  buffer: { normalize_reward: auto }
+  algo: { support: null }
+
 entries:
   - preset: auto
     envs: [CartPole]
@@ -12,8 +16,9 @@ entries:
         support: [0, 100]
       eval: { every: 5000 }
 
-  - preset: auto
+  - preset: [auto, paper]
     envs: [ALE/*, "*NoFrameskip"]
+    untested: its paper
     settings:
       steps: 10_000_000
       model: { hidden: [512], vision: { width: null }, normalize_obs: true }

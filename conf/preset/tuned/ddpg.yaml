@@ -8,5 +8,6 @@ entries:
 
   - preset: auto
     envs: [HalfCheetah, Hopper, Walker2d, Ant]
+    untested: TD3's paper
     settings:
       algo: { lr: 1e-3, learning_starts: 10_000 }

@@ -1,3 +1,8 @@
+general:
+  model: { hidden: [128, 128], layer_norm: true, normalize_obs: true }
+  buffer: { n_step: 3, normalize_reward: auto }
+  algo: { lr: linear:1e-3:0, update_every: 2, target_every: 100, support: null }
+
 entries:
   - preset: auto
     envs: [CartPole]
@@ -14,14 +19,6 @@ entries:
       eval: { every: 5000 }
 
   - preset: auto
-    envs: [Acrobot]
-    settings:
-      steps: 100_000
-      model: { hidden: [256, 256] }
-      buffer: { n_step: 3 }
-      algo: { lr: linear:6.3e-4:0, batch_size: 128, epsilon: linear:1:0.1:12% }
-
-  - preset: auto
     envs: [MountainCar]
     settings:
       steps: 120_000
@@ -36,8 +33,9 @@ entries:
         target_every: 300
         epsilon: linear:1:0.07:20%
 
-  - preset: auto
+  - preset: [auto, paper]
     envs: [ALE/*, "*NoFrameskip"]
+    untested: Hessel et al. 2018
     settings:
       steps: 10_000_000
       model: { hidden: [512], vision: { width: null }, normalize_obs: true } # For obs_type=ram.

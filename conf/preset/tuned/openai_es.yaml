@@ -1,3 +1,6 @@
+general:
+  model: { normalize_obs: true }
+
 entries:
   - preset: auto
     envs: [CartPole, Acrobot]

@@ -1,3 +1,12 @@
+general:
+  model: { normalize_obs: true }
+  algo:
+    lr: linear:1e-3:0
+    rollout_steps: 1024
+    batch_size: 128
+    initial_std: 0.6
+    normalize_reward: true
+
 entries:
   - preset: auto
     envs: [CartPole]
@@ -12,14 +21,6 @@ entries:
         rollout_steps: 32
         batch_size: 256
         epochs: 20
-
-  - preset: auto
-    envs: [Acrobot]
-    settings:
-      steps: 100_000
-      env: { num_envs: 8 }
-      model: { normalize_obs: true }
-      algo: { lr: linear:1e-3:0, rollout_steps: 128, epochs: 4, normalize_reward: true }
 
   - preset: auto
     envs: [Pendulum]
@@ -37,7 +38,62 @@ entries:
       eval: { every: 50_000 }
 
   - preset: auto
+    envs: [Swimmer]
+    untested: RL Zoo
+    settings:
+      env: { num_envs: 4 }
+      model: { normalize_obs: true }
+      algo:
+        lr: 6e-4
+        gamma: 0.9999
+        gae_lambda: 0.98
+        rollout_steps: 1024
+        batch_size: 256
+        normalize_reward: true
+      eval: { every: 50_000 }
+
+  - preset: auto
+    envs: [Humanoid]
+    untested: RL Zoo
+    settings:
+      steps: 10_000_000
+      model: { hidden: [256, 256], activation: relu, normalize_obs: true }
+      algo:
+        lr: 3.57e-5
+        gamma: 0.95
+        gae_lambda: 0.9
+        rollout_steps: 512
+        batch_size: 256
+        epochs: 5
+        clip: 0.3
+        entropy_coef: 0.0024
+        max_grad_norm: 2.0
+        initial_std: 0.135
+        orthogonal_init: false
+        normalize_reward: true
+      eval: { every: 250_000 }
+
+  - preset: auto
+    envs: [LunarLander, LunarLanderContinuous]
+    untested: RL Zoo
+    settings:
+      env: { num_envs: 16 }
+      algo: { gamma: 0.999, gae_lambda: 0.98, rollout_steps: 1024, epochs: 4, entropy_coef: 0.01 }
+      eval: { every: 50_000 }
+
+  - preset: auto
+    envs: [BipedalWalker]
+    untested: RL Zoo
+    settings:
+      steps: 5_000_000
+      env: { num_envs: 32 }
+      model: { normalize_obs: true }
+      algo: { gamma: 0.999, clip: 0.18, normalize_reward: true }
+      eval: { every: 250_000 }
+
+  - preset: [auto, paper]
     envs: [ALE/*, "*NoFrameskip"]
+    untested: its paper
     settings:
       steps: 10_000_000
       model: { hidden: [512], activation: relu, vision: { width: null }, normalize_obs: true }
@@ -48,7 +104,8 @@ entries:
         rollout_steps: 128
         batch_size: 256
         epochs: 4
-        clip: 0.1
+        clip: linear:0.1:0
+        share_layers: true
         entropy_coef: 0.01
       eval: { every: 250_000 }
       log: { every: 10_000 }

@@ -1,3 +1,5 @@
+parent: ppo
+
 entries:
   - preset: auto
     envs: [CartPole, Acrobot]

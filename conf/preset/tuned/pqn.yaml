@@ -1,3 +1,8 @@
+general:
+  env: { num_envs: 16 }
+  model: { normalize_obs: true }
+  algo: { lr: linear:1e-3:0, epochs: 4, num_minibatches: 4, q_lambda: 0.9, normalize_reward: true }
+
 entries:
   - preset: auto
     envs: [CartPole]

@@ -12,8 +12,9 @@ entries:
         support: [0, 100]
       eval: { every: 5000 }
 
-  - preset: auto
+  - preset: [auto, paper]
     envs: [ALE/*, "*NoFrameskip"]
+    untested: its paper
     settings:
       steps: 10_000_000
       model: { hidden: [], vision: { width: null }, normalize_obs: true } # For obs_type=ram.

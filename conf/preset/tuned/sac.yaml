@@ -1,3 +1,8 @@
+general:
+  model: { hidden: [128, 128], normalize_obs: true }
+  buffer: { n_step: 3, normalize_reward: auto }
+  algo: { lr: 1e-3, alpha: 0.02, learning_starts: 1000, tau: 0.01, critic_layer_norm: true }
+
 entries:
   - preset: auto
     envs: [Pendulum]
@@ -7,12 +12,48 @@ entries:
       eval: { every: 2000 }
 
   - preset: auto
-    envs: [HalfCheetah, Hopper, Walker2d, Ant]
+    envs: [HalfCheetah]
     settings:
       algo: { lr: 1e-3, alpha: 0.2 }
 
   - preset: auto
+    envs: [Hopper]
+    settings: &tianshou
+      algo: { lr: 1e-3, alpha: 0.2, learn_alpha: false, learning_starts: 10_000 }
+
+  - preset: auto
+    envs: [Walker2d, Ant]
+    untested: Tianshou
+    settings: *tianshou
+
+  - preset: auto
+    envs: [LunarLanderContinuous]
+    untested: RL Zoo
+    settings:
+      steps: 500_000
+      model: { hidden: [400, 300] }
+      algo: { lr: linear:7.3e-4:0, learning_starts: 10_000 }
+
+  - preset: auto
+    envs: [BipedalWalker]
+    untested: RL Zoo
+    settings:
+      steps: 500_000
+      model: { hidden: [400, 300] }
+      buffer: { capacity: 300_000 }
+      algo:
+        lr: 7.3e-4
+        gamma: 0.98
+        tau: 0.02
+        learning_starts: 10_000
+        update_every: 64
+        gradient_steps: 64
+        gsde: true
+        gsde_every: 64
+
+  - preset: auto
     envs: [FetchReach]
+    buffer: her
     settings:
       steps: 10_000
       model: { hidden: [64, 64], normalize_obs: true }

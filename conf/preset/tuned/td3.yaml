@@ -1,3 +1,8 @@
+general:
+  model: { hidden: [128, 128], layer_norm: true, normalize_obs: true }
+  buffer: { n_step: 3, normalize_reward: auto }
+  algo: { lr: 1e-3, actor_lr: 3e-4, noise_std: 0.2, learning_starts: 1000, tau: 0.01 }
+
 entries:
   - preset: auto
     envs: [Pendulum]
@@ -7,6 +12,11 @@ entries:
       eval: { every: 2000 }
 
   - preset: auto
-    envs: [HalfCheetah, Hopper, Walker2d, Ant]
-    settings:
+    envs: [HalfCheetah]
+    settings: &mujoco
       algo: { lr: 1e-3, learning_starts: 10_000 }
+
+  - preset: auto
+    envs: [Hopper, Walker2d, Ant]
+    untested: its paper
+    settings: *mujoco

@@ -1,3 +1,6 @@
+general:
+  model: { normalize_obs: true }
+
 entries:
   - preset: auto
     envs: [Pendulum]
@@ -10,6 +13,12 @@ entries:
       eval: { every: 2000 }
 
   - preset: auto
-    envs: [HalfCheetah, Hopper, Walker2d, Ant]
+    envs: [HalfCheetah]
     settings:
       algo: { learning_starts: 10_000 }
+
+  - preset: auto
+    envs: [Hopper, Walker2d, Ant, Humanoid]
+    untested: its paper
+    settings:
+      algo: { learning_starts: 25_000 }

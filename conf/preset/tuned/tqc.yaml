@@ -1,3 +1,5 @@
+parent: sac
+
 entries:
   - preset: auto
     envs: [Pendulum]

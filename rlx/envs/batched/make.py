@@ -33,7 +33,13 @@ _KNOWN: dict[str, type[VectorSimulator]] = {
 }
 _NORMALIZERS = {"NormalizeObservation", "NormalizeReward", "VecNormalize"}
 # The keys that only copies of a single env can obey, with the values that ask for nothing.
-_FOR_SINGLE_ENVS = {"workers": 0, "action_repeat": 1, "pixels": None, "reset_options": None}
+_FOR_SINGLE_ENVS = {
+    "time_limit": "truncate",
+    "workers": 0,
+    "action_repeat": 1,
+    "pixels": None,
+    "reset_options": None,
+}
 
 _gives_single_env: set[tuple[Any, str, int]] = set()  # Creators, their arguments and `num_envs`.
 

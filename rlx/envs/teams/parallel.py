@@ -42,6 +42,8 @@ def team_of(env: Any, config: EnvConfig) -> tuple[Team, list[str]]:
     if config.action_repeat > 1 or config.mask_from == "method":
         key = "action_repeat" if config.action_repeat > 1 else "mask_from=method"
         raise UsageError(f"env.{key} does not work with several agents.")
+    if config.time_limit == "terminate":
+        raise UsageError("env.time_limit=terminate does not work with several agents.")
     agents = list(getattr(env, "possible_agents", ()))
     if not agents or len(set(agents)) < len(agents) or {*map(type, agents)} - {str, int}:
         raise UsageError(

@@ -1,0 +1,1 @@
+parent: null # What is tuned for learning online does not hold offline.

@@ -1,0 +1,158 @@
+defaults_version: 2
+steps: 120
+minutes: null
+seed: 0
+device: cpu
+threads: auto
+compile: false
+init_from: null
+init_part: all
+init_skill: best
+init_warmup: policy
+demos: demos.npz
+teacher: null
+callbacks: []
+env:
+  id: Pendulum-v1
+  num_envs: 2
+  backend: auto
+  kwargs: {}
+  wrappers: []
+  build_targets: true
+  index_kwarg: null
+  reset_options: null
+  schedules: {}
+  max_episode_steps: 17
+  time_limit: truncate
+  action_repeat: 1
+  pixels: null
+  skills: 0
+  frame_stack: auto
+  images: auto
+  action_mask: auto
+  mask_from: auto
+  success: last
+  observe_last_step: false
+  global_state: false
+  clip_reward: auto
+  preprocess: true
+  workers: 0
+  resume: replay
+  seed_scheme: 2
+model:
+  hidden:
+  - 8
+  actor_hidden: null
+  critic_hidden: null
+  actor_obs: null
+  critic_obs: null
+  extractor: null
+  activation: relu
+  layer_norm: false
+  normalize_obs: false
+  vision:
+    kind: auto
+    channels: null
+    kernels: null
+    strides: null
+    width: 50
+    layer_norm: false
+    shared: true
+    frozen: false
+    tau: 0.05
+    shift: auto
+  core:
+    kind: none
+    width: 64
+  _target_: rlx.nn.MLP
+addon: {}
+ray:
+  actors: 0
+  address: null
+  chunk_steps: 50
+  lag: 1
+  publish_every: 50
+  lockstep: true
+eval:
+  every: 60
+  episodes: 1
+  deterministic: true
+  max_steps: null
+  stop_at: null
+  env: {}
+  env_state: fresh
+  in_training_env: auto
+  video: false
+  video_episodes: 1
+log:
+  every: 30
+  info: []
+  tensorboard: false
+checkpoint:
+  every: 0
+  minutes: 10
+  keep: 2
+  buffer: true
+wandb:
+  mode: disabled
+  project: rlx
+  entity: null
+  group: null
+  name: null
+  job_type: null
+  tags: []
+  upload_best: false
+buffer:
+  _target_: rlx.buffers.replay.Replay
+  capacity: 70
+  n_step: 3
+  normalize_reward: false
+  alpha: 0.3
+  beta: 1.0
+  demo_bonus: 1.0
+  refresh_every: null
+algo:
+  name: sacfd_v
+  lr: linear:3e-3:1e-3
+  max_grad_norm: null
+  optimizer:
+    name: adam
+    betas: null
+    eps: null
+    alpha: null
+    momentum: null
+    weight_decay: 1.0e-05
+  gamma: 0.99
+  batch_size: 8
+  learning_starts: 20
+  update_every: 4
+  gradient_steps: 1
+  critics: 2
+  actor_every: 1
+  reward_scale: 1.0
+  alpha: 1.0
+  learn_alpha: true
+  target_entropy: null
+  log_std_range:
+  - -20
+  - 2
+  components: 1
+  action_head: per_choice
+  entropy_ratio: 0.5
+  action_prior: uniform
+  output_penalty: 0.001
+  critic_dropout: 0.0
+  critic_layer_norm: false
+  actor_lr: null
+  critic_lr: null
+  alpha_lr: null
+  actor_max_grad_norm: null
+  critic_max_grad_norm: null
+  alpha_max_grad_norm: null
+  tau: 0.005
+  target_every: 1
+  _target_: rlx.agents.sac_v.SACV
+  gradient: reparameterized
+  pretrain_steps: 70
+  n_step_coef: 1.0
+preset: paper
