@@ -120,12 +120,14 @@ def kept_values(
     That is each key that came after it began; and if presets have changed since, what they set.
     """
     changeable = presets.all_keys() | _OTHER_DEFAULTS | {"defaults_version"}
-    kept, before = without(old_values(saved), *changeable), dotted(saved)
-    if _has_older_presets(saved, values):
+    added, before = old_values(saved), dotted(saved)
+    kept = without(added, *changeable)
+    if _is_same_pair(saved, values):
         typed_then = typed if typed_then is None else typed_then
         others = tuple(f"{group}." for group in _changed_groups(typed, typed_then))
-        keys = (changeable & before.keys()) - overrides.keys_of(typed_then)
-        kept |= {key: before[key] for key in keys if not key.startswith(others)}
+        keys = changeable & (before if _has_older_presets(saved, values) else added).keys()
+        keys -= overrides.keys_of(typed_then)
+        kept |= {key: before[key] for key in keys & before.keys() if not key.startswith(others)}
     return without(kept, *overrides.keys_of(typed))
 
 
@@ -136,11 +138,11 @@ def with_kept(
     typed_then: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """`values`, for a new job that is to be like the stored one."""
-    now = dotted(values)
+    now, is_older = dotted(values), _has_older_presets(saved, values)
     for key, value in kept_values(saved, values, typed, typed_then).items():
         if now.get(key, value) != value:
             values = merged(values, nested(key, value))
-    if _has_older_presets(saved, values) and "buffer" not in overrides.keys_of(typed):
+    if is_older and "buffer" not in overrides.keys_of(typed):
         # A preset may choose another buffer now, which has further keys.
         added = {f"buffer.{key}" for key in values["buffer"].keys() - saved["buffer"].keys()}
         unasked = (key.removeprefix("buffer.") for key in added - overrides.keys_of(typed))
@@ -155,10 +157,13 @@ def as_overrides(job: Job) -> list[str]:
     return [*job.overrides, *(f"{key}=" for key in keys)]
 
 
-def _has_older_presets(saved: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
+def _is_same_pair(saved: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
     before, now = dotted(saved), dotted(values)
-    is_same_pair = all(before[key] == now[key] for key in _CHOOSE_PRESET)
-    return is_same_pair and before["defaults_version"] < now["defaults_version"]
+    return all(before[key] == now[key] for key in _CHOOSE_PRESET)
+
+
+def _has_older_presets(saved: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
+    return _is_same_pair(saved, values) and saved["defaults_version"] < values["defaults_version"]
 
 
 def _changed_groups(*commands: Sequence[str]) -> list[str]:

@@ -13,8 +13,8 @@ from rlx.config.includes import files_of
 from rlx.core.run_config import RunConfig
 from rlx.envs.names import resolve
 from rlx.jobs.launch import pinned, preset_notice
-from rlx.runs.folder import Folder
 from rlx.sweeps.growth import grown
+from rlx.sweeps.sweep import SweepFolder
 from rlx.sweeps.task import Task
 from rlx.utils.nested import dotted
 from tests.helpers import RECIPES, assert_same_run, record, resume, saved, tiered, train
@@ -201,7 +201,7 @@ def stored_by_0_1(arguments):
 
 def added_to(old, arguments):
     tasks = [Task("1", "", pinned(job(x).values), x.split(), []) for x in arguments]
-    return [dotted(task.values) for task in grown([old], tasks, Folder(Path("sweep")))[1:]]
+    return [dotted(task.values) for task in grown([old], tasks, SweepFolder(Path("sweep")))[1:]]
 
 
 def test_an_older_sweep_hands_its_settings_only_to_jobs_of_the_same_kind():
