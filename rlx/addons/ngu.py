@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from rlx.addons.episodic import EpisodicMemory
 from rlx.addons.inputs import NormalizedObs, flattened
-from rlx.addons.novelty import BonusNormalizer, NoveltyConfig, RandomNetworkDistillation
+from rlx.addons.novelty import NoveltyConfig, RandomNetworkDistillation
 from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext, Bonus
 from rlx.core.spec import Array, Columns
@@ -51,8 +51,7 @@ class NGU(Bonus):
             spec.num_envs, config.embedding_size, config.neighbours, config.memory
         )
         self.coef = self.rates.add("ngu_coef", config.coef)
-        gamma, envs = config.return_gamma, context.spec.num_envs
-        self.normalizer = None if gamma is None else BonusNormalizer(envs, gamma)
+        self.normalizer = config.normalizer(context.spec.num_envs)
 
     def bonus(self, chunk: Columns) -> Array:
         names = [prefix + name for name in self.inputs.names for prefix in ("", "next_")]

@@ -32,6 +32,9 @@ class NoveltyConfig(AddonConfig):
         size = self.batch_size
         return MinibatchReplay(size, self.replay) if self.replay else MinibatchQueue(size)
 
+    def normalizer(self, num_envs: int) -> "BonusNormalizer | None":
+        return None if self.return_gamma is None else BonusNormalizer(num_envs, self.return_gamma)
+
 
 class BonusNormalizer(RewardNormalizer):
     """A bonus's return goes on across episodes."""

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rlx.addons.inputs import NormalizedObs, flattened
-from rlx.addons.novelty import BonusNormalizer, NoveltyConfig, RandomNetworkDistillation
+from rlx.addons.novelty import NoveltyConfig, RandomNetworkDistillation
 from rlx.compiler.steps import step
 from rlx.core.addon import AddonContext, Bonus
 from rlx.core.spec import Array, Columns
@@ -25,8 +25,7 @@ class RND(Bonus):
         )
         self.optimizer = self.scheduled_optimizer("rnd", self.networks.parameters(), config.lr)
         self.coef = self.rates.add("rnd_coef", config.coef)
-        gamma, envs = config.return_gamma, context.spec.num_envs
-        self.normalizer = None if gamma is None else BonusNormalizer(envs, gamma)
+        self.normalizer = config.normalizer(context.spec.num_envs)
 
     def bonus(self, chunk: Columns) -> Array:
         rows = flattened(chunk, [f"next_{name}" for name in self.inputs.names])

@@ -162,7 +162,7 @@ class TD7(Agent):
             return (batch.weight * losses).mean()
 
         has_two_losses = self.config.n_step_coef is not None
-        y = self.td_target(batch.one_step or batch if has_two_losses else batch)
+        y = self.td_target((batch.one_step or batch) if has_two_losses else batch)
         loss = loss_against(y)
         if has_two_losses:
             loss = loss + self.config.n_step_weight * loss_against(self.td_target(batch))

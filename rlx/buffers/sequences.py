@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlx.buffers.batch_builder import ONE_STEP
 from rlx.buffers.storage import ReplayStorage
 from rlx.buffers.windows import n_step_return, windows
 from rlx.core.batch import Sequences, obs_from
@@ -63,28 +64,32 @@ class SequenceSampler:
         fields |= self._gather(["action"], learned)
         fields |= {"carry": storage.carries.at(start - envs * burn_in), "weight": weight}
         arrays = {"inside": inside[: layout.length], "is_burn_in": back[:-1] <= burn_in}
-        fields = _on_device(fields | _tensors(arrays), device)
-        shared = {name: fields[name] for name in Sequences._fields if name in fields}
+        arrays |= self._outcome(start, learned, self._n_step)
+        if self._has_one_step:
+            arrays |= {ONE_STEP + k: array for k, array in self._outcome(start, learned, 1).items()}
+        fields |= {name: torch.tensor(array, device="cpu") for name, array in arrays.items()}
+        fields = all_to_device({k: tensor.contiguous() for k, tensor in fields.items()}, device)
+        parts: dict[str, Any] = {name: fields.get(name) for name in Sequences._fields}
+        parts["obs"] = obs_from(fields)
+        batch = Sequences(**parts)
+        short: dict[str, Any] = {
+            k.removeprefix(ONE_STEP): field for k, field in fields.items() if k.startswith(ONE_STEP)
+        }
+        return batch._replace(one_step=batch._replace(**short)) if short else batch
 
-        def horizon(n_step: int) -> Sequences:
-            window = windows(storage, learned.ravel(), n_step)
-            reward, discount, last = n_step_return(window, self._gamma)
-            ahead = (storage.numbers_in(last).reshape(learned.shape) - start) // envs + 1
-            arrays = {"reward": reward, "discount": discount, "ahead": ahead}
-            own = _tensors({name: array.reshape(learned.shape) for name, array in arrays.items()})
-            parts: dict[str, Any] = shared | _on_device(own, device) | {"obs": obs_from(fields)}
-            return Sequences(**parts)
-
-        return horizon(self._n_step)._replace(one_step=horizon(1) if self._has_one_step else None)
+    def _outcome(self, start: Array, learned: Array, n_step: int) -> Columns:
+        storage = self._storage
+        reward, discount, last = n_step_return(
+            windows(storage, learned.ravel(), n_step), self._gamma
+        )
+        ahead = (storage.numbers_in(last).reshape(learned.shape) - start) // storage.num_envs + 1
+        shape = learned.shape
+        return {
+            "reward": reward.reshape(shape),
+            "discount": discount.reshape(shape),
+            "ahead": ahead,
+        }
 
     def _gather(self, names: list[str], numbers: Array) -> dict[str, Tensor]:
         fields = self._storage.gather(names, numbers.ravel() % self._storage.cells)
         return {name: field.unflatten(0, numbers.shape) for name, field in fields.items()}
-
-
-def _tensors(arrays: Columns) -> dict[str, Tensor]:
-    return {name: torch.tensor(array, device="cpu") for name, array in arrays.items()}
-
-
-def _on_device(fields: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
-    return all_to_device({name: field.contiguous() for name, field in fields.items()}, device)

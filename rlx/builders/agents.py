@@ -192,7 +192,8 @@ def why_not_compilable(config: RunConfig) -> str | None:
 def unused_keys(config: RunConfig, agent: Agent, data_spec: DataSpec) -> list[str]:
     """The keys that, given the others and the env's spaces, have no effect on this run."""
     keys = [f"algo.{key}" for key in agent.unused_settings()]
-    keys += ["init_warmup"] if not data_spec.warmup or data_spec.pretrain_steps else []
+    if not data_spec.warmup or data_spec.pretrain_steps or config.init_part != "all":
+        keys.append("init_warmup")
     keys += [] if config.buffer.get("alpha") else ["algo.actor_priority"]
     keys += ["algo.epsilon_spread"] if config.ray.actors < 2 else []
     if not config.ray.actors:
@@ -211,7 +212,6 @@ def unused_keys(config: RunConfig, agent: Agent, data_spec: DataSpec) -> list[st
         keys.append("model.vision.shift")
     if config.demos is None or data_spec.demo_batch_size:
         keys.append("buffer.demo_bonus")
-    keys += ["init_warmup"] if config.init_part != "all" else []
     if config.teacher is not None:
         keys += [f"addon.{name}.discover" for name in config.addon]
     if config.demos is not None and data_spec.needs_teacher:

@@ -43,7 +43,8 @@ class Job:
     folder: Path
     overrides: tuple[str, ...]
     preset: Preset = field(default_factory=Preset)  # With the settings that nothing overrode.
-    # The keys and groups that the user has set, by overrides or in files. None if that is all.
+    # The keys and groups that the user has set, by overrides or in files.
+    # None if the config is final, so that it takes nothing from the run of `init_from`.
     given: frozenset[str] | None = None
 
 

@@ -43,13 +43,14 @@ def start(job: Job, caller: Caller) -> Run:
         values = pinned(fitted(job, began_with))  # Its source may be gone by now.
         require_same_config(began_with, values, folder, as_overrides(job), typed_then)
         return _continue(folder, (), caller)
-    values = values_of(job)
+    fitting = fitted(job, source_config(job))
+    values = pinned(fitting)
     folder.require_unused()
     if not caller.is_job:  # A sweep has checked its jobs.
         check_spellings(values["env"], job.overrides)
         if notice := preset_notice(job):
             say(notice)
-    if keys := differing_keys(pinned(job.values), values):
+    if keys := differing_keys(job.values, fitting):
         say(f"As in the run of init_from: {_as_typed({k: dotted(values)[k] for k in keys})}.")
     return _execute(
         Plan(values, folder, is_new=True, typed=overrides.keys_of(job.overrides)), caller

@@ -1,7 +1,7 @@
 """Joins the jobs of a repeated command with those that the sweep's folder already holds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -38,11 +38,8 @@ def grown(saved: Sequence[Task], asked: Sequence[Task], folder: Folder) -> list[
     if changes:
         say(f"The new jobs get the changes of the sweep's earlier resumes: {' '.join(changes)}")
     say(f"{folder.path} holds {len(saved)} jobs. This adds {len(new)}.")
-    added = [
-        _like_the_others(task, saved).changed(changes)
-        for task in _with_free_names(new, asked, saved, folder)
-    ]
-    return with_labels([*saved, *added])
+    added = _like_the_others(_with_free_names(new, asked, saved, folder), saved)
+    return with_labels([*saved, *(task.changed(changes) for task in added)])
 
 
 def with_labels(tasks: Sequence[Task]) -> list[Task]:
@@ -113,15 +110,21 @@ def _varying(tasks: Iterable[Task]) -> set[str]:
     return {key for (key, _), used in uses.items() if used < len(typed)}
 
 
-def _like_the_others(task: Task, saved: Sequence[Task]) -> Task:
+def _like_the_others(new: Sequence[Task], saved: Sequence[Task]) -> Iterator[Task]:
     """With the defaults that the old jobs have: those of its algorithm and env, if there is one."""
 
-    def pair(own: Task) -> tuple[str, str]:
-        return own.values["algo"]["name"], own.values["env"]["id"]
+    def pair(task: Task) -> tuple[str, str]:
+        return task.values["algo"]["name"], task.values["env"]["id"]
 
-    alike = [old for old in saved if pair(old) == pair(task)]
-    old = max(alike or saved, key=lambda own: len(_typed(own).items() & _typed(task).items()))
-    return replace(task, values=with_kept(old.values, task.values, task.overrides, old.overrides))
+    typed, alike = {old.name: _typed(old).items() for old in saved}, defaultdict(list)
+    for old in saved:
+        alike[pair(old)].append(old)
+    for task in new:
+        own = _typed(task).items()
+        old = max(alike[pair(task)] or saved, key=lambda old: len(typed[old.name] & own))
+        yield replace(
+            task, values=with_kept(old.values, task.values, task.overrides, old.overrides)
+        )
 
 
 def _with_free_names(
