@@ -2,29 +2,25 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import yaml
 from hydra.core.default_element import ConfigDefault
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
-from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from rlx.config import launchers, overrides, presets, unknown_names
+from rlx.config import failures, launchers, overrides, presets
 from rlx.config.choices import implied_choice, keys_set_by_user, preset_of, request_of
 from rlx.config.expansion import Template, choices_of_jobs
 from rlx.config.files import to_values
-from rlx.config.hydra_setup import argument_parser, create_hydra, keeping_hydra_config
+from rlx.config.hydra_setup import argument_parser, create_hydra
 from rlx.config.presets import Preset
 from rlx.config.source import serving
-from rlx.core.limits import MOST_NESTING
 from rlx.core.run_config import Parallelism, RunConfig
 from rlx.runs.upgrade import upgraded
 from rlx.utils.errors import UsageError, with_progress
@@ -268,53 +264,8 @@ class TrainCommand:
         given = request.given | keys_set_by_user(paths, self._folders)
         return Job(values, folder, tuple(typed), presets.in_effect(preset, values), given)
 
-    @contextmanager
-    def _explaining(self, job_overrides: Sequence[str]) -> Iterator[None]:
-        """Turn Hydra's failures into short refusals."""
-        with keeping_hydra_config():
-            try:
-                yield
-            except MissingConfigException as error:
-                raise self._missing_file(error) from None
-            except HydraException as error:
-                raise self._unknown_key(job_overrides) or UsageError(_gist(error)) from None
-            except (OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
-                raise UsageError(f"Cannot read the config: {_gist(error)}{_hint(error)}") from None
-            except RecursionError:
-                raise UsageError(
-                    "Cannot read the config: a file includes itself through `defaults`, or its "
-                    f"values are nested deeper than the limit of {MOST_NESTING} levels. The files "
-                    f"are in {', '.join(map(str, self._folders))}."
-                ) from None
-            except ValueError as error:
-                if "Config group override" not in str(error):
-                    raise
-                raise UsageError(
-                    "A group such as algo or buffer takes a name, or a list."
-                ) from None
-
-    def _missing_file(self, error: MissingConfigException) -> UsageError:
-        group, _, name = (error.missing_cfg_file or "").rpartition("/")
-        if group == "hydra/launcher":
-            launchers.require_plugin(name)
-        if not (group and self.options(group)):
-            return UsageError(_gist(error))
-        return unknown_names.no_such_choice(group, name, self)
-
-    def _unknown_key(self, job_overrides: Sequence[str]) -> UsageError | None:
-        parsed = overrides.parse(job_overrides)
-        choices = [o for o in parsed if self.options(o.key_or_group)]
-        try:
-            config = self._compose([str(o.input_line) for o in choices])
-        except HydraException:
-            return None
-        values: Any = OmegaConf.to_container(config)
-        for override in parsed:
-            key, adds = override.key_or_group, override.is_add() or override.is_force_add()
-            if override not in choices and not adds and not overrides.has_key(values, key):
-                algo = " ".join(str(o.input_line) for o in choices if o.key_or_group == "algo")
-                return unknown_names.no_such_key(key, values, algo, self)
-        return None
+    def _explaining(self, job_overrides: Sequence[str]) -> AbstractContextManager[None]:
+        return failures.explaining(job_overrides, self, self._compose, self._folders)
 
 
 def _resolved(config: DictConfig) -> dict[str, Any]:
@@ -342,19 +293,3 @@ def _checked_values(
     values = upgraded(values)  # The primary config may be a stored run's.
     RunConfig.parse(values)
     return values
-
-
-def _hint(error: BaseException) -> str:
-    """The run's folder is named after `env.id`, so a file without one fails there first."""
-    if "env.id" not in str(error) and "full_key: hydra.run.dir" not in str(error):
-        return ""
-    return (
-        "\nA file in env/ needs `id:` at its top level. An experiment's file chooses a group in "
-        "its defaults, as in `- override env: CartPole`."
-    )
-
-
-def _gist(error: BaseException) -> str:
-    text = str(error).split("Config search path:")[0].strip()
-    cause = error.__cause__
-    return f"{text}: {str(cause).splitlines()[0]}" if cause and str(cause) else text
