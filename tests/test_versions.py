@@ -1,11 +1,13 @@
-"""Compiled runs from empty caches, each in a new process. `make test-versions` repeats these."""
+"""What compiling does differently in each torch. `make test-versions` repeats these."""
 
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
+from tests.compiler.test_native import compiled
 from tests.helpers import RLX, assert_same_run, logged_step, process, record, small, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.versions]
@@ -32,3 +34,19 @@ def test_a_compiled_run_is_killed_and_resumes_exactly(algo, options, monkeypatch
     assert record("run")["resumes"][0]["step"] >= 100
     assert_same_run("run", "whole")
     assert Path("run/curve.png").exists()
+
+
+def test_compiled_draws_come_in_the_eager_order():
+    """Inductor in torch 2.11 would move each draw to where it is used."""
+
+    def function(x):
+        first, second = torch.rand(4), torch.rand(4)
+        return (x @ second).exp() @ x + first
+
+    (run, compiler), x = compiled(function), torch.eye(4)
+    run(x)
+    torch.manual_seed(0)
+    actual = run(x)
+    torch.manual_seed(0)
+    torch.testing.assert_close(actual, function(x))
+    assert compiler.eager == set()

@@ -8,6 +8,7 @@ import shlex
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -16,13 +17,31 @@ import torch
 from torch import Tensor, fx
 from torch._inductor import config, cpu_vec_isa
 from torch._inductor.cpp_builder import CppBuilder, CppTorchDeviceOptions
+from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 from torch._subclasses import FakeTensorMode
+from torch.utils._ordered_set import OrderedSet
 
 from rlx.utils.processes import is_posix
 
 _GUARDS: Any = torch._C._dynamo.guards
-_OPTIONS = {
+
+
+class _KeepDrawsInOrder(CustomGraphPass):
+    """Each draw waits for the one before, so that it gets the numbers that it gets eagerly."""
+
+    def __call__(self, graph: fx.Graph) -> None:
+        from torch._inductor.fx_passes.control_dependencies import preserve_node_ordering
+
+        seeded = torch.Tag.nondeterministic_seeded
+        draws = [node for node in graph.nodes if seeded in getattr(node.target, "tags", ())]
+        preserve_node_ordering(graph, {later: OrderedSet([own]) for own, later in pairwise(draws)})
+
+    def uuid(self) -> str:
+        return "rlx draws in order"  # For the key of Inductor's cache.
+
+
+_OPTIONS: dict[str, Any] = {
     "fallback_random": True,  # Draw the same random numbers as eager torch does.
     "compile_threads": 1,  # No pool of worker processes to outlive a killed run.
     "pattern_matcher": False,  # It would undo the choices of `products`.
@@ -30,6 +49,8 @@ _OPTIONS = {
     "fx_graph_cache": False,
     "cpp_wrapper": False,
 }
+if torch.__version__ < "2.13":  # From then on, Inductor does this itself.
+    _OPTIONS |= {"reorder_for_locality": False, "post_grad_custom_post_pass": _KeepDrawsInOrder()}
 
 allocate_on_cpu = _GUARDS._empty_strided_cpu  # As Inductor's generated code does.
 
