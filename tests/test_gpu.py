@@ -90,7 +90,10 @@ def test_a_compiled_run_learns(settings, least):
     assert (rows("run")[-1]["eval/return"] > least, record("run")["eager_steps"]) == (True, [])
 
 
-TENSOR_ENVS = [("ppo", "env=TensorCartPole"), ("sac", "env=TensorPendulum")]
+TENSOR_ENVS = [
+    ("ppo", "env=TensorCartPole"),
+    ("sac", "env=TensorPendulum algo.update_every=2"),  # Its chunks have a single step.
+]
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -1,4 +1,4 @@
-"""Two ways to run a traced step: as C++, or node by node. `cuda_graphs` has the third."""
+"""Two ways to run a traced step: as C++, or node by node. `cuda` has the third."""
 
 import os
 import shutil
@@ -20,10 +20,11 @@ PREPARE = {cpp: build_in_background}
 
 def interpret(trace: Trace) -> Flat:
     """Run the graph with eager kernels. It shows what tracing froze, and needs no compiler."""
+    module, state = trace.module, trace.state
 
     @torch.no_grad()
     def run(tensors: list[Tensor]) -> list[Tensor]:
-        return list(trace.module(*tensors, *trace.state))
+        return list(module(*tensors, *state))
 
     return run
 

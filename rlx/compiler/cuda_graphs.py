@@ -25,21 +25,21 @@ class CudaGraphs:
 
     def __init__(self) -> None:
         self._stream: torch.cuda.Stream | None = None
-        # A graph holds only addresses. Its trace keeps the constants at those addresses alive.
-        self._kept: list[tuple[torch.cuda.CUDAGraph, Trace]] = []
+        # A graph holds only addresses. Its function keeps the constants at those addresses alive.
+        self._kept: list[tuple[torch.cuda.CUDAGraph, Flat]] = []
         self._replayed: set[int] = set()  # The storages that a replay may write to.
 
     def __call__(self, trace: Trace) -> Flat:
         require_device_only(trace)
         eager, graph = interpret(trace), torch.cuda.CUDAGraph()
-        self._kept.append((graph, trace))
+        self._kept.append((graph, eager))
         stream = self._stream = self._stream or torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         try:
             with torch.cuda.stream(stream):  # A failed capture would not switch back by itself.
                 with _refusing_host_waits():
                     for _ in range(_WARM_UP_CALLS):
-                        eager(trace.example)
+                        _call_and_undo(eager, trace)
                 with _capturing(graph, stream, trace.name):
                     outputs = eager(trace.example)
         finally:
@@ -87,6 +87,12 @@ def require_device_only(trace: Trace) -> None:
     for node in trace.module.graph.nodes:
         if node.meta.get("device") == torch.device("cpu"):
             raise ValueError(f"it uses a tensor on the CPU ({node.name}); make it on the device")
+
+
+def _call_and_undo(launch: Flat, trace: Trace) -> None:
+    """Each call starts from the same state, or a step that counts its calls could index too far."""
+    launch(trace.example)
+    trace.undo()
 
 
 @contextmanager

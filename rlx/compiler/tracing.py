@@ -4,7 +4,7 @@ torch's own tracer, `make_fx`, would add three seconds to the start of each run.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,7 @@ class Trace:
     module: fx.GraphModule
     example: list[Tensor]
     state: list[Tensor]
+    undo: Callable[[], None]  # Puts back the state from before the step.
 
 
 def storage_of(tensor: Tensor) -> int:
@@ -66,7 +67,8 @@ class Tracer(Interceptor):
         clone, graph = torch.ops.aten.clone.default, self._graph
         layout: dict[str, Any] = {"memory_format": torch.contiguous_format}
         graph.output([graph.call_function(clone, (self._node(t),), layout) for t in results])
-        return Trace(name, fx.GraphModule(torch.nn.Module(), graph), example, self._state)
+        module = fx.GraphModule(torch.nn.Module(), graph)
+        return Trace(name, module, example, self._state, self.undo)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -118,15 +120,21 @@ class Tracer(Interceptor):
             self._made[storage_of(tensor)] = StorageWeakRef(tensor.untyped_storage())
 
     def _save_before_writing(self, op: Any, args: Any, kwargs: Any) -> None:
-        for index, parameter in enumerate(op._schema.arguments):
-            # Batch norm moves its running statistics without declaring it.
-            declared = parameter.alias_info is not None and parameter.alias_info.is_write
-            if declared or parameter.name.startswith("running_"):
-                value = args[index] if index < len(args) else kwargs.get(parameter.name)
-                for tensor in value if isinstance(value, list | tuple) else [value]:
-                    if tensor is not None and _identity(tensor) not in self._saved:
-                        self._saved.add(_identity(tensor))
-                        self.written.append((tensor.data, tensor.data.clone()))
+        for tensor in written_by(op, args, kwargs):
+            if _identity(tensor) not in self._saved:
+                self._saved.add(_identity(tensor))
+                self.written.append((tensor.data, tensor.data.clone()))
+
+
+def written_by(op: Any, args: Any, kwargs: Any) -> Iterator[Tensor]:
+    """The arguments that this call of an operator changes in place."""
+    for index, parameter in enumerate(op._schema.arguments):
+        # Batch norm moves its running statistics without declaring it.
+        declared = parameter.alias_info is not None and parameter.alias_info.is_write
+        if declared or parameter.name.startswith("running_"):
+            value = args[index] if index < len(args) else kwargs.get(parameter.name)
+            values = value if isinstance(value, list | tuple) else [value]
+            yield from (tensor for tensor in values if tensor is not None)
 
 
 def _identity(tensor: Tensor) -> tuple[Any, ...]:

@@ -10,14 +10,15 @@ from torch.overrides import TorchFunctionMode
 
 from rlx.collect.action_selector import ActionSelector
 from rlx.compiler import backends
-from rlx.compiler.cuda_graphs import GraphInputs
+from rlx.compiler.cuda_graphs import GraphInputs, _call_and_undo
 from rlx.compiler.steps import Compiler, step
 from rlx.compiler.tracing import storage_of
 from rlx.core.state import Stateful, snapshot
+from rlx.jobs.runtime import attach_all
 from rlx.utils import transfers
 from rlx.utils.errors import RunError
 from tests.devices import CudaRules, as_a_graph_would
-from tests.helpers import assert_same_run, built, leaves, small, train
+from tests.helpers import assert_same_run, built, leaves, small, train, train_to_budget
 
 META = torch.device("meta")
 
@@ -102,6 +103,18 @@ def test_a_graphs_input_is_copied_exactly_when_it_may_have_changed():
     assert [tensor.tolist() for tensor in fixed] == [[-1, -1], [1, 2], [5, 5]]
     inputs.fill([kept.clone(), changed, output])
     assert fixed[0].tolist() == [1, 1]
+
+
+def test_warm_up_calls_do_not_step_past_the_end_of_a_chunk():
+    def warmed_up(trace):
+        for _ in range(3):
+            _call_and_undo(run := backends.interpret(trace), trace)
+        return run
+
+    with built(small("sac", "env=TensorPendulum algo.update_every=2 steps=30")) as parts:
+        attach_all(compiler := Compiler(warmed_up), parts.learner)
+        train_to_budget(parts.learner)
+    assert (len(parts.collector._chunk["first"]), compiler.eager) == (1, set())
 
 
 class Noisy:
