@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import torch
 
@@ -31,22 +30,20 @@ from rlx.collect.population import LocalPopulationRunner, PopulationCollector, P
 from rlx.collect.remote import RemoteCollector, RemotePopulationRunner
 from rlx.collect.tensors import TensorCollector
 from rlx.core.agent import Agent, PopulationAgent
-from rlx.core.batch import obs_from
 from rlx.core.data_spec import DataSpec
 from rlx.core.limits import largest_sizes
 from rlx.core.protocols import Clock, Collector
 from rlx.core.run_config import NO_ENV, RunConfig
-from rlx.core.spec import IS_ACTIVE, Columns
 from rlx.envs.evaluation import Lender
 from rlx.envs.vec_env import VecEnv
-from rlx.nn import Policy, models
+from rlx.nn import models
 from rlx.trainer.callbacks import Callbacks
 from rlx.trainer.learner import Learner
+from rlx.trainer.observation_statistics import ObservationStatistics
 from rlx.trainer.phases import PhaseContext
 from rlx.utils.device import RandomStreams
-from rlx.utils.errors import UsageError, say
+from rlx.utils.errors import say
 from rlx.utils.randomness import Stream, derive_seed
-from rlx.utils.transfers import all_to_device, tensor_copy
 
 
 @dataclass(frozen=True)
@@ -90,10 +87,10 @@ def build(
     collector = _build_collector(config, envs, agent, data_spec, buffer.takes_tensors, cleanup)
     if data_spec.pretrain_steps:  # The pretrained policy acts during the warm-up.
         collector.random_until = 0
-    normalizes = models.normalizes_obs(config.model)
-    observe = _normalizer_of(agent) if normalizes else lambda chunk: None
-    observers = [observe] if normalizes and data_spec.steps_envs else []
-    run = PhaseContext(data_spec, clock, agent, collector, buffer, addons, observers)
+    statistics = None
+    if models.normalizes_obs(config.model):
+        statistics = ObservationStatistics(agent, has_equal_chunks=not data_spec.has_population)
+    run = PhaseContext(data_spec, clock, agent, collector, buffer, addons, statistics)
     learner = Learner(run, lambda: build_restarted_agent(config, agent, clock.step))
     if data_spec.warmup >= config.steps:
         say(
@@ -101,9 +98,9 @@ def build(
         )
 
     def start() -> None:
-        if normalizes and buffered:
+        if statistics and buffered:
             for chunk in buffered.storage.in_parts():
-                observe(chunk)
+                statistics.observe(chunk)
         collector.start()
 
     evaluator = RunEvaluator(config, agent, envs, lender, isinstance(collector, LocalCollector))
@@ -148,16 +145,3 @@ def _build_collector(
     if not config.ray.lockstep:
         say("With ray.lockstep=false the result depends on timing: no repeat or resume is exact.")
     return RemoteCollector(pool, config.ray, envs, agent, data_spec)
-
-
-def _normalizer_of(agent: Agent) -> Callable[[Columns], None]:
-    if not isinstance(agent.policy, Policy):
-        raise UsageError("model.normalize_obs needs a policy derived from rlx.nn.Policy.")
-    features, names = agent.policy.features, [leaf.name for leaf in agent.spec.obs if leaf.is_real]
-
-    def observe(chunk: Columns) -> None:
-        rows: Any = chunk.get(IS_ACTIVE, ...)
-        columns = {name: tensor_copy(chunk[name][rows]) for name in names}
-        features.update_moments(obs_from(all_to_device(columns, agent.device)))
-
-    return observe

@@ -107,7 +107,8 @@ def attach_compiler(
 
 
 def attach_all(compiler: Compiler, learner: Learner) -> None:
-    for part in learner.agent_and_addons:
+    normalizers = learner.statistics, learner.agent.replay_reward_unit
+    for part in (*learner.agent_and_addons, *filter(None, normalizers)):
         compiler.attach(part)
     if isinstance(collector := learner.collector, TensorCollector) and collector.traced:
         compiler.attach(collector, collector.traced)

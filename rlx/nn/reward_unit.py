@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from rlx.compiler.steps import step
 from rlx.core.spec import Array
 from rlx.core.state import Stateful
 from rlx.nn.normalizers import RunningMoments
@@ -42,6 +43,7 @@ class RunningUnit(Stateful):
     def value(self) -> Tensor:
         return self.statistics.unit
 
+    @step
     def observe(self, reward: Tensor, first: Tensor) -> None:
         returns = running_return(reward, first, self.so_far, self._gamma)
         self.so_far.copy_(returns[-1])

@@ -26,6 +26,7 @@ class Learner:
     def __init__(self, context: PhaseContext, make_new_agent: Callable[[], Agent]) -> None:
         self.clock, self.agent, self.addons = context.clock, context.agent, context.addons
         self.collector, self.buffer = context.collector, context.buffer
+        self.statistics = context.statistics
         self.agent_and_addons: list[Agent | Addon] = [self.agent, *self.addons.values()]
         self.streams = RandomStreams(self.agent.device)
         self._data_spec, self._make_new_agent = context.data_spec, make_new_agent

@@ -4,7 +4,7 @@ Each iteration runs the first phase that is due. A phase has no state of its own
 follows from the saved state of the clock, the agent and the add-ons. So each resumes exactly.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, ClassVar, Protocol, cast
@@ -13,7 +13,7 @@ from rlx.core.addon import Addon, Bonus
 from rlx.core.agent import Agent
 from rlx.core.data_spec import DataSpec
 from rlx.core.protocols import Assessment, Buffer, Clock, Collector, ReplayBuffer
-from rlx.core.spec import Columns
+from rlx.trainer.observation_statistics import ObservationStatistics
 
 # A run can stop and save only between iterations, so one must not be long.
 _DEFERRED_UPDATES_PER_ITERATION = 20
@@ -29,8 +29,7 @@ class PhaseContext:
     collector: Collector
     buffer: Buffer
     addons: Mapping[str, Addon]
-    # Each is called with every chunk, after the updates on it. One updates observation statistics.
-    observers: Sequence[Callable[[Columns], None]]
+    statistics: ObservationStatistics | None  # For `model.normalize_obs`.
 
 
 Update = Callable[[Iterable[Any]], None]  # Updates the agent on each of these batches.
@@ -131,5 +130,5 @@ class Collection:
         elif is_past_warmup:
             assessment.observe(context.collector.steps_taken or chunk)
         # After the updates, so that an on-policy agent learns with the statistics it acted on.
-        for observe in context.observers:
-            observe(chunk)
+        if context.statistics and context.data_spec.steps_envs:
+            context.statistics.observe(chunk)

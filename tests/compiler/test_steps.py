@@ -87,10 +87,18 @@ def test_traced_equals_eager_with_options(algo, options):
     assert_identical(run(arguments, backends.interpret), run(arguments))
 
 
+def test_running_statistics_are_steps_too_and_equal_eager_ones():
+    names, arguments = set(), small("dqn", "model.normalize_obs=true buffer.normalize_reward=true")
+    traced = run(arguments, lambda trace: names.add(trace.name) or backends.interpret(trace))
+    assert names == {"act", "learn", "update_moments", "observe"}
+    assert_identical(traced, run(arguments))
+
+
 # Wide enough for products that skip zeros.
 WIDE = "model.hidden=[192,192] algo.batch_size=64 algo.learning_starts=60"
 COMPILED = [
     ("sac", f"{WIDE} steps=100"),
+    pytest.param("dqn", "preset=none", marks=pytest.mark.extended),
     *[
         pytest.param(algo, moving_rates(algo), marks=tier(algo, extended=("ppo", "dqn")))
         for algo in RECIPES
