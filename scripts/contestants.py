@@ -1,9 +1,10 @@
-"""One measurement of `make bench`: contestants.py NAME WORKLOAD THREADS DEVICE.
+"""One measurement of `make bench`.
 
 It prints when the timing began and ended, and the env steps in between. It runs in the contestant's
 own environment, so it imports nothing else of rlx's.
 """
 
+import argparse
 import importlib
 import importlib.util
 import json
@@ -20,15 +21,24 @@ from workloads import WORKLOADS, Workload
 Timing = tuple[float, float, int]
 
 
+def wait_for_turn() -> None:
+    if options.wait:
+        print("\nREADY", flush=True)
+        sys.stdin.readline()
+
+
 def time_rlx(workload: Workload, threads: int | str, device: str, start: int, stop: int) -> Timing:
     import rlx
 
-    seen, arguments = {}, workload.arguments
+    seen, arguments = dict[int, float](), workload.arguments
     if rlx.__version__.startswith("0.1."):  # Its defaults were the papers' settings.
         arguments = arguments.replace("preset=paper", "preset=none")
 
     def note_time(row: dict[str, float]) -> None:
-        seen[int(row["step"])] = time.time()
+        if row["step"] >= start:
+            if not seen:
+                wait_for_turn()
+            seen[int(row["step"])] = time.time()
 
     with tempfile.TemporaryDirectory() as folder:
         rlx.train(
@@ -40,7 +50,7 @@ def time_rlx(workload: Workload, threads: int | str, device: str, start: int, st
             f"hydra.run.dir={folder}/run",
             callback=note_time,
         )
-    first, last = min(step for step in seen if step >= start), max(seen)
+    first, last = min(seen), max(seen)
     return seen[first], seen[last], last - first
 
 
@@ -64,6 +74,7 @@ def time_baselines(
     )
     model.learn(start)
     model.exploration_schedule = lambda _: 0.05
+    wait_for_turn()
     began, first = time.time(), model.num_timesteps
     model.learn(stop - start, reset_num_timesteps=False)
     return began, time.time(), model.num_timesteps - first
@@ -154,9 +165,16 @@ CONTESTANTS: dict[str, Callable[..., Timing]] = {
 }
 
 if __name__ == "__main__":
-    name, key, threads, device = sys.argv[1:]
-    count = threads if threads == "auto" else int(threads)  # Only rlx has `auto`.
-    start = WORKLOADS[key].timed_from
-    stop = start + WORKLOADS[key].timed_steps[name]
-    timing = CONTESTANTS[name](WORKLOADS[key], count, device, start, stop)
+    parser = argparse.ArgumentParser(description=__doc__)
+    for argument in ("name", "workload", "threads", "device"):
+        parser.add_argument(argument)
+    parser.add_argument("--share", type=float, default=1, help="of the workload's timed steps")
+    parser.add_argument(
+        "--wait", action="store_true", help="rlx and SB3 print READY, and wait for a line of input"
+    )
+    options = parser.parse_args()
+    count = "auto" if options.threads == "auto" else int(options.threads)  # Only rlx has `auto`.
+    chosen = WORKLOADS[options.workload]
+    stop = chosen.timed_from + round(options.share * chosen.timed_steps[options.name])
+    timing = CONTESTANTS[options.name](chosen, count, options.device, chosen.timed_from, stop)
     print("\nTIMES", json.dumps(timing), flush=True)

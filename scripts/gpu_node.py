@@ -15,16 +15,18 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).absolute().parent.parent
 KIT = ROOT / "offline-kit"
 PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-m", "gpu"]
+USUAL_WORKLOADS = "sac", "ppo", "dqn", "ppo_tensor"  # `-k` picks others.
+SHORTENED = {"ppo": 0.25, "dqn": 0.25}  # The share of their steps that is timed.
 # Each group has its own process, since a CUDA error spoils the rest of one.
-USUAL_WORKLOADS = "sac", "ppo", "dqn", "ppo_tensor"  # The others need extras. `-k` picks one.
-CHECKS_IN_A_GROUP = 8
-MOST_PROCESSES = 6
+CHECKS_IN_A_GROUP = 4
+MOST_PROCESSES = 16
 MARK = "RESULT "
 
 
@@ -70,6 +72,7 @@ def install(folder: Path) -> None:
     sys.path[:0] = paths
     os.environ["PYTHONPATH"] = os.pathsep.join([*paths, os.environ.get("PYTHONPATH", paths[0])])
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # Whatever the node happens to have.
+    os.environ["WANDB_ERROR_REPORTING"] = "false"
     os.chdir(folder)
 
 
@@ -134,32 +137,67 @@ def checks(results: Results, device: str, only: str) -> None:
 
 
 def bench(results: Results, device: str, only: str) -> None:
-    """Rounds of `make bench`'s workloads, on the device and for rlx also on the CPU."""
-    from bench import measure
+    """Rounds of `make bench`'s workloads, on the device and for rlx also on the CPU.
+
+    Starting takes longer than measuring. So a round's processes start together, and once all are
+    ready, they are timed one after another.
+    """
     from workloads import WORKLOADS
 
     entrants = dict.fromkeys([("rlx", device), ("sb3", device), ("rlx", "cpu")])
-    plan = {
-        f"{algo} {name} {where}, round {number}": (name, algo, where)
-        for number in (1, 2, 3)
-        for algo in ([only] if only else USUAL_WORKLOADS)
+    entries = [
+        (algo, name, where)
+        for algo in only.split() or USUAL_WORKLOADS
         for name, where in entrants
         if name in WORKLOADS[algo].timed_steps
-    }
-    results.update(not_run=list(plan))
-    for title, (name, algo, where) in plan.items():
-        threads = "auto" if name == "rlx" else "1"
-        try:
-            speed, lead = measure(
-                name, sys.executable, algo, threads, where, results.seconds_left()
-            )
-        except subprocess.TimeoutExpired:
+    ]
+    rounds = [{f"{' '.join(e)}, round {number}": e for e in entries} for number in (1, 2, 3)]
+    results.update(not_run=[title for plan in rounds for title in plan])
+    for plan in rounds:
+        if results.seconds_left() <= 0:
             return
-        except SystemExit as failure:
-            results.add({"name": title, "outcome": "failed", "error": str(failure)})
-        else:
-            figures = {"steps_per_second": round(speed), "seconds_before_timing": round(lead, 1)}
-            results.add({"name": title, "outcome": "passed"} | figures)
+        waiting = {
+            title: Contestant(*entry, results.seconds_left()) for title, entry in plan.items()
+        }
+        for contestant in waiting.values():
+            contestant.line_after("READY")
+        for title, contestant in waiting.items():
+            result = contestant.measure()
+            if results.seconds_left() > 0:
+                results.add({"name": title} | result)
+
+
+class Contestant:
+    """A process of contestants.py, which is killed after `seconds`."""
+
+    def __init__(self, algo: str, name: str, device: str, seconds: float) -> None:
+        threads = "auto" if name == "rlx" else "1"
+        command = [sys.executable, "scripts/contestants.py", name, algo, threads, device, "--wait"]
+        command += ["--share", str(SHORTENED.get(algo, 1))]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self._child = subprocess.Popen(command, text=True, errors="replace", **pipes)  # type: ignore[call-overload]
+        self._timer, self._output = threading.Timer(seconds, self._child.kill), ""
+        self._timer.start()
+
+    def line_after(self, word: str) -> str | None:
+        """The rest of the next line that begins with `word`. None if the process ends first."""
+        for line in self._child.stdout:
+            if line.startswith(word):
+                return line.removeprefix(word)
+            self._output += line
+        return None
+
+    def measure(self) -> dict[str, Any]:
+        with suppress(BrokenPipeError):
+            self._child.stdin.close()
+        times = self.line_after("TIMES")
+        self._timer.cancel()
+        self._child.kill()
+        self._child.wait()
+        if times is None or "runs eagerly" in self._output:
+            return {"outcome": "failed", "error": self._output[-8000:]}
+        began, ended, steps = json.loads(times)
+        return {"outcome": "passed", "steps_per_second": round(steps / (ended - began))}
 
 
 def main() -> int:
@@ -170,7 +208,9 @@ def main() -> int:
     )
     parser.add_argument("--out", type=Path, help="by default, outputs/gpu-MODE.json")
     parser.add_argument("--minutes", type=float, default=7.5, help="it stops after this long")
-    parser.add_argument("-k", default="", help="only these checks, as in pytest; or this workload")
+    parser.add_argument(
+        "-k", default="", help="only these checks, as in pytest; or these workloads"
+    )
     options = parser.parse_args()
     out = (options.out or ROOT / "outputs" / f"gpu-{options.mode}.json").absolute()
     out.parent.mkdir(parents=True, exist_ok=True)
