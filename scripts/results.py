@@ -21,6 +21,7 @@ from rlx.runs.folder import RunFolder
 ROOT = Path(__file__).absolute().parent.parent
 PAGE, FILES = ROOT / "docs" / "results.md", ROOT / "docs" / "results"
 USUAL, NO_CACHE = (0, 1, 2), (10, 11, 12)  # The study for preset=fast used 0 and 1.
+WITH_WARM_UP = "steps=110000 eval.every=10000"  # Tianshou's 100,000 steps leave it out.
 EXPERIMENTS = {
     "sac-HalfCheetah": ("algo=sac env=HalfCheetah steps=100000 eval.every=10000", USUAL),
     "td3-HalfCheetah": ("algo=td3 env=HalfCheetah steps=100000 eval.every=10000", USUAL),
@@ -39,6 +40,11 @@ EXPERIMENTS = {
     ),
     "ppo-Hopper": ("algo=ppo env=Hopper steps=1000000", USUAL),
     "fast-Hopper": ("algo=sac env=Hopper preset=fast", NO_CACHE),
+    **{
+        f"{algo}-{env}": (f"algo={algo} env={env} {budget}", USUAL)
+        for env in ("Walker2d", "Ant")
+        for algo, budget in [("sac", WITH_WARM_UP), ("td3", WITH_WARM_UP), ("ppo", "steps=1000000")]
+    },
 }
 RACE, GOAL, PEER_UPDATES = "fast-HalfCheetah", 5000, 60_000
 
@@ -126,8 +132,9 @@ def race_table(result: Result) -> str:
 
 
 def draw(results: dict[str, Result], published: dict[str, Any]) -> None:
-    figure = Figure(figsize=(12, 8), layout="constrained")
-    panels = figure.subplots((len(results) + 2) // 3, 3).flat
+    lines = (len(results) + 2) // 3
+    figure = Figure(figsize=(12, 2.7 * lines), layout="constrained")
+    panels = figure.subplots(lines, 3).flat
     for panel, (name, result) in zip(panels, results.items(), strict=False):
         for index, run in enumerate(result["runs"]):
             label = None if index else "rlx, each seed"
@@ -163,7 +170,8 @@ def main() -> None:
         parser.error(f"there is no experiment {min(unknown)}")
     for name in options.names:
         train(name)
-    results, published = {name: load(name) for name in EXPERIMENTS}, load("published")
+    stored = [name for name in EXPERIMENTS if (FILES / f"{name}.json").exists()]
+    results, published = {name: load(name) for name in stored}, load("published")
     page = rebuilt_page(results, published)
     if options.check:
         sys.exit(None if page == PAGE.read_text() else f"{PAGE.name} is out of date.")

@@ -86,12 +86,6 @@ def test_her_solves_bit_flipping_and_plain_replay_does_not():
     assert success("replay") < 0.5
 
 
-def test_sac_with_her_reaches_on_fetch_and_without_does_not():
-    for buffer, succeeds in [("her", True), ("replay", False)]:
-        success = final_return("sac", "FetchReach", 4000, f"buffer={buffer}", key="success")
-        assert (success >= 0.9) == succeeds
-
-
 @pytest.mark.parametrize(("sigma", "solved"), [(0.5, True), (0, False)])
 def test_noisy_layers_alone_explore_a_chain(sigma, solved):
     options = f"algo.noisy=true algo.noise_sigma={sigma} algo.epsilon=0 algo.learning_starts=0"

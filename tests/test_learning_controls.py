@@ -1,12 +1,14 @@
-"""Imitation, exploration and skills each raise a return on three seeds. A control does not."""
+"""Imitation, exploration, HER, ATC and skills each help on three seeds. A control does not."""
 
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import rlx
+from rlx.envs.names import resolve
 from tests.test_learning import final_return, scripted, trained
 from tests.test_learning_ideas import balance, with_and_without
+from tests.test_learning_sac import PIXELS, REACHER, REACHING
 
 pytestmark = pytest.mark.slow
 
@@ -38,6 +40,32 @@ def test_rnd_opens_a_lock_that_ppo_alone_does_not():
     options, env = "preset=none addon=rnd eval.episodes=1", "tests.games:PaidLock"
     own, control = on_three_seeds("ppo", env, 20_000, options, "addon.rnd.coef=0")
     assert own.min() == 1 > control.max()
+
+
+def precise_reach():
+    """Within FetchReach's own 5 cm, random moves succeed often enough for plain replay."""
+    env = gym.make(resolve("FetchReach")[0])
+    env.unwrapped.distance_threshold = 0.015
+    return env
+
+
+def test_her_reaches_a_small_goal_and_plain_replay_does_not():
+    def success(buffer, seed):
+        options = f"env.id={__name__}:precise_reach buffer={buffer} seed={seed} compile=true"
+        return final_return("sac", "FetchReach", 12_000, options, key="success")
+
+    own, control = ([success(buffer, seed) for seed in SEEDS] for buffer in ("her", "replay"))
+    assert min(own) > 0.8 > 0.3 > max(control)
+
+
+def test_atc_alone_trains_a_trunk_beside_sac_and_a_random_trunk_is_not_enough():
+    frozen = f"{REACHING} {PIXELS} model.vision.frozen=true compile=true"
+    atc = "addon=atc addon.atc.batch_size=64 addon.atc.hidden=[64]"
+    own, control = (
+        [final_return("sac", REACHER, 10_000, f"{frozen} {addon} seed={seed}") for seed in SEEDS]
+        for addon in (atc, "")
+    )
+    assert min(own) > 10 > 5 > max(control)
 
 
 FAR = "tests.landscapes:FarSide"

@@ -30,17 +30,12 @@ entries:
       algo: { lr: linear:1e-3:0, gamma: 0.9, rollout_steps: 256, normalize_reward: true }
 
   - preset: auto
-    envs: [HalfCheetah, Hopper]
-    settings: &mujoco
+    envs: [HalfCheetah, Hopper, Walker2d, Ant]
+    settings:
       env: { num_envs: 8 }
       model: { normalize_obs: true }
       algo: { lr: linear:3e-4:0, rollout_steps: 256, initial_std: 0.6, normalize_reward: true }
       eval: { every: 50_000 }
-
-  - preset: auto
-    envs: [Walker2d, Ant]
-    untested: the preset for HalfCheetah
-    settings: *mujoco
 
   - preset: auto
     envs: [Swimmer]
