@@ -70,6 +70,7 @@ model:
     strides: null
     width: 256
     layer_norm: false
+    normalize: false # Take the running mean image away, so that what moves stands out.
     shared: false # One trunk for all networks, which the critic trains.
     frozen: false
     tau: null # Of the shared trunk's target; null is algo.tau.

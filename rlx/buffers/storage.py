@@ -97,10 +97,17 @@ class ReplayStorage(CircularRows):
             packed["carry"] = self.carries.between(rows.start * envs, rows.stop * envs)
         return packed
 
-    def in_parts(self) -> Iterator[Columns]:
-        """All that it holds, a few megabytes at a time."""
+    def in_parts(self, names: list[str]) -> Iterator[Columns]:
+        """All that it holds, a few megabytes at a time. Of the images, only those in `names`."""
         held, length = self.span(), max(1, _PART_BYTES // self.row_bytes)
-        return (self.read(held[begin : begin + length]) for begin in range(0, len(held), length))
+        for begin in range(0, len(held), length):
+            rows = held[begin : begin + length]
+            part = super().read(rows)
+            numbers = np.arange(rows.start * self.num_envs, rows.stop * self.num_envs)
+            for name in self._frames.keys() & names:
+                stacks = self._frames[name].stacks(numbers, is_next=False)
+                part[name] = stacks.unflatten(0, (len(rows), -1)).numpy(force=True)
+            yield part
 
     def gather(
         self, names: list[str], cells: Array, cache: TensorCache = NO_CACHE

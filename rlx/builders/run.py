@@ -88,7 +88,7 @@ def build(
     if data_spec.pretrain_steps:  # The pretrained policy acts during the warm-up.
         collector.random_until = 0
     statistics = None
-    if models.normalizes_obs(config.model):
+    if models.normalizes_obs(config.model, agent.spec):
         statistics = ObservationStatistics(agent, has_equal_chunks=not data_spec.has_population)
     run = PhaseContext(data_spec, clock, agent, collector, buffer, addons, statistics)
     learner = Learner(run, lambda: build_restarted_agent(config, agent, clock.step))
@@ -99,7 +99,7 @@ def build(
 
     def start() -> None:
         if statistics and buffered:
-            for chunk in buffered.storage.in_parts():
+            for chunk in buffered.storage.in_parts(statistics.names):
                 statistics.observe(chunk)
         collector.start()
 

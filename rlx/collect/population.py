@@ -13,6 +13,7 @@ from rlx.core.data_spec import DataSpec
 from rlx.core.protocols import Clock, MetricsRow, Savable
 from rlx.core.spec import Array, Columns
 from rlx.envs.vec_env import VecEnv
+from rlx.nn import Policy
 from rlx.utils.randomness import Stream, derive_seed
 
 _OBSERVED_SHARE = 1 / 8  # Of the steps. That is enough for observation statistics.
@@ -77,7 +78,8 @@ class LocalPopulationRunner:
 
     def __init__(self, envs: VecEnv, agent: Agent) -> None:
         self._envs, self._device, self._act = envs, agent.device, ActionSelector(envs, agent)
-        self._real = [leaf.name for leaf in envs.spec.obs if leaf.is_real]
+        policy = agent.policy
+        self._kept = policy.features.standardized_names() if isinstance(policy, Policy) else []
 
     def start(self) -> None:
         pass
@@ -94,12 +96,12 @@ class LocalPopulationRunner:
                 carry = weights[torch.tensor(owners, device=self._device)]
             phases = (calls * _STRIDES[0] + episodes * _STRIDES[1]) % 1
             if (is_seen := (episodes >= 0) & (phases < _OBSERVED_SHARE)).any():
-                seen.append({name: self._envs.obs[name][is_seen] for name in self._real})
+                seen.append({name: self._envs.obs[name][is_seen] for name in self._kept})
             calls += 1
             return self._act(carry)[0]
 
         returns, lengths = self._envs.play([*seeds] * len(members), act)
-        played = {name: np.concatenate([obs[name] for obs in seen]) for name in self._real}
+        played = {name: np.concatenate([obs[name] for obs in seen]) for name in self._kept}
         shape = len(members), len(seeds)
         return played | {"returns": returns.reshape(shape), "lengths": lengths.reshape(shape)}
 

@@ -49,6 +49,7 @@ class Model:
     roles_built: set[str] = field(default_factory=set)  # Shared with its variants.
     # If actor and critic see different keys of the observation: the model for either role.
     seeing: "Callable[[str], Model] | None" = None
+    normalize_pixels: bool = False
 
     def for_actor(self) -> "Model":
         return self._for("actor")

@@ -60,7 +60,7 @@ def check_settings(values: Mapping[str, Any]) -> None:
     """The part of `dry_run` that builds nothing: each value is held to its type and range."""
     config = RunConfig.parse(values)
     data_spec_of(config)
-    models.normalizes_obs(config.model)
+    models.check_keys(config.model)
     sections = {"buffer": config.buffer} | {f"addon.{k}": v for k, v in config.addon.items()}
     for key, section in sections.items():
         locate_target(section, key).Config.parse(without(section, "_target_"), key)

@@ -13,12 +13,14 @@ from rlx.runs.lookup import find_checkpoint
 from rlx.utils.errors import UsageError
 from rlx.utils.nested import dotted, merged, nested
 
+_OF_TRUNK = ("model.vision.normalize",)
 _OF_ENCODER = (
     "model.normalize_obs",
     "model.hidden",
     "model.activation",
     "model.layer_norm",
     "model.vision.width",
+    *_OF_TRUNK,
 )
 _OF_THE_REST = (
     "algo.critics",
@@ -56,7 +58,7 @@ def fitted(job: Job, source: Mapping[str, Any]) -> dict[str, Any]:
     if job.preset.owner is None and theirs.get("algo.learn_alpha", True):
         keys += [key for key in _STARTING_VALUES if key in job.preset.settings]
     if str(values["init_part"]).lower() != "all":  # A shared trunk has no hidden layers.
-        keys = [] if ours.get("model.vision.shared") else [*_OF_ENCODER]
+        keys = [*(_OF_TRUNK if ours.get("model.vision.shared") else _OF_ENCODER)]
     for key in keys:
         is_given = key in job.given or (key.startswith("model.") and "model" in job.given)
         if key in ours and key in theirs and not is_given:

@@ -162,7 +162,10 @@ def _load_encoder(agent: Agent, saved: dict[str, Any], is_trunk: bool) -> None:
     if not isinstance(policy := agent.policy, Policy):
         raise UsageError("init_part=encoder needs a policy derived from rlx.nn.Policy.")
     layers = ["features", *policy.encoder_names()]
-    for name in ["features.trunk.convolutions"] if is_trunk else layers:
+    if is_trunk:
+        layers = ["features.trunk.convolutions"]
+        layers += ["features.pixel_moments"] if policy.features.pixel_moments else []
+    for name in layers:
         own = {k.removeprefix(f"{name}."): v for k, v in saved.items() if k.startswith(f"{name}.")}
         _load(policy.get_submodule(name), own, f"policy.{name}")
     copy_to_targets(agent.networks().values())

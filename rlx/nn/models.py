@@ -111,7 +111,8 @@ def build_model(
     is_split = seen["actor"] != seen["critic"]
     seeing = partial(build_model, section, spec, roles) if is_split else None
     trunk = _trunk(vision, spec)
-    return Model(encoder, around.normalize_obs, core, trunk, variant, halves, widths, roles, seeing)
+    parts = core, trunk, variant, halves, widths, roles, seeing
+    return Model(encoder, around.normalize_obs, *parts, _normalizes_pixels(vision, spec))
 
 
 def obs_keys(section: Mapping[str, Any]) -> dict[str, list[str]]:
@@ -129,8 +130,14 @@ def plain_model(section: Mapping[str, Any], spec: EnvSpec, hidden: Sequence[int]
     return build_model(around | layers, spec)
 
 
-def normalizes_obs(section: Mapping[str, Any]) -> bool:
-    return _outer_keys(section).normalize_obs
+def check_keys(section: Mapping[str, Any]) -> None:
+    """Refuse a value of the wrong type or range, in the keys that every model has."""
+    _outer_keys(section)
+
+
+def normalizes_obs(section: Mapping[str, Any], spec: EnvSpec) -> bool:
+    around = _outer_keys(section)
+    return around.normalize_obs or _normalizes_pixels(around.vision, spec)
 
 
 def image_shift(section: Mapping[str, Any], spec: EnvSpec) -> int:
@@ -145,7 +152,8 @@ def describe_trunks(section: Mapping[str, Any], spec: EnvSpec) -> str:
         return "none"
     with isolated_rngs():
         layers = [" ".join(str(vision.trunk(shape)).split()) for shape in _shapes(spec)]
-    return f"{'shared' if vision.shared else 'one for each network'}, {'; '.join(layers)}"
+    inputs = ", on normalised pixels" * vision.normalize
+    return f"{'shared' if vision.shared else 'one for each network'}, {'; '.join(layers)}{inputs}"
 
 
 def classes_in(section: Mapping[str, Any]) -> list[Any]:
@@ -177,6 +185,10 @@ def unsupported_keys(section: Mapping[str, Any]) -> list[str]:
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return []
     return [key for key in _COMMON_KEYS if key in section and key not in parameters]
+
+
+def _normalizes_pixels(vision: VisionConfig, spec: EnvSpec) -> bool:
+    return vision.normalize and vision.kind != "none" and bool(spec.images)
 
 
 def _seen_by_role(around: OuterKeys, spec: EnvSpec) -> dict[str, EnvSpec]:

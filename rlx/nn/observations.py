@@ -13,12 +13,16 @@ from rlx.core.spec import LAST_STEP, MASK, ObsLeaf
 from rlx.nn.networks import Target
 from rlx.nn.normalizers import RunningMoments
 
+_CLIP = 10  # Standard deviations.
+_IMAGES_PER_UPDATE = 64  # Of the moments. A whole rollout in float64 could take gigabytes.
+
 
 class Features(nn.Module):
     """Flattens and joins an observation: pixels, real values, one-hot categories, the last step.
 
     Pixels run from 0 to 1. With `normalize`, real values are standardised by running moments, and
-    clipped to [-10, 10]. An action mask is no feature. A shared `trunk` replaces the pixels.
+    clipped to [-10, 10]; `normalize_pixels` does that to pixels. An action mask is no feature.
+    A shared `trunk` replaces the pixels.
     """
 
     positions: Tensor
@@ -26,7 +30,11 @@ class Features(nn.Module):
     kept_by_reset = True  # When the policy is reset. The critics use these features too.
 
     def __init__(
-        self, leaves: tuple[ObsLeaf, ...], normalize: bool, trunk: Callable[[], Any] | None = None
+        self,
+        leaves: tuple[ObsLeaf, ...],
+        normalize: bool,
+        trunk: Callable[[], Any] | None = None,
+        normalize_pixels: bool = False,
     ) -> None:
         super().__init__()
         self._images = [leaf for leaf in leaves if leaf.is_image]
@@ -35,6 +43,7 @@ class Features(nn.Module):
         self._last_step = [leaf for leaf in leaves if leaf.name == LAST_STEP]
         self._mask = [leaf for leaf in leaves if leaf.name == MASK]
         self.moments = RunningMoments(_size(self._real)) if normalize and self._real else None
+        self.pixel_moments = RunningMoments(_size(self._images)) if normalize_pixels else None
 
         # One-hot entry i is 1 where the category at positions[i] equals values[i].
         choices = [count for leaf in self._categorical for count in leaf.choices]
@@ -63,7 +72,12 @@ class Features(nn.Module):
         return dict(zip(widths, spans, strict=True))
 
     def pixels(self, obs: Obs) -> Tensor:
-        return _join(obs, self._images) / 255
+        pixels, moments = _join(obs, self._images) / 255, self.pixel_moments
+        if moments is None:
+            return pixels
+        # A convolution has the same weights everywhere, so all pixels get the same unit.
+        unit = (moments.variance.mean() + 1e-8).sqrt().float()
+        return ((pixels - moments.mean.float()) / unit).clamp(-_CLIP, _CLIP)
 
     def preprocess(self, obs: Obs) -> Tensor:
         """The part of `forward` that has no weights: everything but the shared trunk."""
@@ -71,7 +85,9 @@ class Features(nn.Module):
         if self._real:
             real = _join(obs, self._real)
             if self.moments is not None:
-                real = ((real - self.moments.mean.float()) / self.moments.std()).clamp(-10, 10)
+                real = ((real - self.moments.mean.float()) / self.moments.std()).clamp(
+                    -_CLIP, _CLIP
+                )
             parts.append(real)
         if self._categorical:
             categories = _join(obs, self._categorical)
@@ -118,10 +134,21 @@ class Features(nn.Module):
         """Whether each option of each choice is allowed, if the env says: [..., options]."""
         return _leaf(obs, self._mask[0]) if self._mask else None
 
+    def standardized_names(self) -> list[str]:
+        """Those of the arrays that `update_moments` needs."""
+        real = [] if self.moments is None else self._real
+        images = [] if self.pixel_moments is None else self._images
+        return [leaf.name for leaf in (*real, *images)]
+
     def update_moments(self, obs: Obs) -> None:
         """Add these observations to the running mean and variance."""
         if self.moments is not None:
             self.moments.update(_join(obs, self._real).flatten(0, -2))
+        if self.pixel_moments is not None:
+            images = [_leaf(obs, leaf).reshape(-1, _size([leaf])) for leaf in self._images]
+            # Odd, or with 16 envs it could meet the same one every time.
+            stride = math.ceil(len(images[0]) / _IMAGES_PER_UPDATE) | 1
+            self.pixel_moments.update(torch.cat([rows[::stride] for rows in images], -1) / 255)
 
 
 def _size(leaves: list[ObsLeaf]) -> int:

@@ -47,7 +47,7 @@ class Policy(nn.Module):
     ) -> None:
         super().__init__()
         model = model.for_critic() if self.is_critic else model.for_actor()
-        self.features = Features(spec.obs, model.normalize_obs, model.trunk)
+        self.features = Features(spec.obs, model.normalize_obs, model.trunk, model.normalize_pixels)
         self.core = RecurrentCore(model, self.features) if model.core else None
         if self.core is None:
             self.network = network(model, self.features.size, outputs)

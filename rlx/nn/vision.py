@@ -43,6 +43,8 @@ class VisionConfig(Settings):
     layer_norm: bool
     """Whether the CNN has LayerNorm before each ReLU. After a convolution, it is over the channels.
     """
+    normalize: bool
+    """Whether pixels are standardised, by the running mean of each and one deviation for all."""
     shared: bool
     """Whether all networks share one trunk, which the critic's loss trains."""
     frozen: bool

@@ -51,6 +51,7 @@ ADDED_KEYS = [
     AddedKey("addon.ngu.return_gamma", None),
     AddedKey("addon.rnd.replay", 0),
     AddedKey("addon.rnd.return_gamma", None),
+    AddedKey("model.vision.normalize", False),
 ]
 
 # The `@step` methods of rlx 0.1 that have other names now.

@@ -1,4 +1,4 @@
-"""Keeps the running moments of `model.normalize_obs` up to date."""
+"""Keeps the running moments of `model.normalize_obs` and `model.vision.normalize` up to date."""
 
 from typing import Any
 
@@ -18,16 +18,19 @@ class ObservationStatistics:
 
     def __init__(self, agent: Agent, has_equal_chunks: bool) -> None:
         if not isinstance(agent.policy, Policy):
-            raise UsageError("model.normalize_obs needs a policy derived from rlx.nn.Policy.")
+            raise UsageError(
+                "model.normalize_obs and model.vision.normalize need a policy derived from "
+                "rlx.nn.Policy."
+            )
         self._features, self._device = agent.policy.features, agent.device
-        self._names = [leaf.name for leaf in agent.spec.obs if leaf.is_real]
+        self.names = self._features.standardized_names()
         self._has_equal_chunks = has_equal_chunks
 
     def observe(self, chunk: Columns) -> None:
-        if not self._names:
+        if not self.names:
             return
         rows: Any = chunk.get(IS_ACTIVE, ...)
-        columns = {name: torch.as_tensor(chunk[name][rows]) for name in self._names}
+        columns = {name: torch.as_tensor(chunk[name][rows]) for name in self.names}
         obs = obs_from(all_to_device(columns, self._device))
         if self._has_equal_chunks and IS_ACTIVE not in chunk:
             self.update_moments(obs)

@@ -29,7 +29,7 @@ class PhaseContext:
     collector: Collector
     buffer: Buffer
     addons: Mapping[str, Addon]
-    statistics: ObservationStatistics | None  # For `model.normalize_obs`.
+    statistics: ObservationStatistics | None
 
 
 Update = Callable[[Iterable[Any]], None]  # Updates the agent on each of these batches.

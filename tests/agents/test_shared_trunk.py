@@ -192,6 +192,16 @@ def test_another_algorithm_loads_a_pretrained_trunk(algo):
         train(algo, seeing(algo, options, "model.vision.strides=[2]"), folder="strided")
 
 
+def test_a_pretrained_trunk_brings_the_moments_of_its_pixels():
+    source = train("atc", seeing("atc", "steps=10 model.vision.normalize=true"), folder="source")
+    options, key = "init_from=source init_part=encoder", "features.pixel_moments.count"
+    run = train("sac", seeing("sac", options).replace("model=pixels", ""))
+    before, after = (saved(own.path)["agent"]["policy"][key] for own in (source, run))
+    assert after - 60 == before > 0
+    with pytest.raises(rlx.UsageError, match=r"there: .* on normalised pixels"):
+        train("sac", seeing("sac", options, "model.vision.normalize=false"), folder="raw")
+
+
 @pytest.mark.parametrize(
     ("algo", "options", "message"),
     [

@@ -48,6 +48,7 @@ OPTIONS = [
         "addon=[rnd,ngu] addon.ngu.coef=linear:1:0 algo.share_layers=true algo.std_form=sigmoid",
     ),
     ("ppo", "algo.normalize_reward=true model.normalize_obs=true algo.value_clip=0.1"),
+    ("ppo", "env=tests.games:Dot env.frame_stack=2 model.vision.normalize=true"),
 ]
 
 

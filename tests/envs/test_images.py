@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict
 import rlx
 from rlx.core.run_config import EnvConfig
 from rlx.envs.observations import ObservationReader
-from tests.helpers import built, defaults, rows, small, train
+from tests.helpers import assert_same_run, built, defaults, resume, rows, saved, small, train
 
 DOT = "env=tests.games:Dot env.kwargs.side=16 steps=60"
 
@@ -112,3 +112,23 @@ def test_each_model_trains_on_an_image_beside_a_vector(model, convolutions):
     assert sum(isinstance(layer, torch.nn.Conv2d) for layer in policy.modules()) == convolutions
     assert policy.features.moments.mean.shape == (1,)
     assert rows(run.path)[-1]["updates"] > 0
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("algo", "options"),
+    [
+        ("ppo", "env.kwargs.mixed=true model.normalize_obs=true"),
+        ("dqn", "env.frame_stack=2"),
+        ("cem", "env.kwargs.mixed=true"),
+        ("bc", ""),
+    ],
+)
+def test_normalised_pixels_have_the_envs_mean_and_resume_exactly(algo, options):
+    options = f"{DOT} steps=240 model.vision.normalize=true {options}"
+    train(algo, options, stop_at=100)
+    assert_same_run(resume("run").path, train(algo, options, folder="unbroken").path)
+    mean = saved("run")["agent"]["policy"]["features.pixel_moments.mean"]
+    # The dot covers 4 of 256 pixels. Its red is 255, and its green 77.
+    colours = mean.view(-1, 3, 256).mean(-1)[:, :2]
+    torch.testing.assert_close(colours, colours.new_tensor([1, 77 / 255]).expand_as(colours) / 64)

@@ -31,6 +31,16 @@ def test_only_real_values_are_normalised_and_they_are_clipped():
     assert features(observation(1e6))[0, 4] == 10
 
 
+def test_pixels_lose_their_own_means_and_share_one_deviation():
+    leaves = (ObsLeaf("obs", (1, 1, 2), "uint8"),)
+    features = Features(leaves, normalize=False, normalize_pixels=True)
+    images = torch.tensor([[200, 0], [200, 6], [200, 0], [200, 6]], dtype=torch.uint8)
+    features.update_moments(images.view(2, 2, 1, 1, 2))
+    unit = (9 / 2) ** 0.5  # The pixels' variances are 0 and 9.
+    seen = features(torch.tensor([[203, 3], [200, 6], [0, 255]]).view(3, 1, 1, 2))
+    assert_close(seen, torch.tensor([[3 / unit, 0], [0, 3 / unit], [-10, 10]]), atol=1e-3, rtol=0)
+
+
 def test_running_moments_equal_those_of_all_rows():
     torch.manual_seed(0)
     rows, moments = 1000 + torch.randn(60, 3), RunningMoments(3)
