@@ -57,7 +57,8 @@ def _register_dm_control() -> None:
         importlib.import_module("dm_control.mujoco")
         del os.environ["MUJOCO_GL"]
         os.environ.update({"MUJOCO_GL": asked} if asked else {})
-    importlib.import_module("shimmy")
+    with warnings.catch_warnings():  # dm_control would turn on every library's DeprecationWarnings.
+        importlib.import_module("shimmy")
 
 
 @dataclass(frozen=True)

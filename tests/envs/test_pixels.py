@@ -2,6 +2,7 @@
 
 import gc
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -90,3 +91,13 @@ def test_a_simulator_trains_and_resumes_exactly_in_a_new_process(env):
             False,
         ), said.stderr
     assert_same_run("run", "unbroken")
+
+
+@pytest.mark.extended
+def test_dm_control_leaves_other_libraries_deprecation_warnings_off():
+    program = (
+        "import warnings; from rlx.envs.names import resolve; resolve('dm_control/cheetah-run'); "
+        "warnings.warn_explicit('outdated', DeprecationWarning, 'library.py', 1)"
+    )
+    said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (said.returncode, "outdated" in said.stderr) == (0, False), said.stderr
