@@ -37,7 +37,10 @@ def budget(name: str, task: str) -> int | None:
     config = RunConfig.parse(TrainCommand([f"algo={algo}", "preset=none"]).job().values)
     if ("discrete" if own.is_discrete else "bounded") not in agent_class(config.algo).actions:
         return None
-    return own.off_policy_steps if data_spec_of(config).is_off_policy else own.on_policy_steps
+    data_spec = data_spec_of(config)
+    if data_spec.has_population:  # An episode gives evolution one number to learn from.
+        return 10 * own.on_policy_steps
+    return own.off_policy_steps if data_spec.is_off_policy else own.on_policy_steps
 
 
 def train(name: str, task: str, steps: int, seed: int, overrides: Sequence[str]) -> Policy:

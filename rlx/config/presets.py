@@ -21,6 +21,7 @@ _TABLES = SHIPPED / "preset" / "tuned"
 _COUPLED = (
     {"algo.update_every", "algo.gradient_steps"},
     {"algo.alpha", "algo.learn_alpha"},
+    {"algo.rollout_steps", "algo.sequence_length"},
     {"algo.gsde", "algo.gsde_every", "algo.gsde_std", "algo.components"},
 )
 # No preset sets the first key if one of the others is set, since it would spoil those.
@@ -35,7 +36,8 @@ _GIVES_WAY = {
         f"algo.{role}_{key}" for role in ("actor", "critic") for key in ("lr", "max_grad_norm")
     }
     | {"model.actor_obs", "model.critic_obs"},
-    "algo.actor_lr": {"algo.lr"},
+    "algo.actor_lr": {"algo.lr", "algo.share_layers"},
+    "algo.normalize_advantage": {"algo.rollout_steps"},  # A single step cannot be normalised.
     "algo.critic_layer_norm": {"model._target_"},
     "buffer.n_step": {"buffer._target_", "buffer.strategy"},  # Relabelling biases n-step returns.
     "buffer.normalize_reward": {"buffer._target_"},

@@ -1,6 +1,11 @@
 general:
-  model: { normalize_obs: true }
-  algo: { normalize_reward: true }
+  model: { activation: relu, layer_norm: true, normalize_obs: true }
+  algo:
+    lr: linear:7e-4:0
+    rollout_steps: 16
+    gae_lambda: 0.8
+    normalize_advantage: true
+    normalize_reward: true
 
 entries:
   - preset: auto

@@ -1,5 +1,5 @@
 general:
-  model: { normalize_obs: true }
+  model: { hidden: [8], normalize_obs: true }
 
 entries:
   - preset: auto

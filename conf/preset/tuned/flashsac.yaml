@@ -1,3 +1,8 @@
+general:
+  model: { hidden: [64], actor_hidden: [32], normalize_obs: true }
+  buffer: { n_step: 3 }
+  algo: { lr: 1e-3, batch_size: 256, learning_starts: 1000 }
+
 entries:
   - preset: auto
     envs: [Pendulum]
@@ -8,3 +13,9 @@ entries:
       algo: { lr: 3e-3, batch_size: 128, update_every: 4, learning_starts: 2000 }
       buffer: { n_step: 3 }
       eval: { every: 5000 }
+
+  - preset: auto
+    envs: [HalfCheetah, Hopper, Walker2d, Ant, Humanoid, dm_control/*]
+    untested: its paper
+    settings:
+      model: { hidden: [256, 256] }

@@ -1,5 +1,6 @@
 general:
-  model: { normalize_obs: true }
+  model: { hidden: [8], normalize_obs: true }
+  algo: { sigma: 1.0, lr: linear:0.5:0.05 }
 
 entries:
   - preset: auto

@@ -1,3 +1,6 @@
+general:
+  algo: { epsilon: "linear:1:0.01:20%" } # Noisy layers alone may never find a first reward.
+
 entries:
   - preset: auto
     envs: [CartPole]

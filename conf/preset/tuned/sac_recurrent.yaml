@@ -1,3 +1,8 @@
+general:
+  model: { normalize_obs: true }
+  buffer: { normalize_reward: auto }
+  algo: { lr: 1e-3, alpha: 0.02, learning_starts: 1000, tau: 0.01 }
+
 entries:
   - preset: auto
     envs: [Pendulum]

@@ -1,5 +1,7 @@
 general:
-  model: { normalize_obs: true }
+  model: { hidden: [128, 128], normalize_obs: true }
+  buffer: { normalize_reward: auto }
+  algo: { lr: 1e-3, embedding_size: 128, learning_starts: 1000, target_every: 50 }
 
 entries:
   - preset: auto

@@ -1,3 +1,6 @@
+general:
+  algo: { lr: linear:1e-2:0, actor_lr: linear:3e-3:0, rollout_steps: 200, gae_lambda: 0.9 }
+
 entries:
   - preset: auto
     envs: [CartPole, Acrobot]
