@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from rlx.config import overrides
 from rlx.config.compose import Job
 from rlx.config.files import write_config
+from rlx.config.presets import in_effect
 from rlx.core.run_config import NO_ENV, RunConfig
 from rlx.envs.names import exact_id
 from rlx.jobs import records, user_code
@@ -48,7 +50,7 @@ def start(job: Job, caller: Caller) -> Run:
     folder.require_unused()
     if not caller.is_job:  # A sweep has checked its jobs.
         check_spellings(values["env"], job.overrides)
-        if notice := preset_notice(job):
+        if notice := preset_notice(replace(job, preset=in_effect(job.preset, fitting))):
             say(notice)
     if keys := differing_keys(job.values, fitting):
         say(f"As in the run of init_from: {_as_typed({k: dotted(values)[k] for k in keys})}.")
@@ -70,7 +72,8 @@ def preset_notice(job: Job) -> str | None:
         return None
     origin = "" if preset.owner == algo else f", from {preset.owner},"
     untested = f" They are those of {preset.untested}, and untested in rlx." * bool(preset.untested)
-    return f"preset={name}{origin} applies {settings} (preset=none leaves them out).{untested}"
+    other = "preset=none gives the general defaults instead"
+    return f"preset={name}{origin} applies {settings} ({other}).{untested}"
 
 
 def _as_typed(settings: Mapping[str, Any]) -> str:

@@ -152,7 +152,7 @@ def describe_trunks(section: Mapping[str, Any], spec: EnvSpec) -> str:
         return "none"
     with isolated_rngs():
         layers = [" ".join(str(vision.trunk(shape)).split()) for shape in _shapes(spec)]
-    inputs = ", on normalised pixels" * vision.normalize
+    inputs = ", with model.vision.normalize=true" * vision.normalize
     return f"{'shared' if vision.shared else 'one for each network'}, {'; '.join(layers)}{inputs}"
 
 

@@ -198,7 +198,7 @@ def test_a_pretrained_trunk_brings_the_moments_of_its_pixels():
     run = train("sac", seeing("sac", options).replace("model=pixels", ""))
     before, after = (saved(own.path)["agent"]["policy"][key] for own in (source, run))
     assert after - 60 == before > 0
-    with pytest.raises(rlx.UsageError, match=r"there: .* on normalised pixels"):
+    with pytest.raises(rlx.UsageError, match=r"there: .* with model.vision.normalize=true"):
         train("sac", seeing("sac", options, "model.vision.normalize=false"), folder="raw")
 
 

@@ -170,6 +170,14 @@ def test_init_from_brings_the_settings_that_its_weights_need(first, second, capf
     assert train("c51", f"preset={second} model.hidden= steps=40 init_from=source").step == 40
 
 
+def test_a_run_does_not_announce_a_default_that_init_from_replaces(capfd):
+    train("ppo", OWN, "preset=paper steps=1", folder="source")
+    train("ppo", OWN, "preset=auto steps=1 init_from=source")
+    said = capfd.readouterr().err
+    assert "untuned" in said
+    assert ("normalize_obs=False" in said, "normalize_obs=True" in said) == (True, False)
+
+
 @pytest.mark.parametrize(
     ("arguments", "key", "value"),
     [
