@@ -14,7 +14,7 @@ from statistics import fmean, median, stdev
 from typing import Any
 
 from matplotlib.figure import Figure
-from suite_tables import other_rows, summary_rows, task_rows
+from suite_tables import listed, other_rows, summary_rows, task_rows
 
 from rlx.runs.folder import RunFolder
 
@@ -22,7 +22,7 @@ ROOT = Path(__file__).absolute().parent.parent
 PAGE, FILES = ROOT / "docs" / "results.md", ROOT / "docs" / "results"
 USUAL, NO_CACHE = (0, 1, 2), (10, 11, 12)  # The study for preset=fast used 0 and 1.
 WITH_WARM_UP = "steps=110000 eval.every=10000"  # Tianshou's 100,000 steps leave it out.
-EXPERIMENTS = {
+FROM_STATES = {
     "sac-HalfCheetah": ("algo=sac env=HalfCheetah steps=100000 eval.every=10000", USUAL),
     "td3-HalfCheetah": ("algo=td3 env=HalfCheetah steps=100000 eval.every=10000", USUAL),
     "td7-HalfCheetah": ("algo=td7 env=HalfCheetah steps=50000 eval.every=5000", USUAL),
@@ -46,6 +46,22 @@ EXPERIMENTS = {
         for algo, budget in [("sac", WITH_WARM_UP), ("td3", WITH_WARM_UP), ("ppo", "steps=1000000")]
     },
 }
+FROM_PIXELS = {
+    "ppo-Pong": ("algo=ppo env=ALE/Pong-v5 env.backend=native threads=2", (0,)),
+    "raw-Pong": (  # The first half of that run, without normalised pixels.
+        "algo=ppo env=ALE/Pong-v5 env.backend=native model.vision.normalize=false steps=500000 "
+        "algo.lr=linear:7e-4:3.5e-4",
+        (0,),
+    ),
+    "drqv2-cartpole_balance": (
+        "algo=drqv2 env=dm_control/cartpole-balance env.pixels=64 model.hidden=[256,256] "
+        "model.vision.strides=[2,2,2,1] algo.batch_size=64 algo.lr=3e-4 "
+        "algo.noise_std=linear:1:0.1:20000 steps=30000 compile=true eval.every=5000 "
+        "eval.episodes=5",
+        USUAL,
+    ),
+}
+EXPERIMENTS = FROM_STATES | FROM_PIXELS
 RACE, GOAL, PEER_UPDATES = "fast-HalfCheetah", 5000, 60_000
 
 Result = dict[str, Any]
@@ -58,7 +74,7 @@ def train(name: str) -> None:
         folder = RunFolder(ROOT / "outputs" / "results" / name / str(seed))
         rlx = [sys.executable, "-m", "rlx"]
         if not folder.exists():
-            own = f"{arguments} seed={seed} threads=1 wandb.mode=offline".split()
+            own = f"threads=1 {arguments} seed={seed} wandb.mode=offline".split()
             subprocess.run([*rlx, "train", *own, f"hydra.run.dir='{folder.path}'"], check=True)
         elif folder.record()["status"] != "finished":
             subprocess.run([*rlx, "resume", str(folder.path)], check=True)
@@ -90,6 +106,16 @@ def returns_at(result: Result, step: int) -> list[float]:
     return [next(value for at, value in run if at >= step) for run in pairs]
 
 
+def published_for(name: str, published: dict[str, Any]) -> Any:
+    return published[name.replace("fast", "sac").replace("raw", "ppo")]
+
+
+def points_beside(name: str, result: Result, published: dict[str, Any]) -> list[Any]:
+    """The published steps, means and deviations, as far as the runs go."""
+    last = result["runs"][0]["steps"][-1]
+    return [point for point in published_for(name, published)["points"] if point[0] <= last]
+
+
 def table(*rows: list[str]) -> str:
     return "".join(
         f"| {' | '.join(row)} |\n" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]
@@ -100,16 +126,25 @@ def returns_table(results: dict[str, Result], published: dict[str, Any]) -> str:
     rows = [["Run", "Env", "Steps", "By seed", "Mean", "Published", "Source"]]
     for name, result in results.items():
         label, env = name.split("-")
-        source = published[name.replace("fast", "sac")]
-        for step, mean, spread in source["points"]:
-            if step <= result["runs"][0]["steps"][-1]:
-                values = returns_at(result, step)
-                own = (
-                    ", ".join(f"{v:.0f}" for v in values),
-                    f"{fmean(values):.0f} ± {stdev(values):.0f}",
-                )
-                theirs = f"{mean}" + (f" ± {spread}" if spread else ""), source["source"]
-                rows.append([f"`{label}`", env, f"{step:,}", *own, *theirs])
+        source = published_for(name, published)["source"]
+        for step, mean, spread in points_beside(name, result, published):
+            values = returns_at(result, step)
+            own = (
+                ", ".join(f"{v:.0f}" for v in values),
+                f"{fmean(values):.0f} ± {stdev(values):.0f}",
+            )
+            theirs = f"{mean}" + (f" ± {spread}" if spread else ""), source
+            rows.append([f"`{label}`", env, f"{step:,}", *own, *theirs])
+    return table(*rows)
+
+
+def pixels_table(results: dict[str, Result], published: dict[str, Any]) -> str:
+    rows = [["Run", "Env", "Steps", "By seed", "Published"]]
+    for name, result in results.items():
+        label, env = name.split("-")
+        for step, mean, spread in points_beside(name, result, published):
+            own = listed(returns_at(result, step))
+            rows.append([f"`{label}`", env, f"{step:,}", own, f"{mean} ± {spread}"])
     return table(*rows)
 
 
@@ -141,9 +176,7 @@ def draw(results: dict[str, Result], published: dict[str, Any]) -> None:
             panel.plot(
                 [at / 1000 for at in run["steps"]], run["returns"], "C0", alpha=0.7, label=label
             )
-        source = published[name.replace("fast", "sac")]
-        shown = [point for point in source["points"] if point[0] <= run["steps"][-1]]
-        steps, means, spreads = zip(*shown, strict=True)
+        steps, means, spreads = zip(*points_beside(name, result, published), strict=True)
         panel.errorbar([at / 1000 for at in steps], means, spreads, fmt="oC1", label="Published")
         panel.set(title=name.replace("-", " on "), xlabel="Thousands of env steps", xlim=0)
     for unused in figure.axes[len(results) :]:
@@ -156,7 +189,9 @@ def draw(results: dict[str, Result], published: dict[str, Any]) -> None:
 def rebuilt_page(results: dict[str, Result], published: dict[str, Any]) -> str:
     page = PAGE.read_text()
     suite = [table(*rows(load("suite"))) for rows in (summary_rows, task_rows, other_rows)]
-    for new in (returns_table(results, published), race_table(results[RACE]), *suite):
+    states, pixels = ({name: results[name] for name in own} for own in (FROM_STATES, FROM_PIXELS))
+    returns = returns_table(states, published), pixels_table(pixels, published)
+    for new in (*returns, race_table(results[RACE]), *suite):
         page = re.sub(re.escape(new.partition("\n")[0]) + r"\n(\|.*\n)*", new, page)
     return page
 
@@ -170,8 +205,7 @@ def main() -> None:
         parser.error(f"there is no experiment {min(unknown)}")
     for name in options.names:
         train(name)
-    stored = [name for name in EXPERIMENTS if (FILES / f"{name}.json").exists()]
-    results, published = {name: load(name) for name in stored}, load("published")
+    results, published = {name: load(name) for name in EXPERIMENTS}, load("published")
     page = rebuilt_page(results, published)
     if options.check:
         sys.exit(None if page == PAGE.read_text() else f"{PAGE.name} is out of date.")

@@ -8,6 +8,7 @@ from suite_tasks import TASKS
 from rlx.reports.stats import iqm
 
 COMPARED = "ppo", "dqn", "sac"
+FOR_THE_OTHERS = "acrobot", "cartpole_x100", "pendulum_x0.01", "reacher_bad_obs"
 
 Results = dict[str, dict[str, dict[str, float]]]  # By algorithm, task and seed.
 Rows = list[list[str]]
@@ -15,6 +16,10 @@ Rows = list[list[str]]
 
 def returns(results: Results, name: str, task: str) -> list[float]:
     return list(results.get(name, {}).get(task, {}).values())
+
+
+def chance(results: Results, task: str) -> float:
+    return fmean(returns(results, "random", task))
 
 
 def listed(values: list[float]) -> str:
@@ -31,16 +36,16 @@ def task_rows(results: Results) -> Rows:
             share = ""
             if zoo := task.zoo.get(algo):  # Of a negative return, a smaller size is better.
                 share = f"{fmean(own) / zoo if zoo > 0 else zoo / fmean(own):.0%} of {zoo:.3g}"
-            chance = listed([fmean(returns(results, "random", name))])
+            random = listed([chance(results, name)])
             scores = listed(own), listed(returns(results, f"sb3-{algo}", name)), share
             held_out = "yes" * task.is_held_out
-            rows.append([f"`{name}`", held_out, chance, f"`{algo}`", f"{steps // 1000}k", *scores])
+            rows.append([f"`{name}`", held_out, random, f"`{algo}`", f"{steps // 1000}k", *scores])
     return rows
 
 
 def normalised(results: Results, name: str, task: str) -> np.ndarray:
-    chance = fmean(returns(results, "random", task))
-    return (np.array(returns(results, name, task)) - chance) / (TASKS[task].good - chance)
+    zero = chance(results, task)
+    return (np.array(returns(results, name, task)) - zero) / (TASKS[task].good - zero)
 
 
 def summary_rows(results: Results) -> Rows:
@@ -61,8 +66,9 @@ def summary_rows(results: Results) -> Rows:
 
 
 def other_rows(results: Results) -> Rows:
-    rows = [["Recipe", "Task", "Return"]]
-    for name, tasks in results.items():
+    rows = [["Recipe", *(f"`{task}`" for task in FOR_THE_OTHERS)]]
+    rows.append(["Random play", *(listed([chance(results, task)]) for task in FOR_THE_OTHERS)])
+    for name in results:
         if name not in ("random", *COMPARED) and not name.startswith("sb3-"):
-            rows += [[f"`{name}`", f"`{k}`", listed(returns(results, name, k))] for k in tasks]
+            rows.append([f"`{name}`", *(listed(returns(results, name, k)) for k in FOR_THE_OTHERS)])
     return rows

@@ -91,6 +91,27 @@ entries:
       algo: { gamma: 0.999, clip: 0.18, normalize_reward: true }
       eval: { every: 250_000 }
 
+  - preset: auto # For a CPU: the small network of Mnih et al. 2013, on normalised pixels.
+    envs: [ALE/Pong]
+    settings:
+      steps: 1_000_000
+      model:
+        hidden: [256]
+        activation: relu
+        normalize_obs: true # For obs_type=ram.
+        vision: { channels: [16, 32], kernels: [8, 4], strides: [4, 2], width: null, normalize: true }
+      env: { num_envs: 32 }
+      algo:
+        lr: linear:7e-4:0
+        optimizer: { eps: 1e-5 }
+        rollout_steps: 64
+        batch_size: 512
+        epochs: 3
+        share_layers: true
+        entropy_coef: 0.01
+      eval: { every: 250_000 }
+      log: { every: 50_000 }
+
   - preset: [auto, paper]
     envs: [ALE/*, "*NoFrameskip"]
     untested: its paper

@@ -17,14 +17,9 @@ entries:
       algo: { lr: 1e-3, alpha: 0.2 }
 
   - preset: auto
-    envs: [Hopper]
-    settings: &tianshou
+    envs: [Hopper, Walker2d, Ant]
+    settings:
       algo: { lr: 1e-3, alpha: 0.2, learn_alpha: false, learning_starts: 10_000 }
-
-  - preset: auto
-    envs: [Walker2d, Ant]
-    untested: Tianshou
-    settings: *tianshou
 
   - preset: auto
     envs: [LunarLanderContinuous]

@@ -12,11 +12,11 @@ entries:
       eval: { every: 2000 }
 
   - preset: auto
-    envs: [HalfCheetah]
+    envs: [HalfCheetah, Walker2d, Ant]
     settings: &mujoco
       algo: { lr: 1e-3, learning_starts: 10_000 }
 
   - preset: auto
-    envs: [Hopper, Walker2d, Ant]
+    envs: [Hopper]
     untested: its paper
     settings: *mujoco
