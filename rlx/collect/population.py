@@ -17,6 +17,7 @@ from rlx.nn import Policy
 from rlx.utils.randomness import Stream, derive_seed
 
 _OBSERVED_SHARE = 1 / 8  # Of the steps. That is enough for observation statistics.
+_STEPS_WITH_IMAGES = 64  # Those of a whole generation could take gigabytes.
 # Irrational, so that the sample shares no period with the env.
 _STRIDES = 0.5 * (5**0.5 - 1), 2**0.5
 
@@ -27,8 +28,7 @@ class PopulationRunner(Savable, Protocol):
     def start(self) -> None: ...
 
     def play(self, members: Array, seeds: Sequence[int], clock: Clock) -> Columns | None:
-        """`returns` and `lengths`, each [member, seed], and a sample of the real-valued
-        observations.
+        """`returns` and `lengths`, each [member, seed], and a sample of the observations.
 
         None if the run was interrupted.
         """
@@ -80,12 +80,14 @@ class LocalPopulationRunner:
         self._envs, self._device, self._act = envs, agent.device, ActionSelector(envs, agent)
         policy = agent.policy
         self._kept = policy.features.standardized_names() if isinstance(policy, Policy) else []
+        images = [leaf.name for leaf in envs.spec.images]
+        self._real = [name for name in self._kept if name not in images]
 
     def start(self) -> None:
         pass
 
     def play(self, members: Array, seeds: Sequence[int], clock: Clock) -> Columns:
-        weights, seen, calls = torch.tensor(members, device=self._device), [], 0
+        weights, seen, calls = torch.tensor(members, device=self._device), list[Columns](), 0
         self._envs.clock = clock
         carry, carried = weights, np.zeros(0)
 
@@ -96,12 +98,13 @@ class LocalPopulationRunner:
                 carry = weights[torch.tensor(owners, device=self._device)]
             phases = (calls * _STRIDES[0] + episodes * _STRIDES[1]) % 1
             if (is_seen := (episodes >= 0) & (phases < _OBSERVED_SHARE)).any():
-                seen.append({name: self._envs.obs[name][is_seen] for name in self._kept})
+                names = self._kept if len(seen) < _STEPS_WITH_IMAGES else self._real
+                seen.append({name: self._envs.obs[name][is_seen] for name in names})
             calls += 1
             return self._act(carry)[0]
 
         returns, lengths = self._envs.play([*seeds] * len(members), act)
-        played = {name: np.concatenate([obs[name] for obs in seen]) for name in self._kept}
+        played = {name: np.concatenate([o[name] for o in seen if name in o]) for name in self._kept}
         shape = len(members), len(seeds)
         return played | {"returns": returns.reshape(shape), "lengths": lengths.reshape(shape)}
 

@@ -146,8 +146,10 @@ class Features(nn.Module):
             self.moments.update(_join(obs, self._real).flatten(0, -2))
         if self.pixel_moments is not None:
             images = [_leaf(obs, leaf).reshape(-1, _size([leaf])) for leaf in self._images]
-            # Odd, or with 16 envs it could meet the same one every time.
-            stride = math.ceil(len(images[0]) / _IMAGES_PER_UPDATE) | 1
+            total = len(images[0])
+            # A stride that shares a factor with the number of envs would miss some of them.
+            strides = range(math.ceil(total / _IMAGES_PER_UPDATE), total + 2)
+            stride = next(own for own in strides if math.gcd(own, total) == 1)
             self.pixel_moments.update(torch.cat([rows[::stride] for rows in images], -1) / 255)
 
 

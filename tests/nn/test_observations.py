@@ -1,3 +1,4 @@
+import pytest
 import torch
 from torch.testing import assert_close
 
@@ -39,6 +40,14 @@ def test_pixels_lose_their_own_means_and_share_one_deviation():
     unit = (9 / 2) ** 0.5  # The pixels' variances are 0 and 9.
     seen = features(torch.tensor([[203, 3], [200, 6], [0, 255]]).view(3, 1, 1, 2))
     assert_close(seen, torch.tensor([[3 / unit, 0], [0, 3 / unit], [-10, 10]]), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("envs", [3, 15, 16])
+def test_the_sample_of_images_has_every_envs(envs):
+    features = Features((ObsLeaf("obs", (1, 1, envs), "uint8"),), False, normalize_pixels=True)
+    features.update_moments(255 * torch.eye(envs).view(envs, 1, 1, envs).expand(64, -1, -1, -1, -1))
+    assert features.pixel_moments.count <= 64
+    assert features.pixel_moments.mean.min() > 0.5 / envs
 
 
 def test_running_moments_equal_those_of_all_rows():
