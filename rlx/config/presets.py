@@ -24,6 +24,7 @@ _COUPLED = (
     {"algo.rollout_steps", "algo.sequence_length"},
     {"algo.gsde", "algo.gsde_every", "algo.gsde_std", "algo.components"},
 )
+CONVOLUTION_KEYS = tuple(f"model.vision.{key}" for key in ("channels", "kernels", "strides"))
 # No preset sets the first key if one of the others is set, since it would spoil those.
 _GIVES_WAY = {
     "algo.learn_alpha": {
@@ -41,6 +42,7 @@ _GIVES_WAY = {
     "algo.critic_layer_norm": {"model._target_"},
     "buffer.n_step": {"buffer._target_", "buffer.strategy"},  # Relabelling biases n-step returns.
     "buffer.normalize_reward": {"buffer._target_"},
+    **{key: {"model", "model.vision.kind", *CONVOLUTION_KEYS} for key in CONVOLUTION_KEYS},
 }
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlx.config.compose import Job
+from rlx.config.presets import CONVOLUTION_KEYS
 from rlx.runs.lookup import find_checkpoint
 from rlx.utils.errors import UsageError
 from rlx.utils.nested import dotted, merged, nested
@@ -59,6 +60,7 @@ def fitted(job: Job, source: Mapping[str, Any]) -> dict[str, Any]:
         keys += [key for key in _STARTING_VALUES if key in job.preset.settings]
     if str(values["init_part"]).lower() != "all":  # A shared trunk has no hidden layers.
         keys = [*(_OF_TRUNK if ours.get("model.vision.shared") else _OF_ENCODER)]
+    keys += [key for key in CONVOLUTION_KEYS if key in job.preset.settings]
     for key in keys:
         is_given = key in job.given or (key.startswith("model.") and "model" in job.given)
         if key in ours and key in theirs and not is_given:

@@ -13,6 +13,7 @@ from rlx.config.includes import files_of
 from rlx.core.run_config import RunConfig
 from rlx.envs.names import resolve
 from rlx.jobs.launch import pinned, preset_notice
+from rlx.jobs.source_settings import fitted
 from rlx.sweeps.growth import grown
 from rlx.sweeps.sweep import SweepFolder
 from rlx.sweeps.task import Task
@@ -170,6 +171,12 @@ def test_init_from_brings_the_settings_that_its_weights_need(first, second, capf
     assert train("c51", f"preset={second} model.hidden= steps=40 init_from=source").step == 40
 
 
+def test_init_from_keeps_its_convolutions_where_a_preset_has_others():
+    source = job("algo=ppo env=ALE/Pong-v5 preset=paper").values
+    own = fitted(job("algo=ppo env=ALE/Pong-v5 init_from=source"), source)
+    assert own["model"] == source["model"]
+
+
 def test_a_run_does_not_announce_a_default_that_init_from_replaces(capfd):
     train("ppo", OWN, "preset=paper steps=1", folder="source")
     train("ppo", OWN, "preset=auto steps=1 init_from=source")
@@ -192,6 +199,8 @@ def test_a_run_does_not_announce_a_default_that_init_from_replaces(capfd):
         (f"algo=vpg {OWN} algo.share_layers=true", "algo.actor_lr", None),
         (f"algo=a2c {OWN} algo.rollout_steps=1", "algo.normalize_advantage", False),
         (f"algo=a2c {OWN} model=gru algo.sequence_length=10", "algo.rollout_steps", 5),
+        ("algo=ppo env=ALE/Pong-v5 model=resnet", "model.vision.kernels", None),
+        ("algo=ppo env=ALE/Pong-v5 model.vision.channels=[8,8,8]", "model.vision.strides", None),
         ("algo=sac_v env=MountainCarContinuous", "algo.learning_starts", 1000),
         (f"algo=sac {OWN} model._target_=tests.toys.Noisy", "algo.critic_layer_norm", False),
         (f"algo=sac {OWN} buffer=[prioritized,her]", "buffer.n_step", 1),
