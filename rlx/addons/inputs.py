@@ -31,7 +31,7 @@ class NormalizedObs(nn.Module):
         return self.features(obs_from(columns))
 
     def forward(self, raw: Tensor) -> Tensor:
-        return ((raw - self.moments.mean.float()) / self.moments.std()).clamp(-_CLIP, _CLIP)
+        return self.moments.standardize(raw, _CLIP)
 
 
 class MinibatchQueue(Stateful):

@@ -36,8 +36,13 @@ class RunningMoments(nn.Module):
         self.variance.copy_((1 - share) * (self.variance + share * shift**2) + share * variance)
         self.mean += share * shift
 
-    def std(self) -> Tensor:
-        return (self.variance + 1e-8).sqrt().float()
+    def std(self, pooled: bool = False) -> Tensor:
+        """If `pooled`, one for all columns, from the mean of their variances."""
+        variance = self.variance.mean() if pooled else self.variance
+        return (variance + 1e-8).sqrt().float()
+
+    def standardize(self, values: Tensor, clip: float, pooled: bool = False) -> Tensor:
+        return ((values - self.mean.float()) / self.std(pooled)).clamp(-clip, clip)
 
 
 class RewardNormalizer(Stateful):

@@ -72,12 +72,11 @@ class Features(nn.Module):
         return dict(zip(widths, spans, strict=True))
 
     def pixels(self, obs: Obs) -> Tensor:
-        pixels, moments = _join(obs, self._images) / 255, self.pixel_moments
-        if moments is None:
+        pixels = _join(obs, self._images) / 255
+        if self.pixel_moments is None:
             return pixels
         # A convolution has the same weights everywhere, so all pixels get the same unit.
-        unit = (moments.variance.mean() + 1e-8).sqrt().float()
-        return ((pixels - moments.mean.float()) / unit).clamp(-_CLIP, _CLIP)
+        return self.pixel_moments.standardize(pixels, _CLIP, pooled=True)
 
     def preprocess(self, obs: Obs) -> Tensor:
         """The part of `forward` that has no weights: everything but the shared trunk."""
@@ -85,9 +84,7 @@ class Features(nn.Module):
         if self._real:
             real = _join(obs, self._real)
             if self.moments is not None:
-                real = ((real - self.moments.mean.float()) / self.moments.std()).clamp(
-                    -_CLIP, _CLIP
-                )
+                real = self.moments.standardize(real, _CLIP)
             parts.append(real)
         if self._categorical:
             categories = _join(obs, self._categorical)
