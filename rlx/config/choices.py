@@ -19,13 +19,14 @@ def request_of(texts: Sequence[str], config_name: str, folders: Sequence[Path]) 
     """From a job's overrides, its primary config, and the files of the groups that they name."""
     choices = {key.lstrip("+"): value for key, _, value in (text.partition("=") for text in texts)}
     names = {
-        group: re.findall(r"[\w/.-]+", choices.get(group, "")) for group in ("model", "buffer")
+        group: re.findall(r"[\w/.-]+", choices.get(group, ""))
+        for group in ("model", "buffer", "addon")
     }
-    paths = [config_name, *(f"{group}/{name}" for group in names for name in names[group])]
-    given = overrides.keys_of(overrides.take(texts, "hydra")[1]) | keys_set_by_user(paths, folders)
-    return presets.Request(
-        folders, given | {"buffer.strategy" for n in names["buffer"] if n == "her"}
-    )
+    files = [f"{group}/{name}" for group in ("model", "buffer") for name in names[group]]
+    given = overrides.keys_of(overrides.take(texts, "hydra")[1])
+    given |= keys_set_by_user([config_name, *files], folders)
+    given |= {"buffer.strategy" for name in names["buffer"] if name == "her"}
+    return presets.Request(folders, given | {f"addon.{name}._target_" for name in names["addon"]})
 
 
 def keys_set_by_user(paths: Iterable[str], folders: Sequence[Path]) -> frozenset[str]:

@@ -2,7 +2,8 @@
 
 A table in conf/preset/tuned/ has a recipe's `general` defaults, for any env, and its `entries`, for
 particular envs. A recipe inherits both from what it extends, or from its table's `parent`.
-It lays `over_inherited` on an entry that is not its own.
+It lays `over_inherited` on an entry that is not its own. A table's `gives_way` adds to
+`_GIVES_WAY`, for its own settings.
 """
 
 import re
@@ -79,7 +80,8 @@ def find(preset: str, algo: str, env: str, request: Request | None = None) -> Pr
         shared = {file.path for file in files_of(f"algo/{owner}")}
         later = [file for file in recipe if file.is_users or file.path not in shared]
         taken = request.given.union(*(file.settings for file in (*later, *env_files)))
-        taken |= {key for key, others in _GIVES_WAY.items() if others & taken}
+        gives_way = _GIVES_WAY | table(owner).get("gives_way", {})
+        taken |= {key for key, others in gives_way.items() if taken.intersection(others)}
         if not is_own:
             taken = taken.union(*(keys for keys in _COUPLED if keys & taken))
         return {

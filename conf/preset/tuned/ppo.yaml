@@ -1,11 +1,15 @@
 general:
-  model: { normalize_obs: true }
+  model: { layer_norm: true, normalize_obs: true }
   algo:
     lr: linear:1e-3:0
+    gae_lambda: 0.97
     rollout_steps: 1024
     batch_size: 128
     initial_std: 0.6
     normalize_reward: true
+
+gives_way: # With LayerNorm, RND finds a distant reward on only half of the seeds.
+  model.layer_norm: [addon.rnd._target_, addon.ngu._target_]
 
 entries:
   - preset: auto
