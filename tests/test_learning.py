@@ -47,7 +47,8 @@ def final_return(*arguments, key="return"):
 
 @pytest.mark.parametrize(("algo", "env", "steps", "bar"), CHECKS)
 def test_it_learns_and_its_myopic_control_does_not(algo, env, steps, bar):
-    assert final_return(algo, env, steps) > bar > final_return(algo, env, steps, "algo.gamma=0")
+    returns = [final_return(algo, env, steps, f"seed={seed}") for seed in range(3)]
+    assert min(returns) > bar > final_return(algo, env, steps, "algo.gamma=0")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-general:
+general: &general
   model: { hidden: [128, 128], layer_norm: true, normalize_obs: true }
   buffer: { n_step: 3, normalize_reward: auto }
   algo:
@@ -13,8 +13,6 @@ entries:
   - preset: auto
     envs: [CartPole]
     settings:
+      <<: *general
       steps: 30_000
-      model: { normalize_obs: true }
-      buffer: { n_step: 5 }
-      algo: { lr: linear:2e-3:0, tau: 0.05, update_every: 2 }
       eval: { every: 3000 }
