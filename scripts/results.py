@@ -22,6 +22,8 @@ ROOT = Path(__file__).absolute().parent.parent
 PAGE, FILES = ROOT / "docs" / "results.md", ROOT / "docs" / "results"
 USUAL, NO_CACHE = (0, 1, 2), (10, 11, 12)  # The study for preset=fast used 0 and 1.
 WITH_WARM_UP = "steps=110000 eval.every=10000"  # Tianshou's 100,000 steps leave it out.
+BUDGETS = {"sac": WITH_WARM_UP, "td3": WITH_WARM_UP, "ppo": "steps=1000000"}
+NO_FORCES = "env.kwargs.include_cfrc_ext_in_observation=false"
 FROM_STATES = {
     "sac-HalfCheetah": ("algo=sac env=HalfCheetah steps=100000 eval.every=10000", USUAL),
     "td3-HalfCheetah": ("algo=td3 env=HalfCheetah steps=100000 eval.every=10000", USUAL),
@@ -43,7 +45,11 @@ FROM_STATES = {
     **{
         f"{algo}-{env}": (f"algo={algo} env={env} {budget}", USUAL)
         for env in ("Walker2d", "Ant")
-        for algo, budget in [("sac", WITH_WARM_UP), ("td3", WITH_WARM_UP), ("ppo", "steps=1000000")]
+        for algo, budget in BUDGETS.items()
+    },
+    **{
+        f"{algo}-Ant_no_forces": (f"algo={algo} env=Ant {NO_FORCES} {budget}", USUAL)
+        for algo, budget in (BUDGETS | {"ppo": "steps=1000000 eval.every=100000"}).items()
     },
 }
 FROM_PIXELS = {
@@ -107,7 +113,7 @@ def returns_at(result: Result, step: int) -> list[float]:
 
 
 def published_for(name: str, published: dict[str, Any]) -> Any:
-    return published[name.replace("fast", "sac").replace("raw", "ppo")]
+    return published[name.replace("fast", "sac").replace("raw", "ppo").removesuffix("_no_forces")]
 
 
 def points_beside(name: str, result: Result, published: dict[str, Any]) -> list[Any]:

@@ -41,9 +41,8 @@ entries:
       algo: { lr: linear:3e-4:0, rollout_steps: 256, initial_std: 0.6, normalize_reward: true }
       eval: { every: 50_000 }
 
-  - preset: auto
+  - preset: auto # RL Zoo's.
     envs: [Swimmer]
-    untested: RL Zoo
     settings:
       env: { num_envs: 4 }
       model: { normalize_obs: true }
@@ -77,9 +76,8 @@ entries:
         normalize_reward: true
       eval: { every: 250_000 }
 
-  - preset: auto
+  - preset: auto # RL Zoo's.
     envs: [LunarLander, LunarLanderContinuous]
-    untested: RL Zoo
     settings:
       env: { num_envs: 16 }
       algo: { gamma: 0.999, gae_lambda: 0.98, rollout_steps: 1024, epochs: 4, entropy_coef: 0.01 }
