@@ -62,7 +62,6 @@ def fitted(job: Job, source: Mapping[str, Any]) -> dict[str, Any]:
         keys = [*(_OF_TRUNK if ours.get("model.vision.shared") else _OF_ENCODER)]
     keys += [key for key in CONVOLUTION_KEYS if key in job.preset.settings]
     for key in keys:
-        is_given = key in job.given or (key.startswith("model.") and "model" in job.given)
-        if key in ours and key in theirs and not is_given:
+        if key in ours and key in theirs and key not in job.given:
             values = merged(values, nested(key, theirs[key]))
     return values
