@@ -17,7 +17,9 @@ _NOT_WITH_HER = {"buffer", "buffer.normalize_reward", "env.observe_last_step"}
 
 def request_of(texts: Sequence[str], config_name: str, folders: Sequence[Path]) -> presets.Request:
     """From a job's overrides, its primary config, and the files of the groups that they name."""
-    choices = {key.lstrip("+"): value for key, _, value in (text.partition("=") for text in texts)}
+    own = (file for file in files_of(config_name, folders) if file.is_users)
+    choices = {group: choice for file in own for group, choice in file.choices.items()}
+    choices |= {key.lstrip("+"): value for key, _, value in (text.partition("=") for text in texts)}
     names = {
         group: re.findall(r"[\w/.-]+", choices.get(group, ""))
         for group in ("model", "buffer", "addon")
@@ -26,7 +28,9 @@ def request_of(texts: Sequence[str], config_name: str, folders: Sequence[Path]) 
     given = overrides.keys_of(overrides.take(texts, "hydra")[1])
     given |= keys_set_by_user([config_name, *files], folders)
     given |= {"buffer.strategy" for name in names["buffer"] if name == "her"}
-    return presets.Request(folders, given | {f"addon.{name}._target_" for name in names["addon"]})
+    addons = (file for name in names["addon"] for file in files_of(f"addon/{name}", folders))
+    given |= {key for file in addons for key in file.settings if key.endswith("._target_")}
+    return presets.Request(folders, given)
 
 
 def keys_set_by_user(paths: Iterable[str], folders: Sequence[Path]) -> frozenset[str]:

@@ -22,6 +22,7 @@ class ConfigFile:
     path: str  # As Hydra names it, such as `algo/base/soft`.
     settings: dict[str, Any]  # By dotted key, from the top of the config.
     is_users: bool
+    choices: dict[str, str]  # By group: what the `override` entries of its defaults list choose.
 
 
 def files_of(path: str, folders: Sequence[Path] = ()) -> list[ConfigFile]:
@@ -38,7 +39,7 @@ def files_of(path: str, folders: Sequence[Path] = ()) -> list[ConfigFile]:
     found = []
     for entry in [*(listed or ()), *["_self_"] * ("_self_" not in (listed or ()))]:
         if entry == "_self_":
-            found.append(ConfigFile(path, own, users is not None))
+            found.append(ConfigFile(path, own, users is not None, _overridden(listed or ())))
         elif name := _included(entry):
             found += files_of(posixpath.join(group, name).lstrip("/"), folders)
     return found
@@ -51,6 +52,15 @@ def content_of(file: Path) -> tuple[str, dict[str, Any]]:
 
 
 _shipped = cache(content_of)
+
+
+def _overridden(defaults: Sequence[Any]) -> dict[str, str]:
+    pairs = (pair for entry in defaults if isinstance(entry, Mapping) for pair in entry.items())
+    return {
+        group.removeprefix("override").strip(" /"): str(choice)
+        for group, choice in pairs
+        if str(group).startswith("override ")
+    }
 
 
 def _included(entry: Any) -> str | None:

@@ -177,6 +177,12 @@ def test_init_from_keeps_its_convolutions_where_a_preset_has_others():
     assert own["model"] == source["model"]
 
 
+def test_init_from_brings_those_settings_also_if_a_model_is_chosen():
+    train("ppo", OWN, "preset=paper model=gru steps=1", folder="source")
+    run = train("ppo", OWN, "preset=none model=gru steps=1 init_from=source")
+    assert saved(run.path)["config"]["model"]["layer_norm"] is False
+
+
 def test_a_run_does_not_announce_a_default_that_init_from_replaces(capfd):
     train("ppo", OWN, "preset=paper steps=1", folder="source")
     train("ppo", OWN, "preset=auto steps=1 init_from=source")
@@ -201,6 +207,9 @@ def test_a_run_does_not_announce_a_default_that_init_from_replaces(capfd):
         (f"algo=a2c {OWN} model=gru algo.sequence_length=10", "algo.rollout_steps", 5),
         (f"algo=ppo {OWN} addon=rnd", "model.layer_norm", False),
         (f"algo=ppo_kl {OWN} addon=ngu", "model.layer_norm", False),
+        (f"--config-dir own algo=ppo {OWN} addon=mine", "model.layer_norm", False),
+        (f"--config-dir own --config-name curious {OWN}", "model.layer_norm", False),
+        (f"--config-dir own --config-name curious {OWN} addon=[]", "model.layer_norm", True),
         (f"algo=ppo {OWN}", "model.layer_norm", True),
         (f"algo=dqn {OWN} addon=rnd", "model.layer_norm", True),
         ("algo=ppo env=ALE/Pong-v5 model=resnet", "model.vision.kernels", None),
@@ -215,6 +224,8 @@ def test_a_run_does_not_announce_a_default_that_init_from_replaces(capfd):
 )
 def test_a_preset_gives_way_to_what_it_would_spoil(arguments, key, value):
     write("own/buffer/mine.yaml", "defaults: [replay, _self_]\nn_step: 7")
+    write("own/addon/mine.yaml", "defaults: [rnd, _self_]")
+    write("own/curious.yaml", "defaults: [rlx, _self_, override algo: ppo, override addon: rnd]")
     assert values(arguments).get(key) == value
 
 
